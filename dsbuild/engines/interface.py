@@ -1,0 +1,21 @@
+"""The seam between dsbuild and a game."""
+
+from typing import Protocol, TypeAlias
+
+from dsbuild.environment import Action, Frames
+from dsbuild.episode import Ending
+
+Step: TypeAlias = tuple[Frames, float, Ending | None]
+"""The frame that an action led to, its reward, and how the episode ended if it did."""
+
+
+class Engine(Protocol):
+    """Plays one level at a time. A frame that it returns is valid until the next call."""
+
+    def reset(self, level_seed: int) -> Frames:
+        """Start the level, whatever was played before, and return its first frame."""
+
+    def step(self, action: Action) -> Step:
+        """Take one action. The step that ends an episode returns that episode's last frame."""
+
+    def close(self) -> None: ...

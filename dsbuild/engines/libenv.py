@@ -1,0 +1,147 @@
+"""A ctypes binding to the C library in OpenAI's procgen 0.10.7 (gym3's `libenv.h`)."""
+
+import ctypes
+import functools
+import os
+import re
+import weakref
+from collections.abc import Mapping
+from ctypes import POINTER, c_char_p, c_int, c_void_p
+from pathlib import Path
+
+import numpy as np
+
+from dsbuild.errors import RunError
+
+BUNDLE = Path(__file__).with_name("procgen_bundle")
+LIBRARY = BUNDLE / "libenv.so"
+ASSETS = os.fsencode(BUNDLE / "assets") + b"/"
+
+_MAX_STATE_BYTES = 1 << 20
+_UINT8, _INT32 = 1, 2
+_SYSTEM_PACKAGES = {  # library: (Debian and Ubuntu, Fedora and RHEL, conda-forge)
+    "libglib-2.0": ("libglib2.0-0", "glib2", "libglib"),
+    "libgthread-2.0": ("libglib2.0-0", "glib2", "libglib"),
+    "libstdc++": ("libstdc++6", "libstdc++", "libstdcxx-ng"),
+    "libz": ("zlib1g", "zlib", "libzlib"),
+}
+
+
+class _Option(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char * 128),
+        ("dtype", c_int),
+        ("count", c_int),
+        ("data", c_char_p),
+    )
+
+
+class _Options(ctypes.Structure):
+    _fields_ = (("items", POINTER(_Option)), ("count", c_int))
+
+
+class _Buffers(ctypes.Structure):
+    _fields_ = (
+        ("ob", POINTER(c_void_p)),
+        ("rew", c_void_p),
+        ("first", c_void_p),
+        ("info", POINTER(c_void_p)),
+        ("ac", POINTER(c_void_p)),
+    )
+
+
+@functools.cache
+def load_library(path: Path = LIBRARY) -> ctypes.CDLL:
+    if not _has_avx():
+        raise RunError("OpenAI's Procgen engine needs a CPU with AVX; use `--engine envpool`.")
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise RunError(_explain(error)) from error
+    for name, result, *arguments in [
+        ("libenv_make", c_void_p, c_int, _Options),
+        ("libenv_set_buffers", None, c_void_p, POINTER(_Buffers)),
+        ("libenv_act", None, c_void_p),
+        ("libenv_close", None, c_void_p),
+        ("get_state", c_int, c_void_p, c_int, c_char_p, c_int),
+        ("set_state", None, c_void_p, c_int, c_char_p, c_int),
+    ]:
+        function = getattr(library, str(name))
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def _has_avx() -> bool:
+    with Path("/proc/cpuinfo").open() as lines:
+        return any(line.startswith("flags") and "avx" in line.split() for line in lines)
+
+
+def _explain(error: OSError) -> str:
+    missing = re.match(r"(lib[^/]+?)\.so", str(error))
+    if not missing or missing[1] not in _SYSTEM_PACKAGES:
+        return f"the Procgen engine could not be loaded: {error}"
+    debian, fedora, conda = _SYSTEM_PACKAGES[missing[1]]
+    return (
+        f"the Procgen engine needs the system library {missing[1]}, which is missing.\n"
+        f"Install it with `apt-get install {debian}` or `dnf install {fedora}`. Without root, "
+        f"install conda-forge's {conda} and add its lib folder to LD_LIBRARY_PATH."
+    )
+
+
+def _option(name: str, value: bool | int | bytes) -> _Option:
+    if isinstance(value, bytes):
+        return _Option(name.encode(), _UINT8, len(value), value)
+    if isinstance(value, bool):
+        return _Option(name.encode(), _UINT8, 1, bytes([value]))
+    return _Option(name.encode(), _INT32, 1, value.to_bytes(4, "little", signed=True))
+
+
+class Libenv:
+    """One game, stepped in the calling thread. It writes its results to the attributes.
+
+    A bad option ends the process. The first game in a process loads the assets of all games.
+    """
+
+    def __init__(self, options: Mapping[str, bool | int | bytes]) -> None:
+        self.frame = np.zeros((64, 64, 3), np.uint8)
+        self.reward = ctypes.c_float()
+        self.done = ctypes.c_bool()
+        self.level_complete = ctypes.c_bool()
+        self.level_seed = ctypes.c_int32()
+        self._previous_level_seed = ctypes.c_int32()
+        self._action = ctypes.c_int32()
+
+        self.library = load_library()
+        options = {**options, "num_threads": 0, "resource_root": ASSETS}
+        items = (_Option * len(options))(*(_option(*item) for item in options.items()))
+        self.handle = c_void_p(self.library.libenv_make(1, _Options(items, len(items))))
+        self.close = weakref.finalize(self, self.library.libenv_close, self.handle)
+
+        info = (self._previous_level_seed, self.level_complete, self.level_seed)
+        buffers = _Buffers(
+            ob=(c_void_p * 1)(self.frame.ctypes.data),
+            rew=ctypes.addressof(self.reward),
+            first=ctypes.addressof(self.done),
+            info=(c_void_p * 3)(*map(ctypes.addressof, info)),
+            ac=(c_void_p * 1)(ctypes.addressof(self._action)),
+        )
+        self.library.libenv_set_buffers(self.handle, buffers)
+
+    def act(self, action: int) -> None:
+        """Step. Action -1 abandons the level for the next one."""
+        self._action.value = action
+        self.library.libenv_act(self.handle)
+
+    def get_state(self) -> bytes:
+        buffer = _state_buffer()
+        return ctypes.string_at(
+            buffer, self.library.get_state(self.handle, 0, buffer, _MAX_STATE_BYTES)
+        )
+
+    def set_state(self, state: bytes) -> None:
+        self.library.set_state(self.handle, 0, state, len(state))
+
+
+def _state_buffer() -> ctypes.Array[ctypes.c_char]:
+    # NumPy leaves the megabyte untouched, where ctypes would clear it on every call.
+    return (ctypes.c_char * _MAX_STATE_BYTES).from_buffer(np.empty(_MAX_STATE_BYTES, np.uint8).data)

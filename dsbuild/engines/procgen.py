@@ -1,0 +1,97 @@
+"""OpenAI's Procgen engine."""
+
+import hashlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from dsbuild import games
+from dsbuild.engines.interface import Step
+from dsbuild.engines.libenv import Libenv
+from dsbuild.engines.procgen_hooks import Hooks
+from dsbuild.engines.procgen_state import read_world, with_next_level
+from dsbuild.environment import Action, Frames
+from dsbuild.episode import FAILURE, SUCCESS, TIMEOUT, Ending
+
+Snapshot = tuple[bytes, int]
+
+
+def library_options(
+    game: str, mode: str, visual: Mapping[str, object], level_seed: int = 0
+) -> dict[str, bool | int | bytes]:
+    """Options under which the library plays only `level_seed`."""
+    if mode not in games.MODES.get(game, ()) or not visual.keys() <= games.VISUAL_OPTIONS.keys():
+        raise ValueError(f"Procgen has no game {game!r} with mode {mode!r} and options {visual}")
+    return {
+        "env_name": game.encode(),
+        "distribution_mode": games.MODE_CODES[mode],
+        "num_actions": len(games.PROCGEN_INFO.action_names),
+        "start_level": level_seed,
+        "num_levels": 1,  # without it, start_level is ignored
+        "rand_seed": 0,
+        **{name: bool(visual.get(name, value)) for name, value in games.VISUAL_OPTIONS.items()},
+    }
+
+
+class ProcgenEngine:
+    """An `Engine`, which can also save, restore, and step without drawing."""
+
+    def __init__(
+        self, game: str = "coinrun", mode: str = "hard", visual: Mapping[str, object] | None = None
+    ) -> None:
+        self._env = Libenv(library_options(game, mode, visual or {}))
+        self._hooks = Hooks(self._env)
+        self._clock = games.clock(game, mode)
+        self._steps = 0
+        # Some games carry state from level to level, so every level starts from this one.
+        self._pristine = self._env.get_state()
+
+    @property
+    def level_seed(self) -> int:
+        """The level being played, as the library reports it."""
+        return self._env.level_seed.value
+
+    def reset(self, level_seed: int) -> Frames:
+        self._hooks.advance_at_end()
+        self._env.set_state(with_next_level(self._pristine, level_seed))
+        self._env.act(-1)
+        self._hooks.stop_at_end()
+        self._hooks.draw()
+        self._steps = 0
+        return self._env.frame
+
+    def step(self, action: Action) -> Step:
+        ending = self.simulate(action)
+        if ending is None:
+            self._hooks.draw()
+        return self._env.frame, self._env.reward.value, ending
+
+    def simulate(self, action: Action) -> Ending | None:
+        """A step without its frame or reward, which is many times faster."""
+        env = self._env
+        env.done.value = False
+        env.act(int(action))
+        self._steps += 1
+        if not env.done.value:
+            return None
+        if env.level_complete.value:
+            return SUCCESS
+        return TIMEOUT if self._steps >= self._clock else FAILURE
+
+    def save(self) -> Snapshot:
+        """The state of an episode that has not ended."""
+        return self._env.get_state(), self._steps
+
+    def restore(self, snapshot: Snapshot) -> None:
+        state, self._steps = snapshot
+        self._env.set_state(state)
+
+    def layout(self, level_seed: int) -> bytes:
+        """A hash of the level's geometry: its grid, and its entities' types and positions."""
+        self.reset(level_seed)
+        world = read_world(self._env.get_state())
+        parts = (world.grid, *(world.entities[field] for field in ("type", "x", "y")))
+        return hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in parts)).digest()
+
+    def close(self) -> None:
+        self._env.close()

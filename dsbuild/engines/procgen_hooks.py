@@ -1,0 +1,72 @@
+"""Takes over when Procgen draws, and what it does when an episode ends.
+
+The library's step is, in outline:
+
+    game_step();
+    if (done) game_reset();   // the next level replaces the one that just ended
+    observe();                // draw, and report reward and done
+
+so nobody ever sees an episode's last frame. Both calls are C++ virtual methods. Pointing one game
+object at an edited copy of its method table turns the step into
+
+    game_step();
+    if (done) observe();      // the real last frame, in every game
+
+and leaves it to the caller to draw the other frames, or to skip them when searching. The
+library's code and every other game in the process are untouched.
+
+The offsets below hold for exactly one binary, which the build hook pins by its hash.
+"""
+
+import ctypes
+import functools
+from ctypes import c_void_p
+
+from dsbuild.engines.libenv import Libenv
+
+_GAMES_OFFSET = 0x58  # of `VecGame::games`, a vector of shared pointers
+_OBSERVE, _GAME_RESET = 2, 4  # in the order of the virtual methods in game.h
+_HEADER, _METHODS = 2, 64  # words of type information before the table; more than any game has
+_WORD = ctypes.sizeof(c_void_p)
+
+
+class Hooks:
+    """Switches one game between two behaviours. In neither does an ordinary step draw."""
+
+    def __init__(self, env: Libenv) -> None:
+        game = _pointer_at(_pointer_at(_address(env.handle) + _GAMES_OFFSET))
+        original = _pointer_at(game)
+        do_nothing = _address(env.library.libenv_version)  # only returns a constant
+        self._table_pointer = c_void_p.from_address(game)
+        self._advancing, self._stopping, observe = _edited_tables(original, do_nothing)
+        self.draw = functools.partial(ctypes.CFUNCTYPE(None, c_void_p)(observe), game)
+        """Draw the current frame, and report the last step's reward and `done`."""
+
+    def advance_at_end(self) -> None:
+        """From now on, the step that ends an episode starts the next level."""
+        self._table_pointer.value = ctypes.addressof(self._advancing) + _HEADER * _WORD
+
+    def stop_at_end(self) -> None:
+        """From now on, the step that ends an episode draws its last frame."""
+        self._table_pointer.value = ctypes.addressof(self._stopping) + _HEADER * _WORD
+
+
+@functools.cache  # Also keeps the tables alive: a game's destructor is called through them.
+def _edited_tables(
+    original: int, do_nothing: int
+) -> tuple[ctypes.Array[c_void_p], ctypes.Array[c_void_p], int]:
+    table = c_void_p * (_HEADER + _METHODS)
+    advancing = table.from_buffer_copy(table.from_address(original - _HEADER * _WORD))
+    observe = advancing[_HEADER + _OBSERVE]
+    advancing[_HEADER + _OBSERVE] = do_nothing
+    stopping = table.from_buffer_copy(advancing)
+    stopping[_HEADER + _GAME_RESET] = observe
+    return advancing, stopping, observe
+
+
+def _pointer_at(address: int) -> int:
+    return ctypes.c_size_t.from_address(address).value
+
+
+def _address(pointer: "ctypes._CData") -> int:
+    return _pointer_at(ctypes.addressof(pointer))

@@ -1,0 +1,75 @@
+"""What an environment's frames and actions look like."""
+
+import math
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Frames: TypeAlias = NDArray[np.uint8]
+"""RGB pixels: `(H, W, 3)` for one frame, `(N, H, W, 3)` for several."""
+
+Action: TypeAlias = int | NDArray[np.float32]
+"""One action: an index, or an `(A,)` vector."""
+
+Actions: TypeAlias = NDArray[Any]
+"""Several actions: `(N,)` int64, or `(N, A)` float32."""
+
+MAX_FRAME_SIDE = 4096
+Side = Annotated[int, Field(ge=1, le=MAX_FRAME_SIDE)]
+
+
+class EnvInfo(BaseModel):
+    """An environment, as far as policies and readers need to know it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    frame_shape: tuple[Side, Side, Literal[3]]
+    num_actions: int | None = Field(ge=1, le=2**31, description="Null if actions are continuous.")
+    action_names: tuple[str, ...] = Field((), description="Empty if they have no names.")
+    noop_action: int = Field(0, ge=0, description="The discrete action that does nothing.")
+    action_low: tuple[float, ...] = Field((), description="Bounds of continuous actions.")
+    action_high: tuple[float, ...] = ()
+    terminal_frame: Literal["real", "repeated"] = Field(
+        "real", description="Whether an episode's last frame is the game's own or a copy."
+    )
+
+    @model_validator(mode="after")
+    def _check_action_space(self) -> Self:
+        if self.continuous != bool(self.action_low):
+            raise ValueError("actions have either a number or bounds")
+        if len(self.action_low) != len(self.action_high):
+            raise ValueError("action_low and action_high differ in length")
+        return self
+
+    @property
+    def continuous(self) -> bool:
+        return self.num_actions is None
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return (len(self.action_low),) if self.continuous else ()
+
+    @property
+    def action_dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32 if self.continuous else np.int64)
+
+    @property
+    def dummy_action(self) -> int:
+        """What `dreamer_t+1` stores where no action led to a frame. Fills a continuous action."""
+        return self.num_actions or 0
+
+    @property
+    def frame_bytes(self) -> int:
+        return math.prod(self.frame_shape)
+
+    def random_actions(self, rng: np.random.Generator, count: int) -> Actions:
+        """`count` uniformly random actions."""
+        # Of a Generator's methods only `random` is a thin layer over the bit stream, which NumPy
+        # keeps fixed. The others may change between versions, and datasets would change with them.
+        uniform = rng.random((count, *self.action_shape))
+        if self.num_actions is not None:
+            return (uniform * self.num_actions).astype(np.int64)
+        low, high = np.array(self.action_low), np.array(self.action_high)
+        return (low + uniform * (high - low)).astype(np.float32)
