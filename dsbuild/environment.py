@@ -72,4 +72,4 @@ class EnvInfo(BaseModel):
         if self.num_actions is not None:
             return (uniform * self.num_actions).astype(np.int64)
         low, high = np.array(self.action_low), np.array(self.action_high)
-        return (low + uniform * (high - low)).astype(np.float32)
+        return np.asarray(low + uniform * (high - low), np.float32)

@@ -1,0 +1,243 @@
+"""The spec. Flags, recipe keys, the schema and the reference table all derive from its fields."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from dsbuild import games
+from dsbuild.environment import Side
+from dsbuild.episode import OUTCOMES, SPLITS, Outcome, Split
+from dsbuild.errors import UsageError, suggest
+from dsbuild.spec.policies import PolicySpec, Probability, by_label
+from dsbuild.spec.values import AnyCase, NotBool, as_list, describe_problems, normalise_keys
+
+Indexing: TypeAlias = Literal["dreamer_t+1", "action_t"]
+Tail: TypeAlias = Literal["keep", "overlap", "pad", "drop"]
+EngineName: TypeAlias = Literal["procgen", "envpool", "gymnasium"]
+
+GYMNASIUM_PREFIX = "gymnasium:"
+ALIASES = {"env_option": "env_options"} | {
+    f"num_episodes_{split}": f"total_episodes_{split}" for split in SPLITS
+}
+MAX_EPISODE_LENGTH = 1_000_000
+MAX_CHUNK_BYTES = 1 << 30
+
+_Total = Annotated[int, Field(ge=0, le=100_000_000), NotBool]
+_Length = Annotated[int, Field(ge=1, le=MAX_EPISODE_LENGTH), NotBool]
+_List = BeforeValidator(as_list)
+_LEVELS = {"zstd": range(-100, 23), "brotli": range(12)}
+
+
+class Spec(BaseModel):
+    """Everything that decides a dataset's bytes.
+
+    Defaults are part of the format: a dataset's identity leaves out the fields that have them.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    env: str = Field(
+        default="coinrun", max_length=500, description="A Procgen game, or `gymnasium:ID`."
+    )
+    engine: Annotated[EngineName | None, AnyCase] = Field(
+        default=None,
+        description="What plays it. Default: `procgen` where that runs, else `envpool`.",
+    )
+    distribution_mode: Annotated[str, AnyCase] = Field(
+        default="hard", description="Procgen's `easy`, `hard`, `extreme` or `memory`."
+    )
+    env_options: dict[str, JsonValue] = Field(
+        default={}, description="Procgen's visual options, or arguments of `gymnasium.make`."
+    )
+    resize: tuple[Side, Side] | None = Field(
+        default=None, description="Store frames at `HxW`. Policies still see the originals."
+    )
+    policy: Annotated[tuple[PolicySpec, ...], Field(min_length=1, max_length=64), _List] = Field(
+        default=(PolicySpec.model_validate("random"),),
+        description="Who plays: `NAME[=WEIGHT][,epsilon=E][,label=L]`. Several make a mixture.",
+    )
+    epsilon: Probability = Field(
+        default=0.0, description="Chance that a random action replaces the policy's."
+    )
+    seed: Annotated[int, Field(ge=0, le=2**63 - 1), NotBool] = Field(
+        default=0, description="Decides the levels and the policies' randomness."
+    )
+    total_episodes_train: _Total = Field(default=1000, description="Over all workers.")
+    total_episodes_val: _Total = Field(default=50, description="Over all workers.")
+    total_episodes_test: _Total = Field(default=50, description="Over all workers.")
+    min_episode_length: _Length = Field(
+        default=1, description="In actions. A shorter episode is retried on a new level."
+    )
+    max_episode_length: _Length = Field(
+        default=1000, description="In actions. A longer episode is cut there."
+    )
+    keep_outcome: Annotated[tuple[Annotated[Outcome, AnyCase], ...], _List] = Field(
+        default=(), description="Retry episodes that end in any other way. Default: keep all."
+    )
+    num_levels_train: Annotated[int, Field(ge=1, le=2**30), NotBool] | None = Field(
+        default=None, description="Train only on level seeds 0 to N-1. Default: unlimited."
+    )
+    split_by: Annotated[Literal["seed", "layout"], AnyCase] = Field(
+        default="seed", description="`layout` also keeps each CoinRun geometry in one split."
+    )
+    chunk_size: Annotated[int, Field(ge=2, le=MAX_EPISODE_LENGTH), NotBool] = Field(
+        default=160, description="Rows in a record."
+    )
+    chunks_per_file: Annotated[int, Field(ge=1, le=100_000), NotBool] = Field(
+        default=100, description="Records in a shard."
+    )
+    indexing: Annotated[Indexing, AnyCase] = Field(
+        default="dreamer_t+1",
+        description="Whether a row's action led to its frame, or was taken from it.",
+    )
+    tail: Annotated[Tail, AnyCase] = Field(
+        default="keep", description="What becomes of an episode's last, short chunk."
+    )
+    compression: Annotated[str, AnyCase] = Field(
+        default="zstd:1",
+        description="`zstd:N`, `brotli:N` (both take `,window_log:N`), `snappy`, `uncompressed`.",
+    )
+    n_envs: Annotated[int, Field(ge=1, le=1024), NotBool] = Field(
+        default=32, description="Episodes in flight for a batched policy."
+    )
+    num_workers: Annotated[int, Field(ge=1, le=100_000), NotBool] | None = Field(
+        default=None, description="Fixed shares of the dataset. Default: the usable CPUs."
+    )
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> Self:
+        """Like the constructor, but reports problems as a `UsageError`."""
+        try:
+            return cls.model_validate(dict(fields))
+        except ValidationError as error:
+            raise UsageError(f"invalid spec: {describe_problems(error)}") from None
+
+    def total_episodes(self, split: Split) -> int:
+        total: int = getattr(self, f"total_episodes_{split}")
+        return total
+
+    def share(self, split: Split, worker_id: int) -> range:
+        """The indices of the episodes that a worker builds."""
+        size, extra = divmod(self.total_episodes(split), self.num_workers or 1)
+        start = worker_id * size + min(worker_id, extra)
+        return range(start, start + size + (worker_id < extra))
+
+    @property
+    def policies(self) -> dict[str, PolicySpec]:
+        return by_label(self.policy, self.epsilon)
+
+    @property
+    def is_procgen(self) -> bool:
+        return not self.env.startswith(GYMNASIUM_PREFIX)
+
+    @property
+    def env_module(self) -> str | None:
+        """The module that making this environment would import: `gymnasium:MODULE:ID`."""
+        return self.env.removeprefix(GYMNASIUM_PREFIX).rpartition(":")[0] or None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _normalise_keys(cls, fields: Any) -> Any:
+        is_table = isinstance(fields, Mapping)
+        return normalise_keys(fields, cls.model_fields, ALIASES) if is_table else fields
+
+    @field_validator("env")
+    @classmethod
+    def _check_env(cls, env: str) -> str:
+        prefix, _, env_id = env.strip().partition(":")
+        if f"{prefix.lower()}:" == GYMNASIUM_PREFIX and env_id:
+            return GYMNASIUM_PREFIX + env_id
+        if (game := env.strip().lower()) not in games.MODES:
+            choices = [*games.MODES, f"{GYMNASIUM_PREFIX}ID"]
+            raise ValueError(f"unknown environment {env!r}; {suggest(game, choices)}")
+        return game
+
+    @field_validator("env_options")
+    @classmethod
+    def _check_options(cls, options: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if info.data.get("env") in games.MODES:
+            options = normalise_keys(options, games.VISUAL_OPTIONS)
+            for name, value in options.items():
+                if not isinstance(value, bool):
+                    raise ValueError(f"{name} should be true or false, not {value!r}")
+            options = {k: v for k, v in options.items() if v != games.VISUAL_OPTIONS[k]}
+        return dict(sorted(options.items()))
+
+    @field_validator("resize", mode="before")
+    @classmethod
+    def _read_size(cls, size: object) -> object:
+        if isinstance(size, str) and (match := re.fullmatch(r"\s*(\d+)\s*[xX]\s*(\d+)\s*", size)):
+            return match.groups()
+        if size is None or isinstance(size, list | tuple):
+            return size
+        raise ValueError(f"should be a height and a width, like 84x84, not {size!r}")
+
+    @field_validator("keep_outcome")
+    @classmethod
+    def _sort_outcomes(cls, kept: tuple[Outcome, ...]) -> tuple[Outcome, ...]:
+        return tuple(outcome for outcome in OUTCOMES if outcome in kept)
+
+    @field_validator("compression")
+    @classmethod
+    def _check_compression(cls, text: str) -> str:
+        match = re.fullmatch(r"(zstd|brotli)(?::(-?\d{1,3}))?(?:,window_log:(\d\d))?", text)
+        in_range = match and int(match[2] or 1) in _LEVELS[match[1]]
+        if (match and in_range and 10 <= int(match[3] or 20) <= 27) or text in (
+            "snappy",
+            "uncompressed",
+        ):
+            return text
+        raise ValueError(
+            f"should be zstd:N (N up to 22) or brotli:N (up to 11), optionally followed by "
+            f",window_log:N (10 to 27), or else snappy or uncompressed; not {text!r}"
+        )
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        shortest, longest = self.min_episode_length, self.max_episode_length
+        if shortest > longest:
+            raise ValueError(
+                f"min_episode_length ({shortest}) is above max_episode_length ({longest})"
+            )
+        if not any(map(self.total_episodes, SPLITS)):
+            raise ValueError("every split is empty; raise total_episodes_train")
+        if self.tail == "drop" and self.chunk_size > longest + 1:
+            raise ValueError(
+                f"tail drop would drop everything: no episode of at most {longest} actions "
+                f"fills a chunk_size of {self.chunk_size}"
+            )
+        if self.split_by == "layout" and self.num_levels_train:
+            raise ValueError("split_by layout rejects levels, so num_levels_train can't be kept")
+        if self.split_by == "layout" and self.env != "coinrun":
+            raise ValueError(f"split_by layout is only for coinrun, not {self.env}")
+        if self.engine and (self.engine == "gymnasium") == self.is_procgen:
+            raise ValueError(f"the {self.engine} engine can't play {self.env}")
+        by_label(self.policy, self.epsilon)
+        return self
+
+    @model_validator(mode="after")
+    def _check_game(self) -> Self:
+        mode = self.distribution_mode
+        if not self.is_procgen:
+            if mode != "hard":
+                raise ValueError(f"distribution_mode is only for Procgen games, not {self.env}")
+        elif mode == "exploration":
+            raise ValueError("exploration mode has one level, so its splits can't be held out")
+        elif mode not in games.MODES[self.env]:
+            hint = suggest(mode, games.MODES[self.env])
+            raise ValueError(f"{self.env} has no distribution_mode {mode!r}; {hint}")
+        elif self.min_episode_length > (clock := games.clock(self.env, mode)):
+            raise ValueError(f"min_episode_length is above {self.env}'s time limit of {clock}")
+        return self

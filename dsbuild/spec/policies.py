@@ -1,0 +1,127 @@
+"""How a spec names its policies, and which of them plays each episode."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from dsbuild.files import local_path
+from dsbuild.spec.values import NotBool, normalise_keys
+
+Probability = Annotated[float, Field(ge=0, le=1), NotBool]
+
+_SETTING = re.compile(r"(.+?)\s*,\s*(weight|epsilon|label)\s*=\s*([^,]*)", re.DOTALL)
+_WEIGHT = re.compile(r"(.+?)\s*=\s*([-+]?[\d.]+(?:[eE][-+]?\d+)?)", re.DOTALL)
+
+
+class PolicySpec(BaseModel):
+    """One policy of a mixture. As text: `NAME[=WEIGHT][,epsilon=E][,label=L]`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    name: str = Field(
+        min_length=1,
+        max_length=4096,
+        description="A built-in policy, `model.onnx`, `file.py:factory` or `module:factory`.",
+    )
+    weight: Annotated[float, Field(gt=0), NotBool] = Field(
+        1.0, description="Its share of the episodes, relative to the other weights."
+    )
+    epsilon: Probability | None = Field(None, description="Overrides the spec's `epsilon`.")
+    label: str | None = Field(
+        None, min_length=1, max_length=200, description="Its name in records and summaries."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return normalise_keys(value, cls.model_fields)
+        if not isinstance(value, str):
+            return value
+        text, fields = value.strip()[:8192], {}
+        while setting := _SETTING.fullmatch(text):
+            text, fields[setting[2]] = setting[1], setting[3]
+        if weighted := _WEIGHT.fullmatch(text):
+            text, fields["weight"] = weighted[1], weighted[2]
+        return {"name": text, **fields}
+
+    @field_validator("name")
+    @classmethod
+    def _fold_builtin(cls, name: str) -> str:
+        return name.strip().lower() if re.fullmatch(r"\s*\w+\s*", name) else name
+
+    def __str__(self) -> str:
+        text = self.name if self.weight == 1 else f"{self.name}={self.weight}"
+        settings = {"epsilon": self.epsilon, "label": self.label}
+        return text + "".join(f",{k}={v}" for k, v in settings.items() if v is not None)
+
+    @property
+    def kind(self) -> Literal["builtin", "onnx", "file", "module"]:
+        if self.name.lower().endswith(".onnx"):
+            return "onnx"
+        if ":" not in self.name:
+            return "builtin"
+        return "file" if self.source.endswith(".py") else "module"
+
+    @property
+    def is_code(self) -> bool:
+        return self.kind in ("file", "module")
+
+    @property
+    def source(self) -> str:
+        """The name without its `:factory`."""
+        return self.name if self.name.lower().endswith(".onnx") else self.name.rsplit(":", 1)[0]
+
+    @property
+    def path(self) -> Path | None:
+        return local_path(self.source) if self.kind in ("onnx", "file") else None
+
+    def moved(self, move: Callable[[Path], Path | str]) -> Self:
+        """The same policy with its file, if it has one, at `move(path)`."""
+        if self.path is None:
+            return self
+        name = f"{move(self.path)}{self.name.removeprefix(self.source)}"
+        return self.model_copy(update={"name": name})
+
+    def without_folder(self) -> Self:
+        """As datasets store it: a file is known by its name and hash, wherever it lies."""
+        return self.moved(lambda path: path.name)
+
+
+def by_label(policies: Sequence[PolicySpec], epsilon: float) -> dict[str, PolicySpec]:
+    """The policies under the names that records give them, each with its `epsilon` settled."""
+    uses = Counter(policy.without_folder().name for policy in policies)
+    labelled = {}
+    for policy in policies:
+        noise = epsilon if policy.epsilon is None else policy.epsilon
+        name = policy.without_folder().name
+        label = policy.label or (f"{name}~{noise}" if uses[name] > 1 and noise else name)
+        if label in labelled:
+            raise ValueError(f"two policies are called {label}; give one of them another label")
+        labelled[label] = policy.model_copy(update={"epsilon": noise})
+    return labelled
+
+
+def dealer(policies: Mapping[str, PolicySpec]) -> Callable[[int], str]:
+    """Maps an episode's index to a label, so that any run of indices has nearly exact shares.
+
+    The first policy takes evenly spaced indices; the second takes evenly spaced ones of those
+    that are left, and so on.
+    """
+    weights = [Fraction(str(policy.weight)) for policy in policies.values()]
+    shares = [(w / sum(weights[i:])).as_integer_ratio() for i, w in enumerate(weights)]
+
+    def policy_of(index: int) -> str:
+        for label, (part, whole) in zip(policies, shares, strict=True):
+            before, after = ((2 * n * part + whole) // (2 * whole) for n in (index, index + 1))
+            if after > before:
+                return label
+            index -= before
+        raise AssertionError("the last policy takes all that is left")
+
+    return policy_of

@@ -1,0 +1,96 @@
+"""Reading a TOML recipe, however an editor saved it."""
+
+import codecs
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from dsbuild.errors import UsageError
+from dsbuild.files import local_path
+from dsbuild.spec.model import ALIASES, Spec
+from dsbuild.spec.policies import PolicySpec
+from dsbuild.spec.values import as_list, describe_problems, normalise_keys
+
+MAX_RECIPE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Recipe:
+    fields: dict[str, Any] = field(default_factory=dict)
+    """The spec fields that it gives. They are checked once flags have overridden them."""
+    slurm: dict[str, Any] = field(default_factory=dict)
+
+
+def read_recipe(path: str | os.PathLike[str]) -> Recipe:
+    """Policy files that a recipe names are relative to the recipe."""
+    path = local_path(path)
+    text = _read_text(path)
+    try:
+        fields = normalise_keys(tomllib.loads(text), [*Spec.model_fields, "slurm"], ALIASES)
+        if "policy" in fields:
+            fields["policy"] = [
+                PolicySpec.model_validate(policy).moved(lambda file: path.parent / file)
+                for policy in as_list(fields["policy"])
+            ]
+    except ValidationError as error:
+        raise UsageError(f"{path}: policy: {describe_problems(error)}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}{_hint(text)}") from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
+    slurm = fields.pop("slurm", {})
+    if not isinstance(slurm, dict):
+        raise UsageError(f"{path}: slurm should be a table, written [slurm]")
+    return Recipe(fields, slurm)
+
+
+def given_fields(spec: Spec | Mapping[str, Any] | str | os.PathLike[str] | None) -> dict[str, Any]:
+    """The fields that a caller chose, as opposed to those left to a default or to the folder."""
+    if isinstance(spec, str | os.PathLike):
+        return read_recipe(spec).fields
+    if isinstance(spec, Spec):
+        spec = {name: value for name, value in spec if name in spec.model_fields_set}
+    try:
+        fields = normalise_keys(spec or {}, Spec.model_fields, ALIASES)
+    except ValueError as error:
+        raise UsageError(f"invalid spec: {error}") from None
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """`top` overrides `base`, field by field and environment option by option."""
+    fields = {**base, **top}
+    if all(isinstance(layer.get("env_options"), Mapping) for layer in (base, top)):
+        options = {**base["env_options"], **top["env_options"]}
+        fields["env_options"] = {str(key).replace("-", "_"): v for key, v in options.items()}
+    return fields
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_RECIPE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"can't read the recipe {path}: {error.strerror}") from None
+    if len(data) > MAX_RECIPE_BYTES:
+        raise UsageError(f"{path} is larger than a recipe may be ({MAX_RECIPE_BYTES:,} bytes)")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")  # what Windows calls ANSI
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _hint(text: str) -> str:
+    for characters, name in [("\u201c\u201d\u2018\u2019", "curly quotes"), ("\xa0", "hard spaces")]:
+        if any(character in text for character in characters):
+            return f". It has {name}, as text copied from a web page often does."
+    return ""

@@ -1,0 +1,63 @@
+"""Turning what people type into values, and pydantic's complaints into sentences."""
+
+import re
+import reprlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import BeforeValidator, ValidationError
+
+from dsbuild.errors import suggest
+
+_MAX_PROBLEMS_SHOWN = 10
+
+
+def _refuse_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"should be a number, not {str(value).lower()}")
+    return value
+
+
+def _fold_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def as_list(value: object) -> list[Any]:
+    """Lets one item stand for a list of one."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+NotBool = BeforeValidator(_refuse_bool)
+AnyCase = BeforeValidator(_fold_case)
+
+
+def normalise_keys(
+    table: Mapping[str, Any], known: Iterable[str], aliases: Mapping[str, str] | None = None
+) -> dict[str, Any]:
+    """The table with `Chunk-Size` as `chunk_size`. Raises ValueError on an unknown key."""
+    known = list(known)
+    result: dict[str, Any] = {}
+    for written, value in table.items():
+        key = re.sub(r"[-\s]", "_", str(written).strip().lower())
+        key = (aliases or {}).get(key, key)
+        if key not in known:
+            raise ValueError(f"unknown key {reprlib.repr(written)}; {suggest(key, known)}")
+        if key in result:
+            raise ValueError(f"{key} is given twice, once as {written!r}")
+        result[key] = value
+    return result
+
+
+def describe_problems(error: ValidationError) -> str:
+    """One line for each problem, like `chunk_size: should be at least 2, not 1`."""
+    lines = []
+    for problem in error.errors(include_url=False)[:_MAX_PROBLEMS_SHOWN]:
+        text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        text = text.replace("greater than or equal to", "at least")
+        text = text.replace("less than or equal to", "at most")
+        text = re.sub(r", (unable to parse|got a number).*", "", text)
+        if problem["type"] not in ("value_error", "missing", "json_invalid", "extra_forbidden"):
+            text += f", not {reprlib.repr(problem['input'])}"
+        where = ".".join(map(str, problem["loc"]))[:200]
+        lines.append(f"{where}: {text}" if where else text)
+    return lines[0] if len(lines) == 1 else "".join(f"\n  {line}" for line in lines)
