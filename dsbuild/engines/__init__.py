@@ -1,0 +1,45 @@
+"""Engines play levels. Each has a module here, imported only when a spec asks for it."""
+
+import importlib
+from typing import Protocol, cast
+
+from dsbuild.engines.interface import Engine
+from dsbuild.engines.libenv import LIBRARY
+from dsbuild.environment import EnvInfo
+from dsbuild.spec import EngineName, Spec
+
+_MODULES: dict[EngineName, str] = {
+    "procgen": "dsbuild.engines.procgen",
+    "envpool": "dsbuild.engines.envpool",
+    "gymnasium": "dsbuild.engines.gym",
+}
+
+
+class Backend(Protocol):
+    """What an engine's module provides."""
+
+    def describe(self, spec: Spec) -> EnvInfo:
+        """The engine's own frames and actions. Raises if it can't play this spec here."""
+
+    def versions(self, spec: Spec) -> dict[str, str]:
+        """The engine's version under its name, and those of other packages that make the frames."""
+
+    def check(self, spec: Spec) -> None:
+        """Anything slow that is worth trying once, before a new dataset is started."""
+
+    def warm_up(self, spec: Spec) -> None:
+        """Load whatever processes forked afterwards can share."""
+
+    def open_engine(self, spec: Spec) -> Engine: ...
+
+
+def engine_name(spec: Spec) -> EngineName:
+    if spec.engine:
+        return spec.engine
+    if not spec.is_procgen:
+        return "gymnasium"
+    return "procgen" if LIBRARY.exists() else "envpool"
+
+
+def backend(spec: Spec) -> Backend:
+    return cast(Backend, importlib.import_module(_MODULES[engine_name(spec)]))

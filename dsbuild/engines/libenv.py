@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Mapping
 from ctypes import POINTER, c_char_p, c_int, c_void_p
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -117,7 +118,7 @@ class Libenv:
         self.handle = c_void_p(self.library.libenv_make(1, _Options(items, len(items))))
         self.close = weakref.finalize(self, self.library.libenv_close, self.handle)
 
-        info = (self._previous_level_seed, self.level_complete, self.level_seed)
+        info: list[Any] = [self._previous_level_seed, self.level_complete, self.level_seed]
         buffers = _Buffers(
             ob=(c_void_p * 1)(self.frame.ctypes.data),
             rew=ctypes.addressof(self.reward),

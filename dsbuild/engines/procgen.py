@@ -7,11 +7,13 @@ import numpy as np
 
 from dsbuild import games
 from dsbuild.engines.interface import Step
-from dsbuild.engines.libenv import Libenv
+from dsbuild.engines.libenv import LIBRARY, Libenv, load_library
 from dsbuild.engines.procgen_hooks import Hooks
 from dsbuild.engines.procgen_state import read_world, with_next_level
-from dsbuild.environment import Action, Frames
+from dsbuild.environment import Action, EnvInfo, Frames
 from dsbuild.episode import FAILURE, SUCCESS, TIMEOUT, Ending
+from dsbuild.errors import UsageError
+from dsbuild.spec import Spec
 
 Snapshot = tuple[bytes, int]
 
@@ -95,3 +97,29 @@ class ProcgenEngine:
 
     def close(self) -> None:
         self._env.close()
+
+
+def describe(spec: Spec) -> EnvInfo:
+    if not LIBRARY.exists():
+        raise UsageError(
+            "OpenAI's Procgen engine runs only on x86-64 Linux, and is not part of this "
+            "installation. Start a new dataset with `--engine envpool`."
+        )
+    load_library()
+    return games.PROCGEN_INFO
+
+
+def versions(spec: Spec) -> dict[str, str]:
+    return {"procgen": "0.10.7"}
+
+
+def check(spec: Spec) -> None:
+    """The spec's own checks leave nothing to try."""
+
+
+def warm_up(spec: Spec) -> None:
+    open_engine(spec).close()  # The assets stay loaded: 380 MB that every worker then shares.
+
+
+def open_engine(spec: Spec) -> ProcgenEngine:
+    return ProcgenEngine(spec.env, spec.distribution_mode, spec.env_options)

@@ -57,7 +57,7 @@ def _edited_tables(
 ) -> tuple[ctypes.Array[c_void_p], ctypes.Array[c_void_p], int]:
     table = c_void_p * (_HEADER + _METHODS)
     advancing = table.from_buffer_copy(table.from_address(original - _HEADER * _WORD))
-    observe = advancing[_HEADER + _OBSERVE]
+    observe = _pointer_at(original + _OBSERVE * _WORD)
     advancing[_HEADER + _OBSERVE] = do_nothing
     stopping = table.from_buffer_copy(advancing)
     stopping[_HEADER + _GAME_RESET] = observe

@@ -1,0 +1,6 @@
+"""Playing episodes."""
+
+from dsbuild.rollout.arena import Arena
+from dsbuild.rollout.mixture import Mixture
+
+__all__ = ["Arena", "Mixture"]
