@@ -1,0 +1,76 @@
+"""Settling what a spec leaves open, and checking that it can be built here."""
+
+import os
+from importlib.metadata import version
+from pathlib import Path
+
+from dsbuild.cpus import usable_cpus
+from dsbuild.engines import backend, engine_name
+from dsbuild.errors import UsageError
+from dsbuild.files import sha256_of
+from dsbuild.manifest.frozen import FrozenSpec, PolicyOrigin, Provenance
+from dsbuild.policy import load_policy, policy_file
+from dsbuild.spec import PolicySpec, Spec
+from dsbuild.spec.model import MAX_CHUNK_BYTES
+from dsbuild.version import __version__
+
+
+def freeze(spec: Spec, root: Path) -> FrozenSpec:
+    """The spec.json of a new dataset in `root`. Whatever is wrong with the spec is raised now."""
+    name, engine = engine_name(spec), backend(spec)
+    native = engine.describe(spec)
+    shape = (*spec.resize, 3) if spec.resize else native.frame_shape
+    stored = native.model_copy(update={"frame_shape": shape})
+    if (size := spec.chunk_size * stored.frame_bytes) > MAX_CHUNK_BYTES:
+        raise UsageError(
+            f"chunk_size {spec.chunk_size} makes chunks of {size:,} bytes, and the limit is "
+            f"{MAX_CHUNK_BYTES:,}; these frames allow {MAX_CHUNK_BYTES // stored.frame_bytes}"
+        )
+    origins = {label: policy_origin(policy, spec) for label, policy in spec.policies.items()}
+    for policy in spec.policy:
+        if policy.kind != "builtin":
+            load_policy(policy, spec, native)
+    if spec.split_by == "layout" and name != "procgen":
+        raise UsageError(f"split_by layout needs the procgen engine, not {name}")
+    engine.check(spec)
+
+    libraries = engine.versions(spec) | {lib: version(lib) for lib in _libraries(spec)}
+    settled = {"engine": name, "num_workers": spec.num_workers or usable_cpus()}
+    return FrozenSpec(
+        spec=as_stored(spec).model_copy(update=settled),
+        environment=stored,
+        provenance=Provenance(
+            dsbuild=__version__,
+            engine=name,
+            engine_version=libraries.pop(name),
+            libraries=dict(sorted(libraries.items())),
+            policies=origins,
+        ),
+        policy_paths={
+            label: os.path.relpath(policy.path.parent.resolve() / policy.path.name, root.resolve())
+            for label, policy in spec.policies.items()
+            if policy.path
+        },
+    )
+
+
+def as_stored(spec: Spec) -> Spec:
+    return spec.model_copy(update={"policy": tuple(p.without_folder() for p in spec.policy)})
+
+
+def policy_origin(policy: PolicySpec, spec: Spec) -> PolicyOrigin:
+    file = policy_file(policy, spec)
+    if file is None or policy.kind != "onnx":
+        return PolicyOrigin(sha256=sha256_of(file) if file else None)
+    from dsbuild.policy.onnx import read_metadata
+
+    metadata = read_metadata(file)
+    run = metadata.get("wandb_run_path")
+    best = metadata.get("best") == "true" if run else None
+    return PolicyOrigin(sha256=sha256_of(file), wandb_run_path=run, best=best)
+
+
+def _libraries(spec: Spec) -> list[str]:
+    neural = any(policy.kind == "onnx" or policy.name == "ppo" for policy in spec.policy)
+    optional = {"onnxruntime": neural, "opencv-python-headless": spec.resize}
+    return ["array_record", "numpy", *(name for name, used in optional.items() if used)]
