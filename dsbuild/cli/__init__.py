@@ -1,0 +1,74 @@
+"""The command line. Each command is a module here, imported only when it is run."""
+
+import signal
+import sys
+import threading
+import warnings
+from typing import Any, NoReturn
+
+import click
+
+from dsbuild.cli.lazy import LazyGroup
+from dsbuild.errors import DsbuildError
+from dsbuild.version import __version__
+
+COMMANDS = {
+    "build": ("build", "Build a dataset, or resume one."),
+    "merge": ("merge", "Write the manifest of finished workers, or adopt another tool's shards."),
+    "info": ("info", "Show what a folder holds, and which workers are unfinished."),
+    "validate": ("validate", "Prove that a dataset is sound."),
+    "repair": ("repair", "Rebuild missing or damaged shards from the receipts."),
+    "preview": ("preview", "Draw episodes as a picture or an animation."),
+    "report": ("report", "Describe a dataset in one HTML page."),
+    "export": ("export", "Convert a dataset to another format, or cut it anew."),
+    "policy": ("policy", "List, evaluate and import policies."),
+}
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds a command as Ctrl-C does."""
+
+
+class _Main(LazyGroup):
+    """Turns errors and signals into one message and an exit status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, _terminate)
+            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
+        ctx.with_resource(warnings.catch_warnings())
+        warnings.showwarning = lambda message, *_, **__: warn(str(message))
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # Click ends quietly when the reader of our output has had enough.
+        except (DsbuildError, OSError) as error:
+            click.echo(f"error: {error}", err=True)
+            sys.exit(error.exit_status if isinstance(error, DsbuildError) else 1)
+        except KeyboardInterrupt as stop:
+            number = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
+            lines = [f"stopped by {number.name}", *getattr(stop, "__notes__", [])]
+            click.echo("\n".join(lines), err=True)
+            sys.exit(128 + number)
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise Terminated
+
+
+def warn(message: str) -> None:
+    click.echo(f"warning: {message}", err=True)
+
+
+@click.group(
+    cls=_Main,
+    modules=COMMANDS,
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "token_normalize_func": lambda token: token.replace("_", "-"),
+    },
+)
+@click.version_option(__version__, prog_name="dsbuild")
+def main() -> None:
+    """Build reproducible episode datasets for world models and offline RL."""

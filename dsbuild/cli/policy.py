@@ -1,0 +1,82 @@
+"""`dsbuild policy list` and `dsbuild policy eval`."""
+
+import json
+import statistics
+from typing import Any
+
+import click
+
+from dsbuild.cli.lazy import LazyGroup
+from dsbuild.cli.progress import EpisodeBar
+from dsbuild.cli.spec_flags import given_flags, spec_flags
+from dsbuild.cpus import usable_cpus
+from dsbuild.episode import OUTCOMES, SPLITS, Split
+from dsbuild.evaluation import evaluate
+from dsbuild.policy import BUILTINS
+from dsbuild.spec import Spec
+
+_OWN = {
+    "MODEL.onnx": "your own network",
+    "FILE.py:FACTORY": "your own code, in a file",
+    "MODULE:FACTORY": "your own code, in a module that Python can import",
+}
+
+
+@click.group(
+    "policy",
+    cls=LazyGroup,
+    modules={"import": ("policy_import", "Convert a PPO checkpoint to ONNX.")},
+)
+def command() -> None:
+    """List, evaluate and import policies."""
+
+
+@command.command("list")
+def list_policies() -> None:
+    """Show what --policy takes."""
+    for name, builtin in BUILTINS.items():
+        needs = [builtin.env, builtin.engine and f"{builtin.engine} engine"]
+        only = f" (only {', '.join(filter(None, needs))})" if any(needs) else ""
+        click.echo(f"{name:<17}{builtin.summary}{only}")
+    for name, summary in _OWN.items():
+        click.echo(f"{name:<17}{summary}")
+
+
+@command.command("eval")
+@click.argument("name")
+@click.option("--episodes", type=click.IntRange(min=1), default=500, show_default=True, metavar="N")
+@click.option("--split", type=click.Choice(SPLITS), default="test", show_default=True)
+@spec_flags(
+    *("env", "engine", "distribution_mode", "env_options"),
+    *("epsilon", "seed", "max_episode_length", "n_envs"),
+)
+@click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Default: the usable CPUs.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def eval_policy(
+    name: str, episodes: int, split: Split, jobs: int | None, as_json: bool, **flags: Any
+) -> None:
+    """Measure a policy's success rate. Stores nothing."""
+    spec = Spec.parse({**given_flags(flags), "policy": name, f"total_episodes_{split}": episodes})
+    with EpisodeBar("playing", episodes) as bar:
+        result = evaluate(spec, split, jobs or usable_cpus(), bar)
+    (low, high), lengths = result.interval, result.lengths
+    outcomes = {outcome: result.outcomes[outcome] for outcome in OUTCOMES}
+    mean, median = statistics.fmean(lengths), statistics.median(lengths)
+    if as_json:
+        fields = {
+            "policy": name,
+            "num_episodes": episodes,
+            "success_rate": result.success_rate,
+            "success_rate_interval": [low, high],
+            "outcomes": outcomes,
+            "lengths": {"mean": mean, "median": median, "min": lengths[0], "max": lengths[-1]},
+        }
+        click.echo(json.dumps(fields, indent=2))
+        return
+    mode = f" ({spec.distribution_mode})" if spec.is_procgen else ""
+    click.echo(
+        f"{name} on {episodes:,} {split} levels of {spec.env}{mode}\n"
+        f"success rate  {result.success_rate:.1f}% (95% interval: {low:.1f} to {high:.1f})\n"
+        f"outcomes      {', '.join(f'{n:,} {outcome}' for outcome, n in outcomes.items())}\n"
+        f"lengths       mean {mean:.1f}, median {median:g}, from {lengths[0]} to {lengths[-1]}"
+    )

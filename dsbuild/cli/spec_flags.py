@@ -1,0 +1,83 @@
+"""A flag for each field of the spec. Flags only collect text; the spec parses and checks it."""
+
+import json
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import click
+
+from dsbuild.episode import OUTCOMES
+from dsbuild.errors import UsageError
+from dsbuild.spec import EngineName, Spec
+from dsbuild.spec.model import ALIASES
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_REPEATABLE = {"policy": "POLICY", "keep_outcome": "|".join(OUTCOMES), "env_options": "KEY=VALUE"}
+_METAVARS = {"engine": "|".join(typing.get_args(EngineName)), "resize": "HxW", "epsilon": "P"}
+
+
+def spec_flags(*names: str) -> Callable[[Function], Function]:
+    """Adds the flags of these fields, or of all of them, to a command."""
+
+    def decorate(function: Function) -> Function:
+        for name in reversed(names or list(Spec.model_fields)):
+            function = click.option(
+                *flag_names(name),
+                name,
+                metavar=metavar(name),
+                multiple=name in _REPEATABLE,
+                help=_help(name),
+            )(function)
+        return function
+
+    return decorate
+
+
+def given_flags(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The spec fields that were really on the command line."""
+    given = {name: value for name, value in values.items() if value not in (None, ())}
+    if "env_options" in given:
+        given["env_options"] = dict(map(_read_option, given["env_options"]))
+    return given
+
+
+def flag_names(name: str) -> list[str]:
+    if name == "env_options":
+        return ["--env-option"]
+    spellings = [name, *(alias for alias, field in ALIASES.items() if field == name)]
+    return [f"--{spelling.replace('_', '-')}" for spelling in spellings]
+
+
+def metavar(name: str) -> str:
+    kind = Spec.model_fields[name].annotation
+    if typing.get_origin(kind) is typing.Literal:
+        return "|".join(typing.get_args(kind))
+    return (_REPEATABLE | _METAVARS).get(name, "TEXT" if kind is str else "N")
+
+
+def default_text(name: str) -> str:
+    default = Spec.model_fields[name].default
+    return "" if default in (None, (), {}) else str(default[0] if name == "policy" else default)
+
+
+def _help(name: str) -> str:
+    default = default_text(name)
+    parts = [
+        Spec.model_fields[name].description,
+        name in _REPEATABLE and "Repeatable.",
+        default and f"Default: {default}.",
+    ]
+    return " ".join(part for part in parts if part).replace("`", "")
+
+
+def _read_option(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise UsageError(f"--env-option takes KEY=VALUE, not {text!r}")
+    spellings = {"true": "true", "false": "false", "none": "null"}
+    try:
+        return key, json.loads(spellings.get(value.lower(), value), parse_constant=str)
+    except (ValueError, RecursionError):
+        return key, value

@@ -1,0 +1,90 @@
+"""A finished dataset, in a few lines of text."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import click
+from tqdm import tqdm
+
+from dsbuild.cli import warn
+from dsbuild.episode import OUTCOMES
+from dsbuild.manifest.folder import Folder
+from dsbuild.manifest.manifest import Manifest
+
+READERS = {
+    "dreamer_t+1": (
+        "a row's action led to its frame, as Dreamer-style trainers expect.\n"
+        "Jasmine and open-dreamer need action_t, and would train off by one on this."
+    ),
+    "action_t": "a row's action is taken from its frame, as Jasmine and open-dreamer expect.",
+}
+_LAST_FRAMES = {
+    "real": "every episode ends on its own last frame",
+    "repeated": "an episode's last row repeats the frame before; --engine envpool has real ones",
+}
+
+
+def print_summary(folder: Folder, manifest: Manifest) -> None:
+    spec, splits = manifest.spec, manifest.splits
+    height, width, _ = manifest.frame_shape
+    env = f"{spec.env} ({spec.distribution_mode})" if spec.is_procgen else spec.env
+    click.echo(
+        f"{folder}: {env} on the {spec.engine} engine, {height}x{width}, "
+        f"played by {' + '.join(spec.policies)}\n"
+    )
+    header = ["split", "episodes", "frames", "chunks", "shards", "size", *OUTCOMES, "success rate"]
+    rows = [
+        [
+            name,
+            *(split.num_episodes, split.num_frames, split.num_chunks, len(split.files)),
+            format_bytes(sum(file.size_bytes for file in split.files)),
+            *(split.outcomes.get(outcome, 0) for outcome in OUTCOMES),
+            f"{split.success_rate:.1f}%" if split.num_episodes else "-",
+        ]
+        for name, split in splits.items()
+    ]
+    click.echo(table([header, *rows]) + "\n")
+    for label, text in _facts(manifest):
+        click.echo(f"{label:<16}" + text.replace("\n", "\n" + " " * 16))
+    if not any(split.num_rewards for split in splits.values()):
+        warn(
+            "this dataset holds no reward at all. Look at the policy, and at what "
+            "min_episode_length, max_episode_length, keep_outcome and tail leave out."
+        )
+
+
+def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
+    spec, splits = manifest.spec, manifest.splits.values()
+    if len(spec.policy) > 1:
+        lines = []
+        for label in spec.policies:
+            parts = [split.policies[label] for split in splits if label in split.policies]
+            episodes = sum(part.num_episodes for part in parts)
+            wins = sum(part.outcomes.get("success", 0) for part in parts)
+            lines.append(f"{label}: {episodes:,} episodes, {wins / max(episodes, 1):.1%} success")
+        yield "policies", "\n".join(lines)
+    rejected = sum((Counter(dict(split.rejections)) for split in splits), Counter[str]())
+    yield "rejected", ", ".join(f"{n:,} for their {why}" for why, n in rejected.items()) or "none"
+    lost = sum((Counter(dict(split.dropped)) for split in splits), Counter[str]())
+    dropped = (
+        f"{lost['frames']:,} frames and {lost['rewards']:,} rewards by tail drop, "
+        f"which left {lost['episodes']:,} episodes without a record"
+    )
+    yield "dropped", dropped if lost else "nothing"
+    yield "chunks", f"of up to {spec.chunk_size} rows, tail {spec.tail}"
+    yield "indexing", f"{spec.indexing}: {READERS[spec.indexing]}"
+    yield "terminal_frame", f"{manifest.terminal_frame}: {_LAST_FRAMES[manifest.terminal_frame]}"
+    yield "content_sha256", manifest.content_sha256
+
+
+def format_bytes(size: float) -> str:
+    return f"{size:.0f}B" if size < 1000 else str(tqdm.format_sizeof(size, "B"))
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    """Aligned columns: the first to the left, the others to the right."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells
+    )
