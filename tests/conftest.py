@@ -13,10 +13,6 @@ settings.register_profile("quick", derandomize=True, deadline=None, database=Non
 settings.load_profile("quick")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "official_engine: needs OpenAI's Procgen engine")
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("official_engine") and not LIBRARY.exists():
         pytest.skip("needs OpenAI's Procgen engine, which runs only on x86-64 Linux")

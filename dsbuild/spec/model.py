@@ -106,7 +106,7 @@ class Spec(BaseModel):
         default="keep", description="What becomes of an episode's last, short chunk."
     )
     compression: Annotated[str, AnyCase] = Field(
-        default="zstd:1",
+        default="zstd:1,window_log:21",
         description="`zstd:N`, `brotli:N` (both take `,window_log:N`), `snappy`, `uncompressed`.",
     )
     n_envs: Annotated[int, Field(ge=1, le=1024), NotBool] = Field(
