@@ -4,6 +4,10 @@ A process that has written a shard must not fork: its child crashes on opening a
 """
 
 import contextlib
+import functools
+import os
+import stat
+import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self
@@ -11,6 +15,12 @@ from typing import Self
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
 from dsbuild.errors import DataError
+from dsbuild.records import MAX_RECORD_BYTES
+
+# Riegeli, the container under ArrayRecord: a row of chunks, interrupted by a header in each block.
+_BLOCK, _BLOCK_HEADER = 1 << 16, 24
+_CHUNK_HEADER = struct.Struct("<8xQ8xQQ")  # stored size, type and record count, decoded size
+_MAX_RECORDS = 1 << 21
 
 
 @contextlib.contextmanager
@@ -36,14 +46,23 @@ def shard_writer(path: Path, compression: str) -> Iterator[Callable[[bytes], Non
 class ShardReader:
     """Random access to a shard's records. Any damage that it meets is a `DataError`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, max_record_bytes: int = MAX_RECORD_BYTES) -> None:
         self.path = path
-        # An absolute path can't be mistaken for a network address.
-        options = "readahead_buffer_size:0,max_parallelism:0"
-        self._reader = ArrayRecordReader(str(path.absolute()), options)
-        if not self._reader.ok():
-            with self._reporting_damage():
+        absolute = str(path.absolute())  # which can't be mistaken for a network address
+        with self._reporting_damage():
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):  # Reading a pipe or a device might never end.
+                raise ValueError("it is not a regular file")
+            largest, records = _survey(absolute, status.st_size, status.st_ctime_ns)
+            if largest > max_record_bytes:
+                raise ValueError(
+                    f"a record claims {largest:,} bytes, and the limit is {max_record_bytes:,}"
+                )
+            self._reader = ArrayRecordReader(absolute, "readahead_buffer_size:0,max_parallelism:0")
+            if not self._reader.ok():
                 self._reader.close()  # The constructor doesn't raise; this says what went wrong.
+            if self._reader.num_records() > records:
+                raise ValueError("its index lists more records than it holds")
 
     def __len__(self) -> int:
         return int(self._reader.num_records())
@@ -72,5 +91,33 @@ class ShardReader:
     def _reporting_damage(self) -> Iterator[None]:
         try:
             yield
-        except RuntimeError as error:
+        except OSError as error:
+            raise DataError(f"can't read {self.path}: {error.strerror}") from None
+        except (RuntimeError, ValueError, IndexError, MemoryError) as error:
             raise DataError(f"can't read {self.path}: {error}") from None
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _survey(path: str, size: int, changed_at: int) -> tuple[int, int]:
+    """The most bytes that one of the file's chunks decompresses to, and the records in them all.
+
+    ArrayRecord allocates whatever a chunk's header asks for, so we read the headers first.
+    `changed_at` is for the cache, which spares a trainer this walk when it reopens a shard.
+    """
+    position = largest = records = chunks = 0
+    with Path(path).open("rb", buffering=0) as file:
+        while position < size:
+            header = os.pread(file.fileno(), _CHUNK_HEADER.size + _BLOCK_HEADER, position)
+            to_block = -position % _BLOCK
+            header = header[:to_block] + header[to_block + _BLOCK_HEADER :]
+            stored, kind, decoded = _CHUNK_HEADER.unpack_from(header.ljust(_CHUNK_HEADER.size))
+            length = _CHUNK_HEADER.size + stored
+            blocks = (length + (position - _BLOCK_HEADER - 1) % _BLOCK) // (_BLOCK - _BLOCK_HEADER)
+            end = position + length + blocks * _BLOCK_HEADER
+            if end > size or kind & 0xFF not in (b"rtpm" if position else b"s"):
+                raise ValueError(f"it is cut short, damaged or no ArrayRecord at byte {position:,}")
+            largest, records, chunks = max(largest, decoded), records + (kind >> 8), chunks + 1
+            if max(records, chunks) > _MAX_RECORDS:
+                raise ValueError(f"it claims more than {_MAX_RECORDS:,} records")
+            position = end
+    return largest, records
