@@ -1,13 +1,13 @@
 """A CoinRun player that rehearses each level in its own engine before it moves.
 
-It runs right and jumps at walls. When that kills it or gets it nowhere, it goes back a little,
+It runs right and jumps at whatever is in its way. When that kills it or gets it nowhere, it goes back a little,
 tries a random manoeuvre there, and runs on; the longer it stays stuck, the further back it goes.
 So a run has few more jumps and pauses than its level needs.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -22,14 +22,14 @@ from dsbuild.policy.motions import live_motion
 
 TRIES_PER_EPISODE = 4000
 _TRIES_PER_REPLAN = 100  # `epsilon` often leaves it falling to a death that no search can avert.
-_TRIES_PER_CUT = 400  # what a run that is too long costs: most likely every other one is too
+_TRIES_PER_CUT = 400  # A run that outlasts the length limit counts as many: the rest will too.
 _PATIENCE = 45  # steps without getting further, after which a try is given up
-_COIN, _WALLS = 1, (15, 16)
+_COIN, _SAW, _ENEMY, _WALLS, _LAVA = 1, 2, 5, (15, 16), 17
 
 
 class _Level(NamedTuple):
-    walls: bytes
-    """Row by row, from the bottom."""
+    obstacles: bytes
+    """Whether each cell calls for a jump: row by row, from the bottom."""
     width: int
     coin_x: int
 
@@ -55,11 +55,7 @@ class Expert:
 
     def start(self, episode: EpisodeContext) -> _State:
         self._engine.reset(episode.level_seed)
-        snapshot = self._engine.save()
-        grid = read_world(snapshot[0]).grid
-        walls = (grid == _WALLS[0]) | (grid == _WALLS[1])
-        level = _Level(walls.tobytes(), grid.shape[1], int((grid == _COIN).any(axis=0).argmax()))
-        return _State(episode, level, snapshot)
+        return _State(episode, *_survey(self._engine.save()))
 
     def act(self, frames: Frames, states: Sequence[_State]) -> list[int]:
         return [self._next_action(state) for state in states]
@@ -84,69 +80,113 @@ class Expert:
         state.tries_left -= search.tries
 
 
+def _survey(snapshot: Snapshot) -> tuple[_Level, Snapshot]:
+    """Reads the level, and returns a copy to rehearse in, with lava for each pit full of enemies.
+
+    Those are as deadly as lava, and their trails make each step ten times slower.
+    """
+    state = bytearray(snapshot[0])
+    world = read_world(state)
+    grid, entities = world.grid, world.entities
+    columns, rows = entities["x"].astype(int), entities["y"].astype(int)
+    on_floor = (entities["type"] == _ENEMY) & (rows == 1)
+    for entity in np.flatnonzero(on_floor[1:] & on_floor[:-1] & (np.diff(columns) == 1)):
+        grid[1, columns[entity : entity + 2]] = _LAVA
+        entities["y"][entity : entity + 2] = -10  # The game erases whatever is out of bounds.
+
+    walls = (grid == _WALLS[0]) | (grid == _WALLS[1])
+    obstacles = walls.copy()
+    saws = entities["type"] == _SAW
+    obstacles[rows[saws], columns[saws]] = True
+    deadly = (grid[1] == _LAVA) | (grid[1] == _LAVA + 1) | (obstacles[1] & ~walls[1])
+    obstacles[2:] |= deadly & ~walls[1:-1]  # the air above pits
+    coin_x = int((grid == _COIN).any(axis=0).argmax())
+    return _Level(obstacles.tobytes(), grid.shape[1], coin_x), (bytes(state), snapshot[1])
+
+
+@dataclass
+class _Run:
+    actions: list[int]
+    footholds: list[tuple[int, float]]
+    """The step and x of each time that the agent stood."""
+    snapshots: list[tuple[int, Snapshot]]
+    reached: float = 0
+    """The furthest foothold; beyond the level if the run lasts to the coin or the length limit."""
+    ending: Ending = FAILURE
+
+
 class _Search:
-    """Edits one run, which starts at the state's snapshot, until it reaches the coin."""
+    """Improves a run, which starts at the state's snapshot, until it reaches the coin."""
 
     def __init__(self, engine: ProcgenEngine, state: _State, steps_left: int) -> None:
         self._engine, self._level, self._steps_left = engine, state.level, steps_left
         self._random: Callable[[], float] = state.episode.rng.random
-        self._actions: list[int] = []
-        self._snapshots = [(0, state.snapshot)]
+        self._start = _Run([], [(0, 0)], [(0, state.snapshot)])
         self.tries = 0
 
     def run(self, max_tries: int, first_idea: list[int]) -> list[int]:
         """The first winning run, or else the one that got furthest. Always makes one try."""
-        best, record, stuck = self._actions, (False, -np.inf), 0
-        idea: Iterator[int] = iter(first_idea)
-        keep = 0
-        while True:
-            self._rewind(keep)
-            ending, reached, last_hope = self._play(idea)
-            self.tries += _TRIES_PER_CUT if ending is CUT else 1
-            if ending is SUCCESS:
-                return self._actions
-            stuck = 0 if reached > record[1] + 1 else stuck + 1
-            if (ending is CUT, reached) > record:
-                best, record = self._actions.copy(), (ending is CUT, reached)
-            if self.tries >= max_tries:
-                return best
-            keep = max(0, last_hope - 2 - int(self._random() ** 2 * (16 + stuck)))
-            idea = self._manoeuvre()
+        best = current = self._try(self._start, 0, first_idea)
+        stuck = 0
+        while best.ending is not SUCCESS and self.tries < max_tries:
+            run = self._try(current, self._turning_point(current, stuck), self._manoeuvre())
+            stuck = 0 if run.reached > best.reached + 1 else stuck + 1
+            # Accepting a setback now and then gets it out of dead ends.
+            if run.reached >= current.reached - (stuck + 10) / 20 * self._random() ** 2:
+                current = run
+            if run.reached > best.reached:
+                best = run
+        return best.actions
 
-    def _rewind(self, keep: int) -> None:
-        """Go back to the game after the run's first `keep` actions."""
-        del self._actions[keep:]
-        while self._snapshots[-1][0] > keep:
-            self._snapshots.pop()
-        saved_at, snapshot = self._snapshots[-1]
+    def _turning_point(self, run: _Run, stuck: int) -> int:
+        """Mostly a step on the ground, since little can be changed in the air."""
+        back = int(self._random() ** 2 * (6 + 0.3 * stuck))
+        step, _ = run.footholds[max(0, len(run.footholds) - 1 - back)]
+        if self._random() < 0.3:
+            step = max(0, step + int(self._random() * 16) - 10)
+        return min(step, len(run.actions) - 1)
+
+    def _try(self, parent: _Run, keep: int, idea: Iterable[int]) -> _Run:
+        """Repeat the parent's first `keep` actions, play the idea, and run on from there."""
+        run = self._rewind(parent, keep)
+        actions, simulate = run.actions, self._engine.simulate
+        agent = live_motion(self._engine)
+        run.reached, deadline = run.footholds[-1][1], keep + _PATIENCE
+        for action in chain(idea, self._run_on(agent)):
+            actions.append(action)
+            ending = simulate(action) or (CUT if len(actions) == self._steps_left else None)
+            if ending or len(actions) > deadline:
+                run.ending = ending or FAILURE
+                break
+            if agent[3] == 0:
+                run.footholds.append((len(actions), agent[0]))
+                if agent[0] > run.reached:
+                    run.reached, deadline = agent[0], len(actions) + _PATIENCE
+        run.reached += {SUCCESS: 2, CUT: 1}.get(run.ending, 0) * self._level.width
+        self.tries += _TRIES_PER_CUT if run.ending is CUT else 1
+        return run
+
+    def _rewind(self, parent: _Run, keep: int) -> _Run:
+        saved_at, snapshot = max(saved for saved in parent.snapshots if saved[0] <= keep)
         self._engine.restore(snapshot)
         for step in range(saved_at, keep):
-            if step == keep - 10 and step > saved_at + 15:  # The next tries will start near here.
-                self._snapshots.append((step, self._engine.save()))
-            self._engine.simulate(self._actions[step])
-
-    def _play(self, idea: Iterator[int]) -> tuple[Ending, float, int]:
-        """Play the idea and run on: how it ended, how far it got, and the step when it was lost."""
-        actions, simulate = self._actions, self._engine.simulate
-        agent = live_motion(self._engine)
-        reached, reached_at = agent[0], len(actions)
-        for action in islice(chain(idea, self._run_on(agent)), self._steps_left - len(actions)):
-            actions.append(action)
-            if ending := simulate(action):
-                return ending, reached, reached_at
-            if agent[0] > reached:
-                reached, reached_at = agent[0], len(actions)
-            elif len(actions) > reached_at + _PATIENCE:
-                return FAILURE, reached, reached_at
-        return CUT, reached, reached_at
+            if step == keep - 4 and step > saved_at + 12:  # The next tries will start near here.
+                parent.snapshots.append((step, self._engine.save()))
+            self._engine.simulate(parent.actions[step])
+        return _Run(
+            parent.actions[:keep],
+            [foothold for foothold in parent.footholds if foothold[0] <= keep],
+            [saved for saved in parent.snapshots if saved[0] <= keep],
+        )
 
     def _run_on(self, agent: "memoryview[float]") -> Iterator[int]:
-        walls, width, coin_x = self._level
+        obstacles, width, coin_x = self._level
         while True:
-            reach = 0.6 + 2.5 * self._random()
+            reach = 0.6 + 2 * self._random()
             while True:
-                ahead = min(int(agent[0] + reach), coin_x)
-                if agent[3] == 0 and walls[int(agent[1]) * width + ahead]:
+                x, y, _, vy = agent
+                row, last = int(y) * width, min(int(x + reach), coin_x)
+                if vy == 0 and any(obstacles[row + int(x) : row + last + 1]):
                     break
                 yield RIGHT
             yield RIGHT_UP

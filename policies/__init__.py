@@ -1,0 +1,1 @@
+"""How policies are made: the trainer of the shipped `ppo`, and an example of your own."""

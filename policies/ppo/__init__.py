@@ -1,0 +1,1 @@
+"""Trains the shipped CoinRun policy. `policies/MODEL_CARD.md` has the method and the commands."""

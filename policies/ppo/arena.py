@@ -1,0 +1,82 @@
+"""Many hard CoinRun levels of the train range, played in lockstep."""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsbuild.engines.procgen import ProcgenEngine
+from dsbuild.environment import Frames
+from dsbuild.episode import SUCCESS
+from dsbuild.levels import LEVEL_RANGES
+from policies.ppo.flights import Floats
+from policies.ppo.scenes import Scenes
+from policies.ppo.sight import to_patches
+
+MOVES = (1, 2, 4, 5, 7, 8)
+"""Left, still and right, each with and without a jump. No level needs the other nine actions."""
+
+PATIENCE = 300
+"""Steps after which an episode counts as lost."""
+
+_RETRY_CHANCE = 0.75  # Most levels are soon easy; the lost ones have the most to teach.
+
+
+class Observation(NamedTuple):
+    patches: Frames
+    """Of the previous frame and this one. Empty if the arena doesn't draw."""
+    scenes: Floats
+    progress: Floats
+    """`(N, 2)`: the distance left and the time spent, which only the critic gets to know."""
+
+
+class Arena:
+    def __init__(self, size: int, rng: np.random.Generator, *, draw: bool) -> None:
+        self._rng, self._draw = rng, draw
+        self._engines = [ProcgenEngine() for _ in range(size)]
+        self._scenes = Scenes(self._engines, rng)
+        self._frames = np.zeros((size, 2 if draw else 0, 64, 64, 3), np.uint8)
+        self._steps = np.zeros(size, np.int64)
+        self._retrying = [False] * size
+        self.first_tries: deque[tuple[bool, int]] = deque(maxlen=4000)
+        """Whether the latest new levels were won, and in how many steps."""
+        for slot in range(size):
+            self._start(slot, retry=False)
+
+    def observe(self) -> Observation:
+        scenes, to_coin = self._scenes.read()
+        progress = np.stack([to_coin / 20, self._steps / PATIENCE], axis=1, dtype=np.float32)
+        return Observation(to_patches(self._frames), scenes, progress)
+
+    def step(self, moves: NDArray[np.int64]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Play indices into `MOVES`. Returns who won and whose episode ended; those start anew."""
+        turns = zip(self._engines, np.take(MOVES, moves).tolist(), strict=True)
+        if self._draw:
+            endings = []
+            for frames, (engine, action) in zip(self._frames, turns, strict=True):
+                frames[0] = frames[1]
+                frames[1], _, ending = engine.step(action)
+                endings.append(ending)
+        else:
+            endings = [engine.simulate(action) for engine, action in turns]
+
+        self._steps += 1
+        won = np.array([ending is SUCCESS for ending in endings])
+        ended = np.array([ending is not None for ending in endings]) | (self._steps >= PATIENCE)
+        for slot in np.flatnonzero(ended).tolist():
+            if not self._retrying[slot]:
+                self.first_tries.append((won[slot], self._steps[slot]))
+            self._start(slot, retry=not won[slot] and self._rng.random() < _RETRY_CHANCE)
+        return won, ended
+
+    def _start(self, slot: int, *, retry: bool) -> None:
+        engine = self._engines[slot]
+        level_seed = engine.level_seed if retry else self._new_level()
+        self._frames[slot] = engine.reset(level_seed)
+        self._scenes.watch(slot)
+        self._steps[slot], self._retrying[slot] = 0, retry
+
+    def _new_level(self) -> int:
+        levels = LEVEL_RANGES["train"]
+        return levels[self._rng.integers(len(levels))]

@@ -1,0 +1,58 @@
+"""Roughly where CoinRun's agent comes down if it holds one direction from now on.
+
+Nearly every death is a bad landing, and reward alone teaches ballistics very slowly.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+WORLD_SIDE = 64
+_DIRECTIONS = np.array([-1, 0, 1, -1, 0, 1], np.float32)
+_JUMPS = np.array([False, False, False, True, True, True])
+FLIGHTS = len(_DIRECTIONS)
+
+# From the game's coinrun.cpp, in tiles and steps.
+_GRAVITY, _JUMP_SPEED, _RUN_SPEED, _GROUND_GRIP, _AIR_GRIP = 0.2, 1.5, 0.5, 0.2, 0.03
+_HALF_WIDTH = 0.49
+_LONGEST_FLIGHT = 20
+
+
+def flat_columns(x: Floats) -> NDArray[np.intp]:
+    """For `(N, M)` positions, their indices in a flattened `(N, WORLD_SIDE)` table."""
+    columns = np.clip(x, 0, WORLD_SIDE - 1).astype(np.intp)
+    return columns + np.arange(0, len(x) * WORLD_SIDE, WORLD_SIDE)[:, None]
+
+
+def fly(
+    ground: Floats,
+    crates: Floats,
+    x: Floats,
+    feet: Floats,
+    vx: Floats,
+    vy: Floats,
+    standing: NDArray[np.bool_],
+) -> tuple[Floats, Floats, Floats]:
+    """From `(N, WORLD_SIDE)` terrain and `(N, 1)` agents to `(N, FLIGHTS)` x, height and steps."""
+    grip = np.where(standing, np.float32(_GROUND_GRIP), np.float32(_AIR_GRIP))
+    vx = vx + grip * (_RUN_SPEED * _DIRECTIONS - vx)
+    vy = np.where(standing & _JUMPS, np.float32(_JUMP_SPEED), vy - _GRAVITY)
+    flying = np.ones(vx.shape, np.bool_)
+    steps = np.zeros_like(vx)
+    for _ in range(_LONGEST_FLIGHT):
+        wall = ground.take(flat_columns(x + vx + np.copysign(_HALF_WIDTH, vx)))
+        vx = vx * (flying & (wall <= np.maximum(feet, feet + vy) + 0.01))
+        x = x + vx
+        floor = np.zeros_like(x)
+        for side in (-_HALF_WIDTH, _HALF_WIDTH):
+            columns = flat_columns(x + side)
+            below = ground.take(columns)
+            pile = np.clip(np.floor(feet + 0.01 - below), 0, crates.take(columns))
+            floor = np.maximum(floor, below + pile)
+        feet = np.where(flying, np.maximum(feet + vy, np.minimum(floor, feet + 1)), feet)
+        steps += flying
+        flying &= (feet > floor) | (vy > 0)
+        vx = vx + _AIR_GRIP * (_RUN_SPEED * _DIRECTIONS - vx)
+        vy = np.maximum(vy - _GRAVITY, -_JUMP_SPEED)
+    return x, feet, steps

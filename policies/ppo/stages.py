@@ -1,0 +1,112 @@
+"""What each stage of training learns, and from what."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from policies.ppo.networks import Answers, Critic, Student, Teacher
+from policies.ppo.rollouts import Batch, ppo_loss, value_loss
+from policies.ppo.sight import region_facts
+
+
+class Networks(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.teacher, self.critic, self.student = Teacher(), Critic(), Student()
+
+
+@dataclass(frozen=True)
+class Schedule:
+    draw: bool
+    envs: int
+    rollout_steps: int
+    minibatch: int
+    epochs: int
+
+
+class Stage(Protocol):
+    schedule: Schedule
+    optimizers: list[torch.optim.Optimizer]
+
+    def act(self, patches: Tensor, scenes: Tensor, /) -> Tensor: ...
+
+    def loss(self, batch: Batch, /) -> Tensor: ...
+
+
+class Teach:
+    """PPO on scenes. With nothing to draw and nothing to recognise, it learns quickly."""
+
+    schedule = Schedule(draw=False, envs=256, rollout_steps=48, minibatch=768, epochs=2)
+
+    def __init__(self, networks: Networks) -> None:
+        self._teacher, self._critic = networks.teacher, networks.critic
+        parameters = [*self._teacher.parameters(), *self._critic.parameters()]
+        self.optimizers: list[torch.optim.Optimizer] = [torch.optim.Adam(parameters, 1e-3)]
+
+    def act(self, patches: Tensor, scenes: Tensor) -> Tensor:
+        return self._teacher.forward(scenes)
+
+    def loss(self, batch: Batch) -> Tensor:
+        policy_loss = ppo_loss(self._teacher(batch.scenes), batch, entropy_bonus=0.01)
+        return policy_loss + value_loss(self._critic, batch)
+
+
+class Imitate:
+    """The student plays, and learns what the teacher saw and would have done (DAgger)."""
+
+    schedule = Schedule(draw=True, envs=256, rollout_steps=96, minibatch=512, epochs=2)
+    learning_rate = 3e-3
+
+    def __init__(self, networks: Networks) -> None:
+        self._networks = networks
+        matrices = [layer.weight for layer in networks.student.trunk]
+        others = [
+            parameter
+            for parameter in (*networks.student.parameters(), *networks.critic.parameters())
+            if not any(parameter is matrix for matrix in matrices)
+        ]
+        muon = torch.optim.Muon(
+            matrices, self.learning_rate, 0.03, ns_steps=3, adjust_lr_fn="match_rms_adamw"
+        )
+        self.optimizers = [muon, torch.optim.Adam(others, self.learning_rate / 2)]
+
+    def act(self, patches: Tensor, scenes: Tensor) -> Tensor:
+        return self._networks.student.forward(patches).logits
+
+    def loss(self, batch: Batch) -> Tensor:
+        return self._imitation_loss(self._networks.student(batch.patches), batch)
+
+    def _imitation_loss(self, answers: Answers, batch: Batch) -> Tensor:
+        with torch.no_grad():
+            advice = self._networks.teacher(batch.scenes).softmax(dim=1)
+        return (
+            functional.kl_div(answers.logits.log_softmax(dim=1), advice, reduction="batchmean")
+            + 3 * functional.mse_loss(answers.scenes, batch.scenes)
+            + 6 * functional.mse_loss(answers.region_facts, region_facts(batch.scenes))
+        )
+
+
+class Refine(Imitate):
+    """PPO on pixels, so that the student finds its own way where it can't follow the teacher."""
+
+    schedule = Schedule(draw=True, envs=256, rollout_steps=64, minibatch=1024, epochs=1)
+    learning_rate = 4e-4
+
+    def loss(self, batch: Batch) -> Tensor:
+        answers = self._networks.student(batch.patches)
+        return (
+            ppo_loss(answers.logits, batch, entropy_bonus=0)
+            + value_loss(self._networks.critic, batch)
+            + 0.1 * self._imitation_loss(answers, batch)
+        )
+
+
+STAGES: dict[str, Callable[[Networks], Stage]] = {
+    "teach": Teach,
+    "imitate": Imitate,
+    "refine": Refine,
+}

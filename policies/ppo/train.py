@@ -1,0 +1,109 @@
+"""Runs one stage of training: `python -m policies.ppo.train --help`."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import torch
+
+from policies.ppo.arena import Arena
+from policies.ppo.rollouts import collect
+from policies.ppo.stages import STAGES, Networks, Stage
+
+_SECONDS_BETWEEN_CHECKPOINTS = 30
+
+
+def train(name: str, checkpoint: Path, steps: int, start_from: Path | None, seed: int) -> None:
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    torch.manual_seed(seed)
+    networks = Networks().to(device)
+    stage: Stage = STAGES[name](networks)
+    done, seconds = 0, 0.0
+    if checkpoint.exists():
+        saved = load(checkpoint)
+        if saved["stage"] != name:
+            raise click.UsageError(f"{checkpoint} belongs to the stage {saved['stage']}")
+        networks.load_state_dict(saved["networks"])
+        for optimizer, state in zip(stage.optimizers, saved["optimizers"], strict=True):
+            optimizer.load_state_dict(state)
+        done, seconds = saved["steps"], saved["cpu_seconds"]
+    elif start_from:
+        networks.load_state_dict(load(start_from)["networks"])
+
+    schedule = stage.schedule
+    rng = np.random.default_rng([seed, list(STAGES).index(name), done])
+    arena = Arena(schedule.envs, rng, draw=schedule.draw)
+    started, saved_at = time.process_time() - seconds, time.monotonic()
+    while done < steps:
+        batch = collect(arena, stage.act, networks.critic, schedule.rollout_steps, device)
+        _set_learning_rates(stage, done / steps)
+        for _ in range(schedule.epochs):
+            for minibatch in batch.shuffled(schedule.minibatch):
+                networks.zero_grad()
+                loss = stage.loss(minibatch)
+                torch.autograd.backward(loss)
+                torch.nn.utils.clip_grad_norm_(networks.parameters(), 1.0)
+                for optimizer in stage.optimizers:
+                    optimizer.step()
+        done += len(batch.moves)
+
+        if done >= steps or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+            seconds, saved_at = time.process_time() - started, time.monotonic()
+            state = {
+                "stage": name,
+                "steps": done,
+                "cpu_seconds": seconds,
+                "networks": networks.state_dict(),
+                "optimizers": [optimizer.state_dict() for optimizer in stage.optimizers],
+            }
+            _save(state, checkpoint)
+            wins, length = np.mean(arena.first_tries or [(0, 0)], axis=0)
+            click.echo(
+                f"{name}: {done:,} steps, {seconds:.0f} CPU s, loss {loss.item():.3f}, "
+                f"wins {wins:.1%} of new levels, mean length {length:.0f}",
+                err=True,
+            )
+
+
+def load(checkpoint: Path) -> dict[str, Any]:
+    return dict(torch.load(checkpoint, map_location="cpu", weights_only=True))
+
+
+def _save(state: Mapping[str, Any], checkpoint: Path) -> None:
+    checkpoint.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = checkpoint.with_name(checkpoint.name + ".tmp")
+    torch.save(state, unfinished)
+    unfinished.replace(checkpoint)
+
+
+def _set_learning_rates(stage: Stage, progress: float) -> None:
+    """Constant for the first half of a stage, then falling to zero."""
+    for optimizer in stage.optimizers:
+        for group in optimizer.param_groups:
+            group["lr"] = optimizer.defaults["lr"] * min(1, 2 * (1 - progress))
+
+
+@click.command()
+@click.argument("stage", type=click.Choice(list(STAGES)))
+@click.argument("checkpoint", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--steps", type=click.IntRange(1), required=True, help="Game steps in this stage.")
+@click.option(
+    "--start-from",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The checkpoint of the stage before.",
+)
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
+def main(
+    stage: str, checkpoint: Path, steps: int, start_from: Path | None, seed: int, threads: int
+) -> None:
+    """Train one stage, saving to CHECKPOINT as it goes. The same command resumes."""
+    torch.set_num_threads(threads)
+    train(stage, checkpoint, steps, start_from, seed)
+
+
+if __name__ == "__main__":
+    main()
