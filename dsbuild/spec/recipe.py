@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from dsbuild.errors import UsageError
 from dsbuild.files import local_path
-from dsbuild.spec.model import ALIASES, Spec
+from dsbuild.spec.model import ALIASES, GYMNASIUM_PREFIX, Spec
 from dsbuild.spec.policies import PolicySpec
 from dsbuild.spec.values import as_list, describe_problems, normalise_keys
 
@@ -32,6 +32,7 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
     text = _read_text(path)
     try:
         fields = normalise_keys(tomllib.loads(text), [*Spec.model_fields, "slurm"], ALIASES)
+        _refuse_misplaced_keys(fields)
         if "policy" in fields:
             fields["policy"] = [
                 PolicySpec.model_validate(policy).moved(lambda file: path.parent / file)
@@ -71,6 +72,17 @@ def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
         options = {**base["env_options"], **top["env_options"]}
         fields["env_options"] = {str(key).replace("-", "_"): v for key, v in options.items()}
     return fields
+
+
+def _refuse_misplaced_keys(fields: Mapping[str, Any]) -> None:
+    """In TOML, a line added at the end of a file belongs to the last table."""
+    is_procgen = not str(fields.get("env")).lower().startswith(GYMNASIUM_PREFIX)
+    spec_only = Spec.model_fields.keys() - {"epsilon"}
+    for name in ("policy", "env_options") if is_procgen else ("policy",):
+        for table in as_list(fields.get(name)):
+            for key in table if isinstance(table, Mapping) else ():
+                if key.replace("-", "_") in spec_only:
+                    raise ValueError(f"{key} is inside [{name}]; move it above the first table")
 
 
 def _read_text(path: Path) -> str:
