@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import pytest
+
+from dsbuild.spec import Spec
+from dsbuild.spec.recipe import overlay, read_recipe
+
+RECIPE = '# caf\xe9\nenv = "coinrun"\nchunk_size = 64\n\n[[policy]]\nname = "runner"\nweight = 2\n'
+EXPECTED = Spec(chunk_size=64, policy="runner=2")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        RECIPE.encode(),
+        RECIPE.encode("utf-8-sig"),
+        RECIPE.encode("utf-16"),
+        RECIPE.encode("cp1252"),
+        RECIPE.replace("\n", "\r\n").encode(),
+        RECIPE.replace("\n", "\r").encode(),
+        RECIPE.replace("chunk_size", "Chunk-Size").replace("coinrun", "CoinRun").encode(),
+        RECIPE.replace("[[policy]]", "[policy]").encode(),
+    ],
+    ids=["clean", "bom", "utf-16", "ansi", "crlf", "cr", "spelling", "one-table"],
+)
+def test_a_recipe_as_people_save_it_reads_like_a_clean_one(tmp_path, data):
+    (tmp_path / "r.toml").write_bytes(data)
+    assert Spec.parse(read_recipe(tmp_path / "r.toml").fields) == EXPECTED
+
+
+def test_policy_files_are_relative_to_the_recipe(tmp_path):
+    (tmp_path / "r.toml").write_text('policy = ["nets/a.onnx", "/abs/b.py:make", "pkg:make"]')
+    names = [policy.name for policy in read_recipe(tmp_path / "r.toml").fields["policy"]]
+    assert names == [f"{tmp_path}/nets/a.onnx", "/abs/b.py:make", "pkg:make"]
+
+
+def test_flags_override_environment_options_one_by_one():
+    recipe = {"seed": 1, "env_options": {"center_agent": False, "use_backgrounds": False}}
+    merged = overlay(recipe, {"env_options": {"center-agent": True}})
+    assert merged == {"seed": 1, "env_options": {"center_agent": True, "use_backgrounds": False}}
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("manifests/*.toml")), ids=lambda path: path.name
+)
+def test_shipped_recipes_are_valid(path):
+    assert Spec.parse(read_recipe(path).fields).total_episodes_train > 0
