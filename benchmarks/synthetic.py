@@ -1,0 +1,132 @@
+"""A dataset's JSON at any scale, without playing: for measuring what reads only JSON.
+
+Receipts and worker metadata agree with each other and with the spec. Shards are sparse files of
+zeros with the recorded size and hash, so `merge`, `info` and `validate` up to the depth `hashes`
+accept them. They hold no records.
+"""
+
+import functools
+import hashlib
+import itertools
+import random
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from dsbuild.chunking import num_rows, spans
+from dsbuild.episode import SPLITS, Outcome, Rejections, Split
+from dsbuild.job import Job, plan_job, start_job
+from dsbuild.levels import level_seed
+from dsbuild.manifest.document import sha256_hex
+from dsbuild.manifest.folder import RECEIPTS, Folder, metadata_name, shard_name
+from dsbuild.manifest.receipt import Cursor, EpisodeEntry, Receipt, ShardFile
+from dsbuild.manifest.tally import Tally
+from dsbuild.manifest.worker_metadata import Run, WorkerMetadata
+from dsbuild.processes import Emit, run_tasks
+from dsbuild.spec import Spec
+
+
+def generate(
+    root: Path,
+    *,
+    episodes: int,
+    workers: int,
+    mean_length: int = 360,
+    shard_bytes: int = 1,
+    jobs: int = 1,
+) -> Folder:
+    """A dataset whose workers have all finished, and that is not merged yet.
+
+    Val and test each get 5% of the episodes. Lengths are uniform, in actions.
+    """
+    held_out = episodes // 20
+    given = {
+        "total_episodes_train": episodes - 2 * held_out,
+        "total_episodes_val": held_out,
+        "total_episodes_test": held_out,
+        "max_episode_length": 2 * mean_length,
+        "num_workers": workers,
+    }
+    job = start_job(plan_job(given, root), given)
+    for split in SPLITS:
+        (job.folder / split).mkdir()
+        (job.folder / RECEIPTS / split).mkdir(parents=True)
+    write = functools.partial(_write_worker, job, shard_bytes)
+    for _ in run_tasks(write, range(workers), jobs=jobs):
+        pass
+    return job.folder
+
+
+def _write_worker(job: Job, shard_bytes: int, worker_id: int, _: Emit) -> None:
+    """Files are written in place and not synced, which would take most of the time."""
+    tallies = {split: Tally(job.spec) for split in SPLITS}
+    for split, tally in tallies.items():
+        for receipt in _receipts(job, split, worker_id, shard_bytes):
+            assert receipt.shard
+            with (job.folder / receipt.shard.path).open("wb") as file:
+                file.truncate(shard_bytes)
+            (job.folder / receipt.name).write_bytes(data := receipt.to_bytes())
+            tally.add(receipt, sha256_hex(data))
+    splits = {split: tally.summary() for split, tally in tallies.items()}
+    metadata = WorkerMetadata.of(job.frozen, worker_id, splits, Run.ending_now(datetime.now(UTC)))
+    (job.folder / metadata_name(worker_id)).write_bytes(metadata.to_bytes())
+
+
+def _receipts(job: Job, split: Split, worker_id: int, shard_bytes: int) -> Iterator[Receipt]:
+    spec, rng = job.spec, random.Random(f"{split}/{worker_id}")
+    share = spec.share(split, worker_id)
+    records = (
+        (entry, number, span)
+        for entry in (_episode(spec, split, index, rng) for index in share)
+        for number, span in enumerate(spans(entry.length, spec), 1)
+    )
+    start = Cursor(episode_index=share.start)
+    for number in itertools.count():
+        if not (batch := list(itertools.islice(records, spec.chunks_per_file))):
+            return
+        last, chunks_written, span = batch[-1]
+        cursor = (
+            Cursor(episode_index=last.index + 1)
+            if span.stop > last.length
+            else Cursor(episode_index=last.index, chunk_index=chunks_written)
+        )
+        yield Receipt(
+            spec_sha256=job.frozen.spec_sha256,
+            split=split,
+            worker_id=worker_id,
+            number=number,
+            shard=ShardFile(
+                path=shard_name(split, worker_id, number),
+                size_bytes=shard_bytes,
+                sha256=_sha256_of_zeros(shard_bytes),
+                num_chunks=len(batch),
+                num_rows=sum(num_rows(span, spec) for _, _, span in batch),
+            ),
+            start=start,
+            cursor=cursor,
+            episodes=tuple({entry.index: entry for entry, _, _ in batch}.values()),
+            digests=tuple(rng.randbytes(16).hex() for _ in batch),
+        )
+        start = cursor
+
+
+def _episode(spec: Spec, split: Split, index: int, rng: random.Random) -> EpisodeEntry:
+    length, won = rng.randrange(1, spec.max_episode_length), rng.random() < 0.4
+    outcome: Outcome = "success" if won else "failure"
+    return EpisodeEntry(
+        index=index,
+        level_seed=level_seed(spec.seed, split, index, 0),
+        policy="random",
+        outcome=outcome,
+        terminated=True,
+        length=length,
+        total_reward=10.0 * won,
+        actions=rng.randbytes(length // 2 + 1).hex()[:length].replace("f", "4"),  # 15 actions
+        rewards=((length - 1, 10.0),) * won,
+        rejected=Rejections(),
+    )
+
+
+@functools.cache
+def _sha256_of_zeros(size: int) -> str:
+    return hashlib.sha256(bytes(size)).hexdigest()

@@ -1,0 +1,121 @@
+"""`dsbuild info`."""
+
+import dataclasses
+import json
+import textwrap
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from dsbuild.cli.summary import format_bytes, print_summary, table
+from dsbuild.episode import SPLITS, Split
+from dsbuild.files import local_path
+from dsbuild.manifest.folder import Folder
+from dsbuild.manifest.manifest import AdoptedManifest, Manifest
+from dsbuild.manifest.status import Status, WorkerStatus, read_status
+from dsbuild.ranges import name_workers
+from dsbuild.spec import Spec
+
+
+@click.command("info")
+@click.argument("directory", metavar="DIR")
+@click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
+def command(directory: str, as_json: bool) -> None:
+    """Show what a folder holds, and which workers are unfinished.
+
+    It opens no shard. `dsbuild validate` proves that they are sound.
+    """
+    folder = Folder(local_path(directory))
+    status = read_status(folder)
+    if as_json:
+        click.echo(json.dumps(_as_json(status), indent=2))
+        return
+    if isinstance(status.manifest, Manifest):
+        print_summary(folder, status.manifest)
+    elif status.manifest:
+        _print_adopted(folder, status.manifest)
+    elif status.spec:
+        _print_unfinished(folder, status.spec, status)
+    if damaged := status.damaged_shards:
+        click.echo(
+            f"\nDamaged: {len(damaged):,} of the shards, such as {_printable(damaged[0])}, "
+            f"went missing or changed size. See `dsbuild validate {folder.quoted}`."
+        )
+
+
+def _print_adopted(folder: Folder, manifest: AdoptedManifest) -> None:
+    height, width, _ = manifest.frame_shape
+    click.echo(f"{folder}: adopted from another tool, {height}x{width}\n")
+    rows: list[list[object]] = [["split", "rows", "chunks", "shards", "size"]]
+    for name, split in manifest.splits.items():
+        size = format_bytes(sum(file.size_bytes for file in split.files))
+        rows.append([name, split.num_rows, split.num_chunks, len(split.files), size])
+    click.echo(f"{table(rows)}\n\nindexing     {manifest.indexing}")
+    click.echo(f"root_sha256  {manifest.root_sha256}")
+
+
+def _print_unfinished(folder: Folder, spec: Spec, status: Status) -> None:
+    workers = spec.num_workers or 0
+    click.echo(
+        _printable(f"{folder}: {spec.env}, played by {' + '.join(spec.policies)}; ")
+        + f"{workers - len(status.unfinished):,} of {workers:,} workers have finished\n"
+    )
+    rows = [[split, status.stored_episodes(split), spec.total_episodes(split)] for split in SPLITS]
+    click.echo(table([["split", "episodes", "of"], *rows]) + "\n")
+    if not status.unfinished:
+        click.echo(f"Only the manifest is missing. Write it with `dsbuild merge {folder.quoted}`.")
+        return
+    click.echo(describe_workers(folder, status.unfinished))
+    click.echo(
+        f"\n{name_workers((w.worker_id for w in status.unfinished), 'has', 'have')} not finished. "
+        f"If nothing is running, resume with `dsbuild build -o {folder.quoted}`."
+    )
+
+
+def describe_workers(folder: Folder, workers: Sequence[WorkerStatus]) -> str:
+    """Each worker's progress, log and last error. Those with nothing to show share one line."""
+    lines, idle = [], defaultdict(list)
+    for worker in workers:
+        stored = sum(worker.stored_episodes.values())
+        if not (stored or worker.log or worker.last_error):
+            idle[worker.total_episodes].append(worker.worker_id)
+            continue
+        log = f", log {folder / worker.log}" if worker.log else ""
+        lines.append(
+            f"worker {worker.worker_id}: {stored:,} of {worker.total_episodes:,} episodes{log}"
+        )
+        if worker.last_error:
+            lines.append(textwrap.indent(f"last error: {worker.last_error}", "  "))
+    lines += [f"{name_workers(ids)}: 0 of {total:,} episodes" for total, ids in idle.items()]
+    return _printable("\n".join(lines))
+
+
+def _printable(text: str) -> str:
+    """Text from a file must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def _as_json(status: Status) -> dict[str, Any]:
+    manifest = status.manifest
+    return {
+        "state": status.state,
+        "adopted": status.spec is None,
+        "spec": status.spec and status.spec.model_dump(mode="json"),
+        "root_sha256": manifest and manifest.root_sha256,
+        "content_sha256": manifest.content_sha256 if isinstance(manifest, Manifest) else None,
+        "splits": {split: _split_as_json(status, split) for split in SPLITS},
+        "unfinished_workers": [dataclasses.asdict(worker) for worker in status.unfinished],
+        "damaged_shards": status.damaged_shards,
+    }
+
+
+def _split_as_json(status: Status, split: Split) -> dict[str, Any]:
+    if not status.manifest:
+        return {"num_episodes": status.stored_episodes(split)}
+    summary = status.manifest.splits[split]
+    return summary.model_dump(mode="json", exclude={"files", "receipts"}) | {
+        "num_shards": len(summary.files),
+        "size_bytes": sum(file.size_bytes for file in summary.files),
+    }
