@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dsbuild.cpus import usable_cpus
 from dsbuild.engines import backend, engine_name
+from dsbuild.engines.determinism import warn_unless_deterministic
 from dsbuild.errors import UsageError
 from dsbuild.files import sha256_of
 from dsbuild.manifest.frozen import FrozenSpec, PolicyOrigin, Provenance
@@ -32,9 +33,10 @@ def freeze(spec: Spec, root: Path) -> FrozenSpec:
             load_policy(policy, spec, native)
     if spec.split_by == "layout" and name != "procgen":
         raise UsageError(f"split_by layout needs the procgen engine, not {name}")
-    engine.check(spec)
+    if not spec.is_procgen:
+        warn_unless_deterministic(spec, native)
 
-    libraries = engine.versions(spec) | {lib: version(lib) for lib in _libraries(spec)}
+    libraries = engine.versions(spec) | _library_versions(spec)
     settled = {"engine": name, "num_workers": spec.num_workers or usable_cpus()}
     return FrozenSpec(
         spec=as_stored(spec).model_copy(update=settled),
@@ -70,7 +72,23 @@ def policy_origin(policy: PolicySpec, spec: Spec) -> PolicyOrigin:
     return PolicyOrigin(sha256=sha256_of(file), wandb_run_path=run, best=best)
 
 
-def _libraries(spec: Spec) -> list[str]:
-    neural = any(policy.kind == "onnx" or policy.name == "ppo" for policy in spec.policy)
-    optional = {"onnxruntime": neural, "opencv-python-headless": spec.resize}
-    return ["array_record", "numpy", *(name for name, used in optional.items() if used)]
+def _library_versions(spec: Spec) -> dict[str, str]:
+    versions = {name: version(name) for name in ("array_record", "numpy")}
+    if any(policy.kind == "onnx" or policy.name == "ppo" for policy in spec.policy):
+        versions["onnxruntime"] = version("onnxruntime")
+    if spec.resize:
+        versions["opencv"] = _opencv_version()
+    return versions
+
+
+def _opencv_version() -> str:
+    """From the module: several packages install it, over each other."""
+    try:
+        import cv2
+    except ImportError as error:
+        raise UsageError(
+            f"resize needs OpenCV, which could not be imported ({error}).\n"
+            "If a package brought opencv-python, which needs libGL, put the other build back:\n"
+            "  pip install --force-reinstall --no-deps opencv-python-headless"
+        ) from error
+    return cv2.__version__

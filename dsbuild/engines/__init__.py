@@ -24,9 +24,6 @@ class Backend(Protocol):
     def versions(self, spec: Spec) -> dict[str, str]:
         """The engine's version under its name, and those of other packages that make the frames."""
 
-    def check(self, spec: Spec) -> None:
-        """Anything slow that is worth trying once, before a new dataset is started."""
-
     def warm_up(self, spec: Spec) -> None:
         """Load whatever processes forked afterwards can share."""
 

@@ -3,7 +3,7 @@
 from typing import Protocol, TypeAlias
 
 from dsbuild.environment import Action, Frames
-from dsbuild.episode import Ending
+from dsbuild.episode import FAILURE, SUCCESS, TIMEOUT, Ending
 
 Step: TypeAlias = tuple[Frames, float, Ending | None]
 """The frame that an action led to, its reward, and how the episode ended if it did."""
@@ -19,3 +19,10 @@ class Engine(Protocol):
         """Take one action. The step that ends an episode returns that episode's last frame."""
 
     def close(self) -> None: ...
+
+
+def procgen_ending(level_complete: bool, out_of_time: bool) -> Ending:
+    """Procgen says only that an episode is over, and whether its level was completed."""
+    if level_complete:
+        return SUCCESS
+    return TIMEOUT if out_of_time else FAILURE

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from dsbuild.errors import RunError
+from dsbuild.foreign_code import stdout_to_stderr
 
 BUNDLE = Path(__file__).with_name("procgen_bundle")
 LIBRARY = BUNDLE / "libenv.so"
@@ -126,7 +127,8 @@ class Libenv:
             info=(c_void_p * 3)(*map(ctypes.addressof, info)),
             ac=(c_void_p * 1)(ctypes.addressof(self._action)),
         )
-        self.library.libenv_set_buffers(self.handle, buffers)
+        with stdout_to_stderr():  # This generates a level, which can print warnings.
+            self.library.libenv_set_buffers(self.handle, buffers)
 
     def act(self, action: int) -> None:
         """Step. Action -1 abandons the level for the next one."""

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from dsbuild import games
-from dsbuild.engines.interface import Step
+from dsbuild.engines.interface import Step, procgen_ending
 from dsbuild.engines.libenv import LIBRARY, Libenv, load_library
 from dsbuild.engines.procgen_hooks import Hooks
 from dsbuild.engines.procgen_state import read_world, with_next_level
 from dsbuild.environment import Action, EnvInfo, Frames
-from dsbuild.episode import FAILURE, SUCCESS, TIMEOUT, Ending
+from dsbuild.episode import Ending
 from dsbuild.errors import UsageError
+from dsbuild.foreign_code import stdout_to_stderr
 from dsbuild.spec import Spec
 
 Snapshot = tuple[bytes, int]
@@ -56,7 +57,8 @@ class ProcgenEngine:
     def reset(self, level_seed: int) -> Frames:
         self._hooks.advance_at_end()
         self._env.set_state(with_next_level(self._pristine, level_seed))
-        self._env.act(-1)
+        with stdout_to_stderr():  # The level generator prints warnings.
+            self._env.act(-1)
         self._hooks.stop_at_end()
         self._hooks.draw()
         self._steps = 0
@@ -76,9 +78,7 @@ class ProcgenEngine:
         self._steps += 1
         if not env.done.value:
             return None
-        if env.level_complete.value:
-            return SUCCESS
-        return TIMEOUT if self._steps >= self._clock else FAILURE
+        return procgen_ending(env.level_complete.value, self._steps >= self._clock)
 
     def save(self) -> Snapshot:
         """The state of an episode that has not ended."""
@@ -111,10 +111,6 @@ def describe(spec: Spec) -> EnvInfo:
 
 def versions(spec: Spec) -> dict[str, str]:
     return {"procgen": "0.10.7"}
-
-
-def check(spec: Spec) -> None:
-    """The spec's own checks leave nothing to try."""
 
 
 def warm_up(spec: Spec) -> None:

@@ -1,0 +1,45 @@
+"""Finding out, before a build, whether an environment repeats itself."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import zip_longest
+
+import numpy as np
+import xxhash
+
+from dsbuild.engines import backend
+from dsbuild.engines.interface import Engine
+from dsbuild.environment import Actions, EnvInfo
+from dsbuild.spec import Spec
+
+_MAX_STEPS, _DETOUR_STEPS = 1000, 20
+
+
+def warn_unless_deterministic(spec: Spec, info: EnvInfo) -> None:
+    """Plays an episode in a new engine, and again in one that has played another, as workers do."""
+    rng = np.random.Generator(np.random.PCG64(0))
+    actions = info.random_actions(rng, min(spec.max_episode_length, _MAX_STEPS))
+    with closing(backend(spec).open_engine(spec)) as engine:
+        first = list(_trace(engine, 0, actions))
+    with closing(backend(spec).open_engine(spec)) as engine:
+        list(_trace(engine, 1, actions[-_DETOUR_STEPS:]))
+        pairs = enumerate(zip_longest(first, _trace(engine, 0, actions)))
+        step = next((step for step, (one, other) in pairs if one != other), None)
+    if step is not None:
+        where = f"at step {step}" if step else "in their first frame"
+        warnings.warn(
+            f"{spec.env} is not deterministic: two episodes with the same seed and actions "
+            f"differed {where}. The dataset will hold what really happened, but it can't be "
+            "reproduced, validated at depth replay or repaired, and resuming it may fail.",
+            stacklevel=2,
+        )
+
+
+def _trace(engine: Engine, level_seed: int, actions: Actions) -> Iterator[object]:
+    yield xxhash.xxh3_128_digest(engine.reset(level_seed).tobytes())
+    for action in actions:
+        frame, reward, ending = engine.step(action)
+        yield xxhash.xxh3_128_digest(frame.tobytes()), np.float32(reward).tobytes(), ending
+        if ending:
+            return

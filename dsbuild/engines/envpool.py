@@ -1,0 +1,75 @@
+"""EnvPool's build of Procgen: the same levels and physics, drawn by another version of Qt."""
+
+from importlib.metadata import version
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from dsbuild import games
+from dsbuild.engines.interface import Step, procgen_ending
+from dsbuild.environment import Action, EnvInfo, Frames
+from dsbuild.errors import RunError, import_extra
+from dsbuild.foreign_code import stdout_to_stderr
+from dsbuild.spec import Spec
+
+
+class EnvPoolEngine:
+    """A pool's levels are fixed when it is made, so each level gets its own pool of one game."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._envpool = _import_envpool()
+        self._task = f"{spec.env.capitalize()}{spec.distribution_mode.capitalize()}-v0"
+        self._options = games.VISUAL_OPTIONS | spec.env_options
+        self._clock = games.clock(spec.env, spec.distribution_mode)
+        self._pool: Any = None
+
+    def reset(self, level_seed: int) -> Frames:
+        self._pool = self._envpool.make_gymnasium(
+            self._task, start_level=level_seed, num_levels=1, channel_first=False, **self._options
+        )
+        with stdout_to_stderr():  # The level generator prints warnings.
+            frame: Frames = self._pool.reset()[0][0]
+        return frame
+
+    def step(self, action: Action) -> Step:
+        frames, rewards, terminated, truncated, info = self._pool.step(np.array([action], np.int32))
+        ending = None
+        # Not the pool's own verdict: its time limit for Jumper's memory mode is not the game's.
+        if terminated[0] or truncated[0]:
+            out_of_time = info["elapsed_step"][0] >= self._clock
+            ending = procgen_ending(info["prev_level_complete"][0], out_of_time)
+        return frames[0], float(rewards[0]), ending
+
+    def close(self) -> None:
+        self._pool = None  # Only its destructor ends its threads.
+
+
+def describe(spec: Spec) -> EnvInfo:
+    _import_envpool()
+    return games.PROCGEN_INFO
+
+
+def versions(spec: Spec) -> dict[str, str]:
+    return {"envpool": version("envpool")}
+
+
+def warm_up(spec: Spec) -> None:
+    """Nothing: loading the assets starts Qt's threads, and a fork would wait for them in vain."""
+
+
+def open_engine(spec: Spec) -> EnvPoolEngine:
+    return EnvPoolEngine(spec)
+
+
+def _import_envpool() -> ModuleType:
+    envpool = import_extra("envpool", extra="envpool", purpose="the envpool engine")
+    try:
+        envpool.make_spec("CoinrunHard-v0")
+    except ImportError as error:
+        raise RunError(
+            f"EnvPool's Procgen needs the system's Qt 5 ({error.__cause__ or error}).\n"
+            "Install it with `apt-get install libqt5gui5` or `dnf install qt5-qtbase-gui`. Without "
+            "root, install conda-forge's qt-main and add its lib folder to LD_LIBRARY_PATH."
+        ) from error
+    return envpool

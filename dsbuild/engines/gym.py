@@ -1,0 +1,157 @@
+"""Any Gymnasium environment that has a picture. The level seed is its reset seed."""
+
+import contextlib
+from collections.abc import Iterator
+from importlib.metadata import packages_distributions, version
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import gymnasium
+from gymnasium import spaces
+from pydantic import ValidationError
+
+from dsbuild.engines.gym_actions import action_decoder, action_fields
+from dsbuild.engines.gym_frames import NotAPictureError, PixelFormat
+from dsbuild.engines.interface import Step
+from dsbuild.environment import Action, EnvInfo, Frames
+from dsbuild.episode import FAILURE, TIMEOUT, Ending
+from dsbuild.errors import DsbuildError, RunError, UsageError, import_extra
+from dsbuild.foreign_code import explain, search, stdout_to_stderr
+from dsbuild.spec import Spec
+from dsbuild.spec.model import GYMNASIUM_PREFIX
+from dsbuild.spec.values import describe_problems
+
+Env: TypeAlias = gymnasium.Env[Any, Any]
+
+_EXTRAS = {"ale_py": "atari", "gym_pusht": "pusht"}
+_PIXELS = "pixels"  # Gymnasium's name for the picture in a dictionary of observations.
+
+
+class GymEngine:
+    """Frames are the observations if those are pictures, and otherwise what `render` draws."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._name = spec.env
+        with self._blamed(UsageError, "could not be made"):
+            self.env = _make(spec)
+            try:
+                self._format, self._rendered = _observed_format(self.env), False
+            except NotAPictureError as reason:
+                self.env, self._format = _rendering_instead(self.env, spec, reason)
+                self._rendered = True
+            self.info = _describe(spec, self.env, self._format)
+        self._decode = action_decoder(self.env.action_space)
+        self._keyed = isinstance(self.env.observation_space, spaces.Dict)
+
+    def reset(self, level_seed: int) -> Frames:
+        self._level_seed = level_seed
+        with self._blamed(RunError, f"failed to start from seed {level_seed}"):
+            observation, _ = self.env.reset(seed=level_seed)
+            return self._frame(observation)
+
+    def step(self, action: Action) -> Step:
+        with self._blamed(RunError, f"failed in the episode with seed {self._level_seed}"):
+            observation, reward, terminated, truncated, info = self.env.step(self._decode(action))
+            return self._frame(observation), float(reward), _ending(terminated, truncated, info)
+
+    def close(self) -> None:
+        with self._blamed(RunError, "could not be closed"):
+            self.env.close()
+
+    def _frame(self, observation: Any) -> Frames:
+        if self._rendered:
+            return self._format.to_rgb(self.env.render())
+        return self._format.to_rgb(observation[_PIXELS] if self._keyed else observation)
+
+    @contextlib.contextmanager
+    def _blamed(self, kind: type[DsbuildError], what: str) -> Iterator[None]:
+        try:
+            with stdout_to_stderr():
+                yield
+        except DsbuildError:
+            raise
+        except NotAPictureError as error:
+            raise kind(f"{self._name} {what}: a frame is no picture: {error}") from error
+        except (Exception, SystemExit) as error:
+            raise kind(f"{self._name} {what}: {explain(error)}") from error
+
+
+def describe(spec: Spec) -> EnvInfo:
+    with contextlib.closing(GymEngine(spec)) as engine:
+        return engine.info
+
+
+def versions(spec: Spec) -> dict[str, str]:
+    with contextlib.closing(GymEngine(spec)) as engine:
+        package = type(engine.env.unwrapped).__module__.partition(".")[0]
+    names = ["gymnasium", *packages_distributions().get(package, [])]
+    return {name: version(name) for name in names}
+
+
+def warm_up(spec: Spec) -> None:
+    """Nothing: an environment may hold threads or a GL context, which a fork would break."""
+
+
+def open_engine(spec: Spec) -> GymEngine:
+    return GymEngine(spec)
+
+
+def _ending(terminated: bool, truncated: bool, info: dict[str, Any]) -> Ending | None:
+    if not (terminated or truncated):
+        return None
+    if info.get("is_success"):  # Robotics tasks succeed without ever terminating.
+        return Ending("success", terminated=bool(terminated))
+    return FAILURE if terminated else TIMEOUT
+
+
+def _make(spec: Spec, **more: str) -> Env:
+    if spec.env_options.get("render_mode") not in (None, "rgb_array"):
+        raise UsageError("env_options: render_mode can only be rgb_array; leave it out")
+    if spec.env_module in _EXTRAS:
+        import_extra(spec.env_module, extra=_EXTRAS[spec.env_module], purpose=spec.env)
+    elif spec.env_module:
+        search(Path.cwd())  # as `python -m dsbuild` does by itself
+    options: dict[str, Any] = {"disable_env_checker": True, **spec.env_options, **more}
+    try:
+        return gymnasium.make(spec.env.removeprefix(GYMNASIUM_PREFIX), **options)
+    except gymnasium.error.UnregisteredEnv as error:
+        hint = "\nIf a module registers it, name that too: gymnasium:MODULE:ID."
+        raise UsageError(f"{spec.env}: {error}{'' if spec.env_module else hint}") from None
+
+
+def _observed_format(env: Env) -> PixelFormat:
+    space = env.observation_space
+    if env.has_wrapper_attr("stack_size"):  # Three grey frames would pass for three colours.
+        raise NotAPictureError("it is a stack of frames")
+    if isinstance(space, spaces.Dict):
+        if _PIXELS not in space.spaces:
+            raise NotAPictureError(f"it has no entry named {_PIXELS}")
+        space = space[_PIXELS]
+    return PixelFormat.of_space(space)
+
+
+def _rendering_instead(env: Env, spec: Spec, not_observed: Exception) -> tuple[Env, PixelFormat]:
+    """Replaces `env` by one that renders: that has to be asked for when it is made."""
+    try:
+        if "rgb_array" not in env.metadata.get("render_modes", ()):
+            raise NotAPictureError("it has no render mode rgb_array")
+        env.close()
+        env = _make(spec, render_mode="rgb_array")
+        env.reset(seed=0)
+        return env, PixelFormat.of_rendering(env.render())
+    except NotAPictureError as not_rendered:
+        env.close()
+        raise UsageError(
+            f"{spec.env} has no picture to store\n"
+            f"  its observation: {not_observed}\n  its rendering: {not_rendered}\n"
+            "Choose pixels with --env-option if it offers them, or register a wrapper that does."
+        ) from None
+
+
+def _describe(spec: Spec, env: Env, pixels: PixelFormat) -> EnvInfo:
+    try:
+        return EnvInfo.model_validate({"frame_shape": pixels.frame_shape, **action_fields(env)})
+    except ValueError as error:
+        env.close()
+        problem = describe_problems(error) if isinstance(error, ValidationError) else error
+        raise UsageError(f"{spec.env} can't be recorded: {problem}") from None

@@ -1,0 +1,92 @@
+"""The Procgen games as Gymnasium environments, with exactly the pixels that datasets hold."""
+
+from typing import Any, SupportsInt
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.utils import EzPickle
+
+from dsbuild.engines import backend
+from dsbuild.environment import Frames
+from dsbuild.errors import UsageError
+from dsbuild.levels import LEVEL_RANGES
+from dsbuild.spec import EngineName, Spec
+
+_ALL_LEVELS = range(LEVEL_RANGES["test"].stop)
+
+
+class ProcgenEnv(gymnasium.Env[Frames, np.int64], EzPickle):
+    """`reset(seed=s)` plays level `s`; without a seed, it draws one of the train split's levels.
+
+    `num_levels` confines both to that many levels from `start_level` on. `visual` are the options
+    of `games.VISUAL_OPTIONS`.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+
+    def __init__(
+        self,
+        game: str,
+        *,
+        distribution_mode: str = "hard",
+        num_levels: int = 0,
+        start_level: int = 0,
+        engine: EngineName | None = None,
+        render_mode: str | None = None,
+        **visual: bool,
+    ) -> None:
+        chosen = {"distribution_mode": distribution_mode, "engine": engine}
+        levels = {"num_levels": num_levels, "start_level": start_level}
+        EzPickle.__init__(self, game, render_mode=render_mode, **chosen, **levels, **visual)
+        spec = Spec.parse({"env": game, "env_options": visual, **chosen})
+        self._levels = _level_range(start_level, num_levels)
+        self._info = backend(spec).describe(spec)
+        self._engine = backend(spec).open_engine(spec)
+        self._frame: Frames | None = None
+        self._playing = False
+        self.render_mode = render_mode
+        self.observation_space = spaces.Box(0, 255, self._info.frame_shape, np.uint8)
+        self.action_space = spaces.Discrete(len(self._info.action_names))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Frames, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is None:
+            levels = self._levels or LEVEL_RANGES["train"]
+            self._level_seed = levels[self.np_random.integers(len(levels))]
+        else:
+            levels = self._levels or _ALL_LEVELS
+            self._level_seed = levels[seed % len(levels)]
+        self._frame, self._playing = self._engine.reset(self._level_seed), True
+        return self._frame.copy(), {"level_seed": self._level_seed, "is_success": False}
+
+    def step(self, action: SupportsInt) -> tuple[Frames, float, bool, bool, dict[str, Any]]:
+        if not self._playing:
+            raise gymnasium.error.ResetNeeded("no episode is running; call reset() first")
+        if not 0 <= (index := int(action)) < len(self._info.action_names) or index != action:
+            raise gymnasium.error.InvalidAction(f"{action!r} is not in {self.action_space}")
+        self._frame, reward, ending = self._engine.step(index)
+        self._playing = ending is None
+        outcome, terminated = ending or (None, False)
+        info = {"level_seed": self._level_seed, "is_success": outcome == "success"}
+        return self._frame.copy(), reward, terminated, outcome == "timeout", info
+
+    def render(self) -> Any:
+        return self._frame.copy() if self.render_mode and self._frame is not None else None
+
+    def close(self) -> None:
+        self._playing = False
+        self._engine.close()
+
+    def get_action_meanings(self) -> list[str]:
+        return [name.upper() for name in self._info.action_names]
+
+
+def _level_range(start: int, count: int) -> range:
+    if start and not count:
+        raise UsageError("start_level needs num_levels; to play one level, use reset(seed=LEVEL)")
+    if min(start, count) < 0 or start + count > len(_ALL_LEVELS):
+        raise UsageError(f"start_level and num_levels should stay within 0 to {_ALL_LEVELS[-1]}")
+    return range(start, start + count)
