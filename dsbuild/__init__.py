@@ -7,6 +7,7 @@ is quick and reading a dataset loads no engine.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from dsbuild.registration import register_with_gymnasium
 from dsbuild.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -40,3 +41,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*_HOMES, "__version__"]
+
+
+register_with_gymnasium()

@@ -9,6 +9,7 @@ from functools import partial
 
 from dsbuild.engines import backend
 from dsbuild.episode import Outcome, Split
+from dsbuild.foreign_code import stdout_to_stderr
 from dsbuild.policy import policy_file
 from dsbuild.processes import run_tasks
 from dsbuild.progress import OnProgress, Progress, ignore
@@ -36,6 +37,7 @@ class Evaluation:
         return max(0.0, scale * (centre - radius)), min(100.0, scale * (centre + radius))
 
 
+@stdout_to_stderr()
 def evaluate(spec: Spec, split: Split, jobs: int, on_progress: OnProgress = ignore) -> Evaluation:
     """Plays exactly the episodes that a build of this spec would store in that split."""
     for policy in spec.policy:

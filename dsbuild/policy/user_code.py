@@ -3,12 +3,12 @@
 import functools
 import importlib
 import sys
-import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from dsbuild.errors import UsageError, suggest
+from dsbuild.foreign_code import explain, search
 from dsbuild.policy.interface import Policy, PolicyContext
 from dsbuild.spec import PolicySpec
 
@@ -37,21 +37,11 @@ def module_file(policy: PolicySpec) -> Path | None:
     return Path(file) if file else None
 
 
-def explain(error: BaseException) -> str:
-    """An exception in the user's code, and the last line of Python that it passed through."""
-    frames = traceback.extract_tb(error.__traceback__)[1:]
-    ours = ("<", str(Path(__file__).parent.parent), str(Path(importlib.__file__).parent))
-    places = [
-        f" ({f.filename}, line {f.lineno})" for f in frames if not f.filename.startswith(ours)
-    ]
-    return f"{type(error).__name__}: {error}{places[-1] if places else ''}"
-
-
 def _module_of(policy: PolicySpec) -> ModuleType:
     try:
         if policy.path:
             return _run_file(policy.path.resolve(), policy.path.read_bytes())
-        _search(Path.cwd())  # as `python -m dsbuild` does by itself
+        search(Path.cwd())  # as `python -m dsbuild` does by itself
         return importlib.import_module(policy.source)
     except (Exception, SystemExit) as error:
         raise UsageError(f"policy {policy.name} could not be loaded: {explain(error)}") from error
@@ -59,14 +49,9 @@ def _module_of(policy: PolicySpec) -> ModuleType:
 
 @functools.cache
 def _run_file(path: Path, source: bytes) -> ModuleType:
-    _search(path.parent)  # so that it can import its neighbours
+    search(path.parent)  # so that it can import its neighbours
     module = ModuleType(f"dsbuild_policy_{_run_file.cache_info().misses}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # Dataclasses and pickle look for it there.
     exec(compile(source, path, "exec"), vars(module))
     return module
-
-
-def _search(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))

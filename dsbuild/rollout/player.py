@@ -10,9 +10,9 @@ import numpy as np
 from dsbuild.environment import Action, EnvInfo
 from dsbuild.episode import Episode, Rejections, Split
 from dsbuild.errors import RunError
+from dsbuild.foreign_code import explain
 from dsbuild.levels import episode_rng, level_seed
 from dsbuild.policy.interface import EpisodeContext, Policy
-from dsbuild.policy.user_code import explain
 from dsbuild.rollout.arena import Arena, Take
 from dsbuild.rollout.filters import Filters, Reason
 
