@@ -1,8 +1,8 @@
 """A CoinRun player that rehearses each level in its own engine before it moves.
 
-It runs right and jumps at whatever is in its way. When that kills it or gets it nowhere, it goes back a little,
-tries a random manoeuvre there, and runs on; the longer it stays stuck, the further back it goes.
-So a run has few more jumps and pauses than its level needs.
+It runs right and jumps at whatever is in its way. When that kills it or gets it nowhere, it goes
+back a little, tries a random manoeuvre there, and runs on; the longer it stays stuck, the further
+back it goes. So a run has few more jumps and pauses than its level needs.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -43,7 +43,7 @@ class _State:
     planned_at: int = 0
     plan: list[int] = field(default_factory=list)
     """From the episode's first action."""
-    tries_left: int = TRIES_PER_EPISODE
+    tries: int = 0
 
 
 class Expert:
@@ -75,9 +75,10 @@ class Expert:
                 self._engine.simulate(action)
             state.snapshot, state.planned_at = self._engine.save(), now
         search = _Search(self._engine, state, steps_left=self._max_length - now)
-        tries = min(state.tries_left, _TRIES_PER_REPLAN) if now else state.tries_left
+        tries_left = TRIES_PER_EPISODE - state.tries
+        tries = min(tries_left, _TRIES_PER_REPLAN) if now else tries_left
         state.plan = executed + search.run(tries, first_idea=state.plan[now:])
-        state.tries_left -= search.tries
+        state.tries += search.tries
 
 
 def _survey(snapshot: Snapshot) -> tuple[_Level, Snapshot]:

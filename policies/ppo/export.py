@@ -41,7 +41,7 @@ coinrun_ppo (uint8[N, 2, 64, 64, 3] frames) => (float[N, 15] logits) {
 @torch.no_grad()
 def to_onnx(student: Student) -> onnx.ModelProto:
     patches = student.patches.weight / student.PIXEL_SCALE
-    screen = student.screen.weight.unflatten(1, (-1, student.regions.out_features))
+    screen = torch.unflatten(student.screen.weight, 1, (-1, student.regions.out_features))
 
     actions = len(PROCGEN_INFO.action_names)
     logits_weight = torch.zeros(actions, student.moves.in_features)
@@ -53,7 +53,7 @@ def to_onnx(student: Student) -> onnx.ModelProto:
         "crop_start": torch.tensor([TOP, 3 * LEFT]),
         "crop_stop": torch.tensor([64, 3 * 64]),
         "crop_axes": torch.tensor([2, 3]),
-        "patches_weight": patches.unflatten(1, (2, PATCH, 3 * PATCH)),
+        "patches_weight": torch.unflatten(patches, 1, (2, PATCH, 3 * PATCH)),
         "patches_bias": student.patches.bias - student.PIXEL_MEAN * patches.sum(dim=1),
         "convolution_weight": student.kernel,
         "convolution_bias": student.convolution.bias,

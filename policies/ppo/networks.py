@@ -67,7 +67,7 @@ class Student(nn.Module):
 
     @property
     def kernel(self) -> Tensor:
-        return self.convolution.weight.unflatten(1, (3, 3, -1)).permute(0, 3, 1, 2)
+        return torch.unflatten(self.convolution.weight, 1, (3, 3, -1)).permute(0, 3, 1, 2)
 
     def forward(self, patches: Tensor) -> Answers:
         with torch.autocast(patches.device.type, torch.bfloat16):

@@ -25,7 +25,7 @@ class Batch(NamedTuple):
     returns: Tensor
 
     def shuffled(self, size: int) -> Iterator["Batch"]:
-        for rows in torch.randperm(len(self.moves), device=self.moves.device).split(size):
+        for rows in torch.split(torch.randperm(len(self.moves), device=self.moves.device), size):
             yield Batch(*(column.index_select(0, rows) for column in self))
 
 
@@ -49,7 +49,8 @@ def collect(arena: Arena, actor: Actor, critic: Critic, steps: int, device: torc
     values = torch.cat([critic(columns[1], columns[2]), critic(scenes, progress)])
     advantages = _advantages(won.view(steps, -1), ended.view(steps, -1), values.view(steps + 1, -1))
     returns = advantages + values[: len(advantages)]
-    return Batch(*columns, (advantages - advantages.mean()) / (advantages.std() + 1e-6), returns)
+    normalised = (advantages - advantages.mean()) / (advantages.std() + 1e-6)
+    return Batch._make([*columns, normalised, returns])
 
 
 def ppo_loss(logits: Tensor, batch: Batch, entropy_bonus: float) -> Tensor:

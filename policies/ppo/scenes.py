@@ -70,7 +70,7 @@ class Scenes:
     ) -> list[Floats]:
         """Where each of the flights comes down, and what will be waiting around that spot."""
         end_x, end_y, steps = fly(self._columns[0], self._columns[1], x, feet, vx, vy, standing)
-        spots = (end_x[..., None] + _AROUND_LANDING).reshape(len(x), -1)
+        spots = np.add.outer(end_x, _AROUND_LANDING).reshape(len(x), -1)
         spot_y, spot_steps = (row.repeat(len(_AROUND_LANDING), axis=1) for row in (end_y, steps))
         ground, _, hazard, _ = self._sample(spots)
         enemy, _ = self._enemies_at(spots, spot_steps)

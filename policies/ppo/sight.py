@@ -40,8 +40,8 @@ def region_facts(scenes: Tensor) -> Tensor:
     altitude = scenes.new_tensor((_AGENT_FEET - y) / _PIXELS_PER_TILE).view(-1, 1, 1)
 
     size = TERRAIN_ROWS * len(AROUND_AGENT)
-    terrain = scenes[:, :size].unflatten(1, (TERRAIN_ROWS, -1))[..., nearest.tolist()]
-    rows = terrain.unflatten(2, (1, REGION_COLUMNS, _SAMPLES)).unbind(1)
+    terrain = scenes[:, :size].reshape(len(scenes), TERRAIN_ROWS, -1)[..., nearest.tolist()]
+    rows = terrain.reshape(len(scenes), TERRAIN_ROWS, 1, REGION_COLUMNS, _SAMPLES).unbind(1)
     height, crate_top, hazard, coin, enemy, _ = rows
     ground = HEIGHT_UNIT * height - altitude
     on_ground = (2.5 - 2 * (ground + 0.3).abs()).clamp(0, 1.5)

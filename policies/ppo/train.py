@@ -32,6 +32,8 @@ def train(name: str, checkpoint: Path, steps: int, start_from: Path | None, seed
         done, seconds = saved["steps"], saved["cpu_seconds"]
     elif start_from:
         networks.load_state_dict(load(start_from)["networks"])
+    elif name != "teach":
+        raise click.UsageError(f"the stage {name} needs --start-from")
 
     schedule = stage.schedule
     rng = np.random.default_rng([seed, list(STAGES).index(name), done])
