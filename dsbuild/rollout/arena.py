@@ -1,5 +1,6 @@
 """The engines of one process, and the recording of what happens in them."""
 
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -38,9 +39,7 @@ class Arena:
     def replay(self, entry: EpisodeEntry) -> Episode:
         """Play a stored episode's actions again. Raises `RunError` if the game goes differently."""
         take = Take(self, entry.level_seed)
-        for action in entry.decode_actions(self.info):
-            if take.step(action):
-                break
+        take.follow(entry.decode_actions(self.info))
         episode = take.finish(entry.index, entry.policy, entry.rejected)
         if EpisodeEntry.of(episode, self.info) != entry:
             raise RunError(
@@ -85,6 +84,10 @@ class Take:
         if ending or len(self.actions) == self._max_length:
             self.ending = ending or CUT
         return self.ending
+
+    def follow(self, actions: Iterable[Action]) -> None:
+        """Take these actions, up to the one that ends the episode."""
+        any(map(self.step, actions))
 
     def finish(self, index: int, policy: str, rejected: Rejections) -> Episode:
         self._arena.give_back(self._engine)

@@ -13,6 +13,7 @@ from dsbuild.errors import RunError
 from dsbuild.foreign_code import explain
 from dsbuild.levels import episode_rng, level_seed
 from dsbuild.policy.interface import EpisodeContext, Policy
+from dsbuild.policy.scripted import Scripted
 from dsbuild.rollout.arena import Arena, Take
 from dsbuild.rollout.filters import Filters, Reason
 
@@ -49,7 +50,11 @@ class Player:
                 running.append(self._start(index, Counter()))
             if not running:
                 return
-            self._run_until_one_ends(running)
+            if isinstance(self._policy, Scripted) and not self._epsilon:
+                # A script needs no frames and no checks, which cost a tenth of such a build.
+                running[0].take.follow(running[0].state)
+            else:
+                self._run_until_one_ends(running)
             ended = [attempt for attempt in running if attempt.take.ending]
             running = [attempt for attempt in running if not attempt.take.ending]
             for attempt in ended:
