@@ -11,6 +11,7 @@ from dsbuild.chunking import filler, spans
 from dsbuild.episode import OUTCOMES
 from dsbuild.manifest.frozen import FrozenSpec
 from dsbuild.manifest.receipt import EpisodeEntry, Receipt
+from dsbuild.spec import Indexing
 
 _EPISODE = np.dtype(
     [
@@ -70,6 +71,10 @@ class Index:
             np.frombuffer(digests, "V16"),
             np.frombuffer(rewarded, np.int64),
         )
+
+    def reward_rows(self, indexing: Indexing) -> NDArray[np.int64]:
+        """The frames that share their row with a reward."""
+        return self.rewarded + (indexing == "dreamer_t+1")
 
     @property
     def last_frames(self) -> NDArray[np.int64]:

@@ -40,7 +40,7 @@ def read_record(shard: Shard, position: int) -> bytes:
     """Raises `DataError` if the shard is missing or damaged."""
     from dsbuild import shards  # Late, so that a parent which only opens a dataset needs no relays.
 
-    if _relay.needed or getattr(shards, "LOADED_BY", os.getpid()) != os.getpid():
+    if _relay.needed or os.getpid() != shards.LOADED_BY:
         return _relay.read(shard, position)
     try:
         return _open(shard)[position]

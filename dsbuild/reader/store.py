@@ -93,11 +93,15 @@ class Store:
         self._last_receipt = number, receipt
         return receipt
 
+    def receipts(self) -> Iterator[Receipt]:
+        assert isinstance(self.manifest, Manifest)
+        return map(self.receipt, range(len(self.manifest.splits[self.split].receipts)))
+
     @cached_property
     def index(self) -> Index:
         assert self.frozen and isinstance(self.manifest, Manifest)
         summary = self.manifest.splits[self.split]
-        index = Index.of(map(self.receipt, range(len(summary.receipts))), self.frozen)
+        index = Index.of(self.receipts(), self.frozen)
         found = len(index.episodes), len(index.records), len(index.digests)
         with self._advising():
             if found != (summary.num_episodes, len(self), len(self)):
@@ -110,6 +114,13 @@ class Store:
         if self.frozen:
             return np.array(self.index.records["rows"], np.int64)
         return np.array([len(self.rows(number)["frames"]) for number in range(len(self))], np.int64)
+
+    @cached_property
+    def origins(self) -> NDArray[np.int64]:
+        """The number of each record's first frame, counted through the whole split."""
+        if self.frozen:
+            return np.array(self.index.records["origin"], np.int64)
+        return np.cumsum(self.lengths) - self.lengths
 
     @contextlib.contextmanager
     def _reading(self, number: int) -> Iterator[bytes]:

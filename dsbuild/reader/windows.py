@@ -41,10 +41,7 @@ class Windows(LazySequence[Rows]):
         rows = store.lengths - self._shifted
         if self._length > (longest := int(rows.max(initial=0))):
             raise UsageError(self._explain_no_windows(longest))
-        self._origins: Numbers = (
-            np.array(store.index.records["origin"]) if store.frozen else np.cumsum(rows) - rows
-        )
-        self._first, self._plain = window_starts(self._origins, rows, self._length)
+        self._first, self._plain = window_starts(store.origins, rows, self._length)
         self._preference = "" if prefer is None else f", {share} with {prefer}"
         repeats = 0 if prefer is None else self._prefer(prefer, share)
         self._offsets = np.concatenate([[0], np.cumsum(self._plain + repeats)])
@@ -112,7 +109,7 @@ class Windows(LazySequence[Rows]):
             else:
                 repeat = (rank - self._plain[record]) % self._held[record]
                 start = self._holding.start(self._held_before[record] + repeat)
-            row = int(start - self._origins[record])
+            row = int(start - self._store.origins[record])
             yield cut_rows(last[1], row, row + self._length)
 
     def _locate(self, position: int) -> tuple[int, range]:
@@ -162,7 +159,7 @@ class Windows(LazySequence[Rows]):
     def _preferred_frames(self, prefer: Preference) -> Numbers:
         if self._store.frozen:
             index = self._store.index
-            rewarded = index.rewarded + (self._indexing == "dreamer_t+1")
+            rewarded = index.reward_rows(self._indexing)
             kinds = {"reward": [rewarded], "ending": [index.last_frames]}
             return np.concatenate(kinds.get(prefer, [rewarded, index.last_frames]))
         if prefer != "reward" or "rewards" not in self._store.rows(0):
@@ -173,7 +170,7 @@ class Windows(LazySequence[Rows]):
         return np.concatenate(
             [
                 origin + np.flatnonzero(np.nan_to_num(self._rows(record)["rewards"]))
-                for record, origin in enumerate(self._origins)
+                for record, origin in enumerate(self._store.origins)
             ]
         )
 

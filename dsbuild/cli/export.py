@@ -1,0 +1,82 @@
+"""`dsbuild export`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import dsbuild.reader
+from dsbuild.cli.progress import Bar
+from dsbuild.cli.spec_flags import flag_names, given_flags, metavar
+from dsbuild.cli.summary import print_summary
+from dsbuild.cpus import usable_cpus
+from dsbuild.episode import SPLITS, Split
+from dsbuild.export import FORMATS, plan_export
+from dsbuild.export.array_record import FIELDS
+from dsbuild.files import local_path
+from dsbuild.manifest.folder import MANIFEST, Folder
+from dsbuild.manifest.manifest import Manifest
+
+
+def _cutting_flags(function: Callable[..., None]) -> Callable[..., None]:
+    """Like `spec_flags`, whose help would give a new build's defaults."""
+    for name in reversed(FIELDS):
+        text = "For array_record. Default: as in DIR."
+        function = click.option(*flag_names(name), metavar=metavar(name), help=text)(function)
+    return function
+
+
+@click.command("export")
+@click.argument("folder", metavar="DIR")
+@click.option("--format", "format_name", required=True, type=click.Choice(FORMATS, False))
+@click.option("-o", "--output-dir", required=True, metavar="OUT", help="A new or empty folder.")
+@click.option(
+    "--split",
+    type=click.Choice(SPLITS, False),
+    multiple=True,
+    help="Only this split. Repeatable. Not for array_record.",
+)
+@click.option(
+    "--min-length",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Only episodes of at least N actions. Not for array_record.",
+)
+@_cutting_flags
+@click.option(
+    "--jobs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Processes for array_record. Default: the usable CPUs.",
+)
+def command(
+    folder: str,
+    format_name: str,
+    output_dir: str,
+    split: tuple[Split, ...],
+    min_length: int | None,
+    jobs: int | None,
+    **flags: Any,
+) -> None:
+    """Convert a dataset to another format, or cut it anew without playing again.
+
+    npy is Jafar's layout, and tfrecord that of its TFRecord fork. minari has a Minari dataset for
+    each split. array_record is a new dsbuild dataset. OUT appears only once it is complete.
+    """
+    target = local_path(output_dir)
+    export = plan_export(
+        dsbuild.reader.open(folder),
+        format_name,
+        target,
+        splits=split,
+        min_length=min_length,
+        changes=given_flags(flags),
+        jobs=jobs or usable_cpus(),
+    )
+    with Bar("exporting", sum(export.num_episodes.values()), "episodes") as bar:
+        export.run(bar.advance)
+    if format_name == "array_record":
+        print_summary(Folder(target), Manifest.load(target / MANIFEST))
+        return
+    counts = ", ".join(f"{count:,} in {name}" for name, count in export.num_episodes.items())
+    click.echo(f"{target}: episodes as {format_name}, {counts}")

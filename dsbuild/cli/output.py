@@ -1,0 +1,23 @@
+"""The `-o FILE` of commands that describe a dataset."""
+
+import os
+from pathlib import Path
+
+from dsbuild.episode import SPLITS
+from dsbuild.errors import UsageError
+from dsbuild.files import local_path
+from dsbuild.manifest.folder import RECEIPTS
+
+
+def output_file(given: str | Path, dataset: Path) -> Path:
+    """The path, if a file can be written there without harm to the dataset."""
+    path = local_path(given)
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder; give -o the name of a file")
+    for name in (*SPLITS, RECEIPTS):
+        if path.resolve().is_relative_to((dataset / name).resolve()):
+            raise UsageError(f"{dataset / name} is only for the dataset's own files; change -o")
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UsageError(f"can't write to {nearest}; choose another place with -o")
+    return path

@@ -1,0 +1,65 @@
+"""`dsbuild preview`."""
+
+import click
+
+import dsbuild.reader
+from dsbuild.cli.output import output_file
+from dsbuild.cli.progress import Bar
+from dsbuild.episode import OUTCOMES, SPLITS
+from dsbuild.preview import count_pictures, write_preview
+from dsbuild.preview.scenes import choose_scenes
+from dsbuild.reader.chunks import store_of
+
+
+@click.command("preview")
+@click.argument("folder", metavar="DIR")
+@click.option("-o", "--output", required=True, metavar="FILE", help="A .png, .gif or .mp4.")
+@click.option("--split", type=click.Choice(SPLITS, False), help="Default: the first with frames.")
+@click.option(
+    "--episode",
+    type=click.IntRange(min=0),
+    multiple=True,
+    metavar="INDEX",
+    help="Show this one. Repeatable.",
+)
+@click.option("--outcome", type=click.Choice(OUTCOMES, False), multiple=True, help="Repeatable.")
+@click.option("--policy", multiple=True, metavar="LABEL", help="Repeatable.")
+@click.option(
+    "--count", type=click.IntRange(1, 100), default=6, metavar="N", help="Episodes. Default: 6."
+)
+@click.option(
+    "--frames",
+    type=click.IntRange(min=2),
+    metavar="N",
+    help="Evenly spaced frames of each episode. Default: 8 in a .png, else all.",
+)
+@click.option(
+    "--scale",
+    type=click.IntRange(1, 32),
+    metavar="N",
+    help="Enlarge frames N times. Default: to about 200 pixels.",
+)
+@click.option("--fps", type=click.IntRange(1, 50), default=15, metavar="N", help="Default: 15.")
+def command(
+    folder: str,
+    output: str,
+    split: str | None,
+    episode: tuple[int, ...],
+    outcome: tuple[str, ...],
+    policy: tuple[str, ...],
+    count: int,
+    frames: int | None,
+    scale: int | None,
+    fps: int,
+) -> None:
+    """Draw episodes as a contact sheet (.png) or an animation (.gif, .mp4).
+
+    Under each frame are its step, the action that led to it, and the reward on arrival.
+    """
+    dataset = dsbuild.reader.open(folder)
+    target = output_file(output, dataset.path)
+    split = split or next((name for name, chunks in dataset.items() if chunks), "train")
+    scenes = choose_scenes(store_of(dataset[split]), count, episode, outcome, policy)
+    with Bar("drawing", count_pictures(scenes, target, frames), "pictures") as bar:
+        write_preview(scenes, target, frames=frames, scale=scale, fps=fps, advance=bar.advance)
+    click.echo(f"{target}: {', '.join(scene.title for scene in scenes)}")

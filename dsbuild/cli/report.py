@@ -1,0 +1,22 @@
+"""`dsbuild report`."""
+
+import click
+
+import dsbuild.reader
+from dsbuild.cli.output import output_file
+from dsbuild.cli.summary import format_bytes
+from dsbuild.errors import UsageError
+from dsbuild.report import write_report
+
+
+@click.command("report")
+@click.argument("folder", metavar="DIR")
+@click.option("-o", "--output", metavar="FILE", help="An .html file. Default: DIR/report.html.")
+def command(folder: str, output: str | None) -> None:
+    """Describe a dataset in one HTML page, with playable clips, that works offline."""
+    dataset = dsbuild.reader.open(folder)
+    target = output_file(f"{folder}/report.html" if output is None else output, dataset.path)
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{target} should end in .html")
+    write_report(dataset, target)
+    click.echo(f"{target}: {format_bytes(target.stat().st_size)}")
