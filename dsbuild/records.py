@@ -70,9 +70,9 @@ def decode(data: bytes) -> Chunk:
         raise DataError(f"the record's valid_length is not within its {rows} rows")
     record["frame_shape"] = _frame_shape(record, None)
     actions, rewards = _column(record, "actions"), _column(record, "rewards")
-    if (actions.dtype, actions.ndim) not in ((np.int64, 1), (np.float32, 2)):
+    if actions.dtype != (np.int64 if actions.ndim == 1 else np.float32):
         raise DataError(f"the record's actions are {actions.dtype} of shape {actions.shape}")
-    if (rewards.dtype, rewards.ndim) != (np.float32, 1):
+    if rewards.dtype != np.float32 or rewards.ndim != 1:
         raise DataError(f"the record's rewards are {rewards.dtype} of shape {rewards.shape}")
     return Chunk(**{key: record[key] for key in _KEYS})
 

@@ -1,6 +1,7 @@
 """ArrayRecord files, with errors that are raised when they happen.
 
-A process that has written a shard must not fork: its child crashes on opening a reader.
+A process that has written or read a shard must not fork a child that uses ArrayRecord: the child
+crashes or hangs on a lock that a background thread of the parent was waiting for.
 """
 
 import contextlib
@@ -16,6 +17,9 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 
 from dsbuild.errors import DataError
 from dsbuild.records import MAX_RECORD_BYTES
+
+LOADED_BY = os.getpid()
+"""A fork inherits ArrayRecord in a state that it can't use. The reader tells by this."""
 
 # Riegeli, the container under ArrayRecord: a row of chunks, interrupted by a header in each block.
 _BLOCK, _BLOCK_HEADER = 1 << 16, 24

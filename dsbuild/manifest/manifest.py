@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import FailFast, Field, model_validator
 
 from dsbuild.environment import Side
 from dsbuild.episode import SPLITS, Split
@@ -32,10 +32,22 @@ class Manifest(Document):
     splits: Annotated[dict[Split, SplitSummary], Field(min_length=3)]
 
 
+class AdoptedFile(ShardFile):
+    chunk_lengths: Annotated[tuple[Count, ...], FailFast()] = Field(
+        description="The rows in each of its records."
+    )
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        if (len(self.chunk_lengths), sum(self.chunk_lengths)) != (self.num_chunks, self.num_rows):
+            raise ValueError("chunk_lengths disagrees with num_chunks or num_rows")
+        return self
+
+
 class AdoptedSplit(Stored):
     num_chunks: Count
     num_rows: Count
-    files: tuple[ShardFile, ...]
+    files: Annotated[tuple[AdoptedFile, ...], FailFast()]
 
 
 class AdoptedManifest(Document):
@@ -43,7 +55,7 @@ class AdoptedManifest(Document):
 
     adopted: Literal[True] = True
     spec: None = None
-    num_actions: Count | None
+    num_actions: Count | None = Field(description="Null if the metadata didn't say.")
     frame_layout: Literal["HWC_uint8"] = "HWC_uint8"
     frame_shape: tuple[Side, Side, Literal[3]]
     indexing: Indexing

@@ -1,7 +1,12 @@
 """From the workers' files on disk to the manifest."""
 
+import contextlib
 import itertools
+import warnings
 from collections import defaultdict
+from collections.abc import Mapping
+
+from pydantic import BaseModel
 
 from dsbuild.episode import SPLITS, Split
 from dsbuild.errors import DataError
@@ -20,8 +25,16 @@ def merge_workers(folder: Folder) -> Manifest:
     frozen = FrozenSpec.of(folder)
     manifest = assemble(folder, frozen)
     _require_exact_shards(folder, manifest)
-    path = folder / MANIFEST
-    if not (path.is_file() and path.read_bytes() == manifest.to_bytes()):
+    old = None
+    with contextlib.suppress(DataError):
+        old = Manifest.load(folder / MANIFEST)
+    if old and old.content_sha256 != manifest.content_sha256:
+        warnings.warn(
+            f"{folder / MANIFEST} described other records: its content_sha256 was "
+            f"{old.content_sha256}",
+            stacklevel=2,
+        )
+    if old != manifest:
         manifest.publish(folder, MANIFEST, overwrite=True)
     sweep(folder.scratch)
     return manifest
@@ -39,11 +52,19 @@ def assemble(folder: Folder, frozen: FrozenSpec) -> Manifest:
     for claimed in _read_workers(folder, frozen):
         shares = {split: Tally(frozen.spec) for split in SPLITS}
         for split in SPLITS:
-            for receipt, sha256 in read_receipts(folder, frozen, split, claimed.worker_id):
-                shares[split].add(receipt, sha256)
-                content.add(split, receipt.digests)
+            try:
+                for receipt, sha256 in read_receipts(folder, frozen, split, claimed.worker_id):
+                    shares[split].add(receipt, sha256)
+                    content.add(split, receipt.digests)
+            except DataError as error:
+                advice = f"`dsbuild validate {folder.quoted}` lists all damage, with its fix."
+                raise DataError(f"{error}\n{advice}") from None
             totals[split].absorb(shares[split])
         _require_agreement(folder, frozen, claimed, shares)
+    return describe(frozen, totals, content)
+
+
+def describe(frozen: FrozenSpec, totals: Mapping[Split, Tally], content: ContentHash) -> Manifest:
     splits = {split: tally.summary() for split, tally in totals.items()}
     info = frozen.environment
     return Manifest(
@@ -58,6 +79,18 @@ def assemble(folder: Folder, frozen: FrozenSpec) -> Manifest:
         content_sha256=content.hexdigest(),
         splits=splits,
     )
+
+
+def differing_keys(one: object, other: object, prefix: str = "") -> list[str]:
+    """Where two models of one kind differ, like `splits.val.num_episodes`."""
+    if not (isinstance(one, BaseModel | dict) and isinstance(other, BaseModel | dict)):
+        return [] if one == other else [prefix.rstrip(".")]
+    ours, theirs = dict(one), dict(other)
+    return [
+        found
+        for key in ours | theirs
+        for found in differing_keys(ours.get(key), theirs.get(key), f"{prefix}{key}.")
+    ]
 
 
 def _read_workers(folder: Folder, frozen: FrozenSpec) -> list[WorkerMetadata]:
@@ -102,7 +135,7 @@ def _require_agreement(
     worker_id = claimed.worker_id
     summaries = {split: tally.summary() for split, tally in shares.items()}
     counted = WorkerMetadata.of(frozen, worker_id, summaries, claimed.run)
-    differing = [key for key, value in counted if value != getattr(claimed, key)]
+    differing = differing_keys(claimed, counted)
     short = [
         split
         for split, summary in summaries.items()

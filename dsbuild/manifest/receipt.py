@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import FailFast, Field, model_validator
 
 from dsbuild.chunking import num_rows, spans
 from dsbuild.environment import Actions, EnvInfo
@@ -28,6 +28,8 @@ from dsbuild.spec import Spec
 from dsbuild.spec.model import MAX_EPISODE_LENGTH
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_Reward = Annotated[float, Field(ge=-_FLOAT32_MAX, le=_FLOAT32_MAX)]
+_Digest = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 
 
 class EpisodeEntry(Stored):
@@ -44,9 +46,9 @@ class EpisodeEntry(Stored):
         pattern="^[0-9a-f]+$",
         description="Hexadecimal: equally long integers, or big-endian float32.",
     )
-    rewards: tuple[
-        tuple[Count, Annotated[float, Field(ge=-_FLOAT32_MAX, le=_FLOAT32_MAX)]], ...
-    ] = Field(description="Step and reward, where the reward is not zero.")
+    rewards: Annotated[tuple[tuple[Count, _Reward], ...], FailFast()] = Field(
+        description="Step and reward, where the reward is not zero."
+    )
     rejected: Rejections
 
     @model_validator(mode="after")
@@ -138,8 +140,8 @@ class Receipt(Document):
     shard: ShardFile | None = Field(description="Null if `tail = drop` left these no record.")
     start: Cursor
     cursor: Cursor = Field(description="Where the worker's next shard starts.")
-    episodes: tuple[EpisodeEntry, ...] = Field(min_length=1)
-    digests: tuple[Annotated[str, Field(pattern="^[0-9a-f]{32}$")], ...]
+    episodes: Annotated[tuple[EpisodeEntry, ...], FailFast()] = Field(min_length=1)
+    digests: Annotated[tuple[_Digest, ...], FailFast()]
 
     @property
     def name(self) -> str:
@@ -159,6 +161,13 @@ class Receipt(Document):
             for index, span in enumerate(spans(episode.length, spec)[first:last], first):
                 yield Slot(episode, index, span)
 
+    def follows(self, before: "Receipt | None", share: range) -> bool:
+        """Whether it goes on from the receipt before it, or else starts the worker's share."""
+        if before is None:
+            return self.start == Cursor(episode_index=share.start)
+        same_episode = not self.start.chunk_index or self.episodes[0] == before.episodes[-1]
+        return self.start == before.cursor and same_episode
+
     def contradiction(self, frozen: FrozenSpec) -> str | None:
         """How the receipt contradicts itself or the spec, if it does."""
         spec = frozen.spec
@@ -175,6 +184,10 @@ class Receipt(Document):
             return "lists other episodes than its cursors and its worker's share allow"
         if any(entry.policy not in frozen.provenance.policies for entry in self.episodes):
             return "names a policy that the spec lacks"
+        width = math.prod(frozen.environment.action_shape) * _digits(frozen.environment)
+        for entry in self.episodes:  # before anything takes time in proportion to a length
+            if len(entry.actions) != entry.length * width or entry.length > spec.max_episode_length:
+                return f"gives episode {entry.index} a length that its actions or the spec rule out"
         slots = list(itertools.islice(self.slots(spec), len(self.digests) + 1))
         expected = (
             shard_name(self.split, self.worker_id, self.number),
@@ -192,19 +205,20 @@ def read_receipts(
 ) -> Iterator[tuple[Receipt, str]]:
     """A worker's receipts with their hashes, checked, up to the first that is not there."""
     share = frozen.spec.share(split, worker_id)
-    cursor = Cursor(episode_index=share.start)
+    before = None
     for number in itertools.count():
         name = receipt_name(split, worker_id, number)
-        if cursor.episode_index == share.stop or not (path := folder / name).exists():
+        reached = before.cursor.episode_index if before else share.start
+        if reached == share.stop or not (path := folder / name).exists():
             return
         data = read_limited(path, Receipt.max_bytes)
         receipt = Receipt.parse(data, path)
         if problem := receipt.contradiction(frozen):
             raise DataError(f"{path} {problem}")
-        if receipt.name != name or receipt.start != cursor:
+        if receipt.name != name or not receipt.follows(before, share):
             raise DataError(f"{path} does not continue where the receipt before it stops")
         yield receipt, sha256_hex(data)
-        cursor = receipt.cursor
+        before = receipt
 
 
 def require_shard(folder: Folder, shard: ShardFile) -> None:
@@ -212,7 +226,7 @@ def require_shard(folder: Folder, shard: ShardFile) -> None:
     try:
         size = (folder / shard.path).stat().st_size
         problem = size != shard.size_bytes and f"has {size:,} bytes, not {shard.size_bytes:,}"
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         problem = "is missing"
     if problem:
         raise DataError(

@@ -1,0 +1,49 @@
+"""`dsbuild repair`."""
+
+import click
+
+from dsbuild.checks.crew import Crew
+from dsbuild.checks.findings import counted
+from dsbuild.checks.repairing import REPLACED, repair_folder
+from dsbuild.cli.check_flags import allow_import_option, folder_argument, jobs_option
+from dsbuild.cli.progress import Bar
+from dsbuild.manifest.folder import RECEIPTS, Folder
+
+
+@click.command("repair")
+@folder_argument
+@click.option(
+    "--depth",
+    type=click.Choice(["hashes", "records"], case_sensitive=False),
+    default="hashes",
+    show_default=True,
+    help="How far to look for damage, as in `dsbuild validate`.",
+)
+@allow_import_option
+@jobs_option
+def command(folder: Folder, depth: str, allow_import: tuple[str, ...], jobs: int | None) -> None:
+    """Rebuild missing or damaged shards and metadata from the receipts.
+
+    It plays the recorded actions again, so it needs the engine but no policy. Whatever it
+    replaces, it keeps in DIR/.tmp/replaced.
+    """
+    try:
+        done = repair_folder(folder, depth, Crew(jobs, Bar), allow_import)
+    except KeyboardInterrupt as stop:
+        stop.add_note("Rebuilt shards are kept. Run the same command again to go on.")
+        raise
+    changes = []
+    if done.rebuilt:
+        changes.append(f"rebuilt {counted(len(done.rebuilt), 'shard')}")
+    if done.republished:
+        changes.append(f"republished {counted(len(done.republished), 'metadata file')}")
+    click.echo(f"{folder}: {' and '.join(changes) or 'nothing to repair'}")
+    if any(name.startswith(RECEIPTS) for name in done.republished):
+        click.echo(
+            "The records are the same, in other bytes than the receipts listed: "
+            "root_sha256 may have changed, and content_sha256 has not."
+        )
+    if done.kept:
+        click.echo(
+            f"What was replaced ({counted(len(done.kept), 'file')}) is in {folder / REPLACED}."
+        )
