@@ -74,6 +74,8 @@ def test_bad_flags(cli, tmp_path, arguments, phrase):
         ("[[policy]]\nname = 'ppo'\nepsilom = 0.1", "did you mean epsilon?"),
         ("[[policy]]\nname = 'ppo'\nseed = 3", "above the first table"),
         ("[env_options]\nchunk_size = 3", "above the first table"),
+        ("", "the recipe is empty"),
+        ("```toml\nseed = 1\n```", "Markdown fence"),
         ("slurm = 3", "[slurm]"),
         ("seed = " + "[" * 5000, "nested too deeply"),
         ("seed = " + "9" * 5000, "r.toml"),

@@ -1,5 +1,6 @@
 """The command line. Each command is a module here, imported only when it is run."""
 
+import io
 import signal
 import sys
 import threading
@@ -36,6 +37,8 @@ class _Main(LazyGroup):
         if threading.current_thread() is threading.main_thread():
             previous = signal.signal(signal.SIGTERM, _terminate)
             ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+            sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the locale lacks
         ctx.with_resource(warnings.catch_warnings())
         warnings.showwarning = lambda message, *_, **__: warn(str(message))
         try:

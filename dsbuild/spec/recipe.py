@@ -32,6 +32,8 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
     text = _read_text(path)
     try:
         fields = normalise_keys(tomllib.loads(text), [*Spec.model_fields, "slurm"], ALIASES)
+        if not fields:
+            raise ValueError("the recipe is empty; leave it out to build with the defaults")
         _refuse_misplaced_keys(fields)
         if "policy" in fields:
             fields["policy"] = [
@@ -102,6 +104,8 @@ def _read_text(path: Path) -> str:
 
 
 def _hint(text: str) -> str:
+    if text.lstrip().startswith("```"):
+        return ". Remove the Markdown fence around it."
     for characters, name in [("\u201c\u201d\u2018\u2019", "curly quotes"), ("\xa0", "hard spaces")]:
         if any(character in text for character in characters):
             return f". It has {name}, as text copied from a web page often does."
