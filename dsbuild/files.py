@@ -45,13 +45,13 @@ def staged(scratch: Path) -> Iterator[Path]:
 
 def publish(source: Path, target: Path, *, overwrite: bool = False) -> bool:
     """Durably move a closed file into place. False if `target` was there first, and stays."""
-    _sync(source)
+    sync(source)
     _make_folder(target.parent)
     if overwrite:
         source.replace(target)
     elif not _link(source, target):
         return False
-    _sync(target.parent)
+    sync(target.parent)
     return True
 
 
@@ -69,6 +69,18 @@ def sweep(scratch: Path) -> None:
                 dead = name["host"] == socket.gethostname() and not _is_running(int(name["pid"]))
                 if dead or time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                     path.unlink()
+
+
+def sync(path: Path) -> None:
+    """Make a file's contents, or a folder's entries, durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some mounts can't sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def sha256_of(path: Path) -> str:
@@ -94,18 +106,7 @@ def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync(folder.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some mounts can't sync a folder.
-            raise
-    finally:
-        os.close(descriptor)
+        sync(folder.parent)
 
 
 def _is_running(pid: int) -> bool:

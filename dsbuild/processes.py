@@ -1,8 +1,8 @@
 """Running tasks in parallel processes that share one loaded engine.
 
 The caller starts a fresh interpreter, the host, which warms up once and forks a child for each
-task. The standard pools don't fit: `fork` crashes ArrayRecord in a child whose parent has written
-a shard; `spawn` loads Procgen's 380 MB of assets in every process; both it and `forkserver` run
+task. The standard pools don't fit: `fork` crashes ArrayRecord in a child whose parent has used
+it; `spawn` loads Procgen's 380 MB of assets in every process; both it and `forkserver` run
 the user's script again; and none says which task's process died.
 
 Each process watches its connection to the one above, and stops when that closes. So nothing
@@ -33,10 +33,15 @@ Result = TypeVar("Result")
 Emit = Callable[[Any], None]
 
 _GRACE_SECONDS = 3
-_HOST = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from dsbuild.processes import serve; serve(int(sys.argv[1]))"
-)
+_HOST = """
+import signal, sys
+# A terminal or a scheduler signals the whole group, and it is for the caller to react.
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+sys.path[:] = sys.argv[2:]
+from dsbuild.processes import serve
+serve(int(sys.argv[1]))
+"""
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ def run_tasks(
         return
     ours, theirs = Pipe()
     with theirs:
-        command = [sys.executable, "-c", _HOST, str(theirs.fileno()), *map(os.fspath, sys.path)]
+        command = [sys.executable, "-Pc", _HOST, str(theirs.fileno()), *map(os.fspath, sys.path)]
         host = subprocess.Popen(  # Standard output is for results; 2 is standard error.
             command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, stdout=2
         )
@@ -95,9 +100,6 @@ def run_tasks(
 
 def serve(descriptor: int) -> None:
     """The host's main function."""
-    # A terminal or a scheduler signals the whole group, and it is for the caller to react.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     caller = Connection(descriptor)
     children: dict[Connection, tuple[int, BaseProcess]] = {}
     try:

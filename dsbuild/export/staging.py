@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dsbuild.errors import RunError, UsageError
-from dsbuild.files import _sync as sync
+from dsbuild.files import sync
 
 
 def check_target(target: Path, source: Path) -> Path:
