@@ -88,6 +88,14 @@ class ProcgenEngine:
         state, self._steps = snapshot
         self._env.set_state(state)
 
+    def motion(self, entity: int = 0) -> "memoryview[float]":
+        """A live view of x, y, vx and vy, far cheaper to read than a saved state.
+
+        Entity 0 is the agent; `read_world` lists the others. The view dangles, and must not be
+        read, once the engine is reset, restored or closed, or the entity is gone.
+        """
+        return self._hooks.motion(entity)
+
     def layout(self, level_seed: int) -> bytes:
         """A hash of the level's geometry: its grid, and its entities' types and positions."""
         self.reset(level_seed)

@@ -6,7 +6,7 @@ The library's step is, in outline:
     if (done) game_reset();   // the next level replaces the one that just ended
     observe();                // draw, and report reward and done
 
-so nobody ever sees an episode's last frame. Both calls are C++ virtual methods. Pointing one game
+so nobody ever sees an episode's last frame. All three calls are C++ virtual methods. Pointing one game
 object at an edited copy of its method table turns the step into
 
     game_step();
@@ -14,6 +14,9 @@ object at an edited copy of its method table turns the step into
 
 and leaves it to the caller to draw the other frames, or to skip them when searching. The
 library's code and every other game in the process are untouched.
+
+Between `game_step` and `game_reset` the library only picks the next level's seed and reseeds its
+random numbers. No game reads either while drawing, so the last frame is not affected.
 
 The offsets below hold for exactly one binary, which the build hook pins by its hash.
 """
@@ -25,9 +28,11 @@ from ctypes import c_void_p
 from dsbuild.engines.libenv import Libenv
 
 _GAMES_OFFSET = 0x58  # of `VecGame::games`, a vector of shared pointers
-_OBSERVE, _GAME_RESET = 2, 4  # in the order of the virtual methods in game.h
+_ENTITIES_OFFSET = 0x6830  # of `BasicAbstractGame::entities`, another one
+_OBSERVE, _GAME_RESET, _GAME_STEP = 2, 4, 5  # in the order of the virtual methods in game.h
 _HEADER, _METHODS = 2, 64  # words of type information before the table; more than any game has
 _WORD = ctypes.sizeof(c_void_p)
+_SHARED_POINTER = 2 * _WORD
 
 
 class Hooks:
@@ -37,18 +42,26 @@ class Hooks:
         game = _pointer_at(_pointer_at(_address(env.handle) + _GAMES_OFFSET))
         original = _pointer_at(game)
         do_nothing = _address(env.library.libenv_version)  # only returns a constant
+        self._game = game
         self._table_pointer = c_void_p.from_address(game)
         self._advancing, self._stopping, observe = _edited_tables(original, do_nothing)
         self.draw = functools.partial(ctypes.CFUNCTYPE(None, c_void_p)(observe), game)
         """Draw the current frame, and report the last step's reward and `done`."""
 
     def advance_at_end(self) -> None:
-        """From now on, the step that ends an episode starts the next level."""
+        """From now on, action -1 starts the next level, and nothing else happens in a step."""
         self._table_pointer.value = ctypes.addressof(self._advancing) + _HEADER * _WORD
 
     def stop_at_end(self) -> None:
         """From now on, the step that ends an episode draws its last frame."""
         self._table_pointer.value = ctypes.addressof(self._stopping) + _HEADER * _WORD
+
+    def motion(self, entity: int) -> "memoryview[float]":
+        """An entity's first four members, in place."""
+        entities = self._game + _ENTITIES_OFFSET
+        first, end = _pointer_at(entities), _pointer_at(entities + _WORD)
+        address = _pointer_at(range(first, end, _SHARED_POINTER)[entity])
+        return memoryview((ctypes.c_float * 4).from_address(address)).cast("B").cast("f")
 
 
 @functools.cache  # Also keeps the tables alive: a game's destructor is called through them.
@@ -61,6 +74,8 @@ def _edited_tables(
     advancing[_HEADER + _OBSERVE] = do_nothing
     stopping = table.from_buffer_copy(advancing)
     stopping[_HEADER + _GAME_RESET] = observe
+    # A step in the abandoned level would leave traces: Miner keeps its count of diamonds.
+    advancing[_HEADER + _GAME_STEP] = do_nothing
     return advancing, stopping, observe
 
 
