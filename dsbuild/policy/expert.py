@@ -24,6 +24,7 @@ TRIES_PER_EPISODE = 4000
 _TRIES_PER_REPLAN = 100  # `epsilon` often leaves it falling to a death that no search can avert.
 _TRIES_PER_CUT = 400  # A run that outlasts the length limit counts as many: the rest will too.
 _PATIENCE = 45  # steps without getting further, after which a try is given up
+_IDLE_JUMP_CHANCE = 0.03  # Without it, the runs through a simple level would be all alike.
 _COIN, _SAW, _ENEMY, _WALLS, _LAVA = 1, 2, 5, (15, 16), 17
 
 
@@ -187,7 +188,8 @@ class _Search:
             while True:
                 x, y, _, vy = agent
                 row, last = int(y) * width, min(int(x + reach), coin_x)
-                if vy == 0 and any(obstacles[row + int(x) : row + last + 1]):
+                blocked = any(obstacles[row + int(x) : row + last + 1])
+                if vy == 0 and (blocked or self._random() < _IDLE_JUMP_CHANCE):
                     break
                 yield RIGHT
             yield RIGHT_UP

@@ -29,7 +29,7 @@ def _check_activation(run: Any, run_path: str) -> None:
     activation = (run.config.get("policy_hyperparams") or {}).get("activation_fn", "tanh")
     if activation != "relu":
         raise UsageError(
-            f"{run_path} is not an rl-algo-impls run with activation_fn = relu, so can't be imported"
+            f"{run_path} is not an rl-algo-impls run with activation_fn = relu: import needs one"
         )
 
 
