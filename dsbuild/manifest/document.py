@@ -1,17 +1,28 @@
-"""Reading and publishing versioned JSON files."""
+"""Reading and publishing versioned JSON files.
 
+They may come from anyone, so their size and their number of values are limited. Pydantic's parser
+limits their depth, to 200.
+"""
+
+import contextlib
 import hashlib
 import json
 import stat
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, FailFast, Field, ValidationError
 
 from dsbuild.errors import DataError, RunError
 from dsbuild.files import publish_bytes
 from dsbuild.manifest.folder import Folder
-from dsbuild.spec.values import describe_problems
+
+_WEIGHTS = {b",": 1, b":": 1, b"[": 4, b"{": 4}
+_MAX_WEIGHT = 1 << 22  # a manifest of 190,000 shards
+_MAX_KEYS, _MAX_KEY_LENGTH = 256, 8192
+_HARMLESS_BYTES = 64 << 10
+_PROBLEMS_SHOWN = 3
+_Item = TypeVar("_Item")
 
 
 def _stay_inside(path: str) -> str:
@@ -23,6 +34,8 @@ def _stay_inside(path: str) -> str:
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 RelativePath = Annotated[str, Field(min_length=1, max_length=1024), AfterValidator(_stay_inside)]
+Many = Annotated[tuple[_Item, ...], FailFast()]
+"""A list that may be long. Its first bad item ends its validation."""
 
 
 class Stored(BaseModel):
@@ -46,16 +59,27 @@ class Document(Stored):
 
     @classmethod
     def parse(cls, data: bytes, path: Path) -> Self:
+        data = data.removeprefix(b"\xef\xbb\xbf")
+        if excess := cls._excess(data) or _odd_object(data):
+            raise DataError(f"{path} {excess}")
         try:
-            return cls.model_validate_json(data.removeprefix(b"\xef\xbb\xbf"))
+            return cls.model_validate_json(data)
         except ValidationError as error:
-            for problem in error.errors(include_url=False):
-                version = problem["input"]
-                if problem["loc"] == ("schema_version",) and type(version) is int and version > 1:
-                    raise DataError(
-                        f"{path} has format version {version}; upgrade dsbuild to read it"
-                    ) from None
-            raise DataError(f"{path} is not valid: {describe_problems(error)}") from None
+            problems = _describe(error)
+        with contextlib.suppress(ValidationError):
+            version = _Newer.model_validate_json(data).schema_version
+            raise DataError(f"{path} has format version {version}; upgrade dsbuild to read it")
+        raise DataError(f"{path} is not valid: {problems}")
+
+    @classmethod
+    def _excess(cls, data: bytes) -> str | None:
+        """Parsed, a value of two bytes takes fifty, so bytes alone are no limit on memory."""
+        if len(data) > cls.max_bytes:
+            return f"is over its limit of {cls.max_bytes:,} bytes"
+        limit = min(cls.max_bytes // 16, _MAX_WEIGHT)
+        if sum(data.count(mark) * weight for mark, weight in _WEIGHTS.items()) > limit:
+            return "holds too many values"
+        return None
 
     def to_bytes(self) -> bytes:
         # Python's encoder, because its spelling of floats doesn't change between versions.
@@ -66,9 +90,39 @@ class Document(Stored):
 
     def publish(self, folder: Folder, name: str, *, overwrite: bool = False) -> bool:
         """False if the file was there first, and stays."""
-        if len(data := self.to_bytes()) > self.max_bytes:
-            raise RunError(f"{folder / name} would be over its limit of {self.max_bytes:,} bytes")
+        if excess := self._excess(data := self.to_bytes()):
+            raise RunError(f"can't write {folder / name}, which {excess}; change chunks_per_file")
         return publish_bytes(data, folder / name, folder.scratch, overwrite=overwrite)
+
+
+class _Newer(BaseModel):
+    schema_version: int = Field(gt=1, lt=2**31, strict=True)
+
+
+def _odd_object(data: bytes) -> str | None:
+    """Pydantic makes an error of every unknown key, however many or long they are."""
+    odd = False
+
+    def inspect(pairs: list[tuple[str, object]]) -> None:
+        nonlocal odd
+        odd = odd or len(pairs) > _MAX_KEYS or any(len(key) > _MAX_KEY_LENGTH for key, _ in pairs)
+
+    if len(data) > _HARMLESS_BYTES:
+        with contextlib.suppress(ValueError, RecursionError):  # which pydantic words better
+            json.loads(data, object_pairs_hook=inspect)
+    return "has an object with too many keys, or too long a key" if odd else None
+
+
+def _describe(error: ValidationError) -> str:
+    """Without the offending values: each could be a copy of the whole document."""
+    if (count := error.error_count()) > 10 * _MAX_KEYS:
+        return f"it has {count:,} problems"
+    problems = [
+        ": ".join(filter(None, [".".join(map(str, found["loc"]))[:200], found["msg"][:300]]))
+        for found in error.errors(include_url=False, include_input=False)[:_PROBLEMS_SHOWN]
+    ]
+    text = "; ".join(problems).replace("Value error, ", "").replace("Input should", "should")
+    return text + f"; and {count - len(problems)} more" * (count > len(problems))
 
 
 def read_limited(path: Path, max_bytes: int) -> bytes:

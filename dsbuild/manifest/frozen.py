@@ -2,15 +2,31 @@
 
 import json
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from dsbuild.environment import EnvInfo
 from dsbuild.errors import DataError
 from dsbuild.manifest.document import Document, Sha256, Stored, sha256_hex
 from dsbuild.manifest.folder import SPEC, Folder
 from dsbuild.spec import EngineName, Spec
+
+_MAX_SPEC_BYTES = 256 << 10
+
+
+def _require_stored_form(fields: Any) -> Any:
+    """`Spec` forgives much of what people type, and takes its time over it."""
+    if isinstance(fields, dict):
+        if len(json.dumps(fields, default=str)) > _MAX_SPEC_BYTES:
+            raise ValueError(f"is over its limit of {_MAX_SPEC_BYTES:,} bytes")
+        policies = fields.get("policy", ())
+        if not isinstance(policies, list | tuple) or any(isinstance(p, str) for p in policies):
+            raise ValueError("policy should be a list of objects")
+    return fields
+
+
+StoredSpec = Annotated[Spec, BeforeValidator(_require_stored_form)]
 
 
 class PolicyOrigin(Stored):
@@ -32,7 +48,7 @@ class Provenance(Stored):
 class FrozenSpec(Document):
     max_bytes: ClassVar[int] = 4 << 20
 
-    spec: Spec
+    spec: StoredSpec
     environment: EnvInfo = Field(description="With the shape of the frames as they are stored.")
     provenance: Provenance
     policy_paths: dict[str, str] = Field(

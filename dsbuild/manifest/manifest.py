@@ -4,25 +4,25 @@ import hashlib
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
-from pydantic import FailFast, Field, model_validator
+from pydantic import Field, model_validator
 
 from dsbuild.environment import Side
 from dsbuild.episode import SPLITS, Split
 from dsbuild.errors import DataError
-from dsbuild.manifest.document import Count, Document, Sha256, Stored, read_limited
+from dsbuild.manifest.document import Count, Document, Many, Sha256, Stored, read_limited
 from dsbuild.manifest.folder import MANIFEST, SPEC, Folder
-from dsbuild.manifest.frozen import Provenance
+from dsbuild.manifest.frozen import Provenance, StoredSpec
 from dsbuild.manifest.receipt import ShardFile
 from dsbuild.manifest.tally import SplitSummary
-from dsbuild.spec import Indexing, Spec
+from dsbuild.spec import Indexing
 
 
 class Manifest(Document):
     adopted: Literal[False] = False
-    spec: Spec
+    spec: StoredSpec
     provenance: Provenance
     num_actions: Count | None = Field(description="Null if actions are continuous.")
-    action_names: tuple[str, ...]
+    action_names: Many[str]
     frame_layout: Literal["HWC_uint8"] = "HWC_uint8"
     frame_shape: tuple[Side, Side, Literal[3]]
     indexing: Indexing
@@ -33,9 +33,7 @@ class Manifest(Document):
 
 
 class AdoptedFile(ShardFile):
-    chunk_lengths: Annotated[tuple[Count, ...], FailFast()] = Field(
-        description="The rows in each of its records."
-    )
+    chunk_lengths: Many[Count] = Field(description="The rows in each of its records.")
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
@@ -47,7 +45,7 @@ class AdoptedFile(ShardFile):
 class AdoptedSplit(Stored):
     num_chunks: Count
     num_rows: Count
-    files: Annotated[tuple[AdoptedFile, ...], FailFast()]
+    files: Many[AdoptedFile]
 
 
 class AdoptedManifest(Document):

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import FailFast, Field, model_validator
+from pydantic import Field, model_validator
 
 from dsbuild.chunking import num_rows, spans
 from dsbuild.environment import Actions, EnvInfo
@@ -16,6 +16,7 @@ from dsbuild.errors import DataError
 from dsbuild.manifest.document import (
     Count,
     Document,
+    Many,
     RelativePath,
     Sha256,
     Stored,
@@ -46,7 +47,7 @@ class EpisodeEntry(Stored):
         pattern="^[0-9a-f]+$",
         description="Hexadecimal: equally long integers, or big-endian float32.",
     )
-    rewards: Annotated[tuple[tuple[Count, _Reward], ...], FailFast()] = Field(
+    rewards: Many[tuple[Count, _Reward]] = Field(
         description="Step and reward, where the reward is not zero."
     )
     rejected: Rejections
@@ -140,8 +141,8 @@ class Receipt(Document):
     shard: ShardFile | None = Field(description="Null if `tail = drop` left these no record.")
     start: Cursor
     cursor: Cursor = Field(description="Where the worker's next shard starts.")
-    episodes: Annotated[tuple[EpisodeEntry, ...], FailFast()] = Field(min_length=1)
-    digests: Annotated[tuple[_Digest, ...], FailFast()]
+    episodes: Many[EpisodeEntry] = Field(min_length=1)
+    digests: Many[_Digest]
 
     @property
     def name(self) -> str:

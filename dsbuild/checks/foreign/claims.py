@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BaseModel, FailFast, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from dsbuild.checks.findings import Finding, reason
 from dsbuild.checks.fixes import MOVE_OUT, RESTORE
@@ -15,7 +15,7 @@ from dsbuild.checks.listing import names_in
 from dsbuild.environment import Side
 from dsbuild.episode import SPLITS, Split
 from dsbuild.errors import DataError
-from dsbuild.manifest.document import Count, Document
+from dsbuild.manifest.document import Count, Document, Many
 from dsbuild.manifest.folder import METADATA_GLOB, SHARD_SUFFIX, Folder, metadata_name
 from dsbuild.ranges import name_workers
 
@@ -42,7 +42,7 @@ class ClaimedSplit(BaseModel):
     total_episodes: Count | None = None
     num_episodes: Count | None = None
     avg_episode_len: float | None = None
-    episode_metadata: Annotated[tuple[ClaimedFile, ...], FailFast()] = ()
+    episode_metadata: Many[ClaimedFile] = ()
 
 
 class Metadata(Document, extra="ignore"):

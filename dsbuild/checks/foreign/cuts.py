@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from dsbuild.environment import Frames
 
-THRESHOLD = 0.25
-"""The share of the pixels that must change colour."""
+THRESHOLD = 0.18
+"""The share of the pixels that must change colour. Chosen on other seeds than the benchmark's."""
 
 
 def palette(frame: Frames) -> NDArray[np.float64]:

@@ -1,0 +1,60 @@
+"""How often the audit is wrong about episodes that end on another level's frame.
+
+Our episodes end on their own last frame, so any that is flagged is a false alarm. With that frame
+replaced by the next episode's first, as other generators store it, any that is not is a miss.
+"""
+
+import itertools
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import dsbuild
+from dsbuild import records
+from dsbuild.checks.foreign.cuts import is_cut, palette
+from dsbuild.environment import Frames
+from dsbuild.shards import ShardReader
+
+CASES: dict[str, tuple[int, dict[str, Any]]] = {
+    "CoinRun, `runner`": (2000, {"policy": "runner"}),
+    "CoinRun, `random`": (400, {"policy": "random"}),
+    "CoinRun, `runner`, no backgrounds": (
+        500,
+        {"policy": "runner", "env_options": {"use_backgrounds": False}},
+    ),
+    "Maze, `random`": (200, {"env": "maze"}),
+    "Starpilot, `random`": (500, {"env": "starpilot"}),
+}
+
+
+def ends(root: Path) -> Iterator[tuple[Frames, Frames, Frames]]:
+    """Each episode's first frame, and its last two."""
+    for path in sorted(root.glob("train/*")):
+        with ShardReader(path) as shard:
+            for chunk in map(records.decode, shard):
+                if chunk.start_step == 0:
+                    first = chunk.frames[0].copy()
+                if chunk.start_step + chunk.valid_length > chunk.episode_length:
+                    yield first, chunk.frames[-2].copy(), chunk.frames[-1].copy()
+
+
+def rate(wrong: list[bool]) -> str:
+    return f"{sum(wrong)} of {len(wrong):,} ({sum(wrong) / len(wrong):.1%})"
+
+
+def main(seed: int) -> None:
+    print("| episodes | false alarms | misses |\n| --- | --- | --- |")
+    for name, (count, fields) in CASES.items():
+        totals = {"total_episodes_train": count, "total_episodes_val": 0, "total_episodes_test": 0}
+        with tempfile.TemporaryDirectory() as scratch:
+            dsbuild.build(fields | totals | {"seed": seed, "num_workers": 2}, scratch)
+            episodes = [[palette(frame) for frame in frames] for frames in ends(Path(scratch))]
+        alarms = [is_cut(before, last) for _, before, last in episodes]
+        misses = [not is_cut(this[1], then[0]) for this, then in itertools.pairwise(episodes)]
+        print(f"| {name} | {rate(alarms)} | {rate(misses)} |")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 0)
