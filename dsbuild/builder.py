@@ -1,19 +1,23 @@
 """Building a dataset, from the user's wishes to the manifest."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
-from dsbuild.cpus import usable_cpus
-from dsbuild.errors import UsageError
+from dsbuild.episode import SPLITS
+from dsbuild.errors import DataError, UsageError
 from dsbuild.executors import Executor
 from dsbuild.executors.local import LocalExecutor
 from dsbuild.job import Job, plan_job, start_job
-from dsbuild.manifest.folder import SPEC
+from dsbuild.manifest.folder import MANIFEST
 from dsbuild.manifest.manifest import Manifest
-from dsbuild.manifest.merge import merge_workers, unfinished_workers
+from dsbuild.manifest.merge import merge_workers
+from dsbuild.manifest.status import read_status
 from dsbuild.progress import OnProgress, ignore
-from dsbuild.ranges import parse_worker_ids
+from dsbuild.selection import Selection
 from dsbuild.spec import Spec
 from dsbuild.spec.recipe import given_fields
 
@@ -35,28 +39,75 @@ def build(
     """
     if jobs is not None and jobs < 1:
         raise UsageError(f"jobs should be at least 1, not {jobs}")
-    given = given_fields(spec)
-    selection = None if worker_ids is None else ",".join(map(str, worker_ids))
-    job = plan_job(given, output_dir)
-    selected = select_workers(job, given, selection)
-    job = start_job(job, given)
-    return run_job(job, selected or job.frozen.worker_ids, LocalExecutor(jobs or usable_cpus()))
+    selection = Selection(None if worker_ids is None else ",".join(map(str, worker_ids)))
+    return Build.plan(given_fields(spec), output_dir, LocalExecutor(jobs), selection).start().run()
 
 
-def select_workers(job: Job, given: Mapping[str, Any], text: str | None) -> list[int] | None:
-    """The workers that `--worker-id` names, checked before anything is written."""
-    if text is None:
+@dataclass(frozen=True)
+class Build:
+    """One command's part of a job. `plan` writes nothing, and `start` claims the folder."""
+
+    job: Job
+    given: Mapping[str, Any]
+    executor: Executor
+    selection: Selection
+
+    @classmethod
+    def plan(
+        cls,
+        given: Mapping[str, Any],
+        output_dir: str | os.PathLike[str],
+        executor: Executor,
+        selection: Selection,
+    ) -> Self:
+        def default_workers(spec: Spec) -> int:
+            if selection.worker_ids is not None:
+                raise UsageError(
+                    "on a new folder, --worker-id needs --num-workers to know its share"
+                )
+            return executor.default_workers(spec) * selection.num_nodes
+
+        return cls(plan_job(given, output_dir, default_workers), given, executor, selection)
+
+    @cached_property
+    def selected(self) -> list[int]:
+        return self.selection.among(len(self.job.frozen.worker_ids))
+
+    @cached_property
+    def todo(self) -> list[int]:
+        """The selected workers that were unfinished at the start."""
+        return sorted(set(self.selected).intersection(self.job.unfinished_workers))
+
+    @property
+    def total_episodes(self) -> int:
+        return sum(len(self.job.spec.share(split, w)) for split in SPLITS for w in self.todo)
+
+    def start(self) -> Self:
+        """Use the build that this returns: a rival may have chosen another number of workers."""
+        if self.todo:
+            self.executor.check(self.job, self.todo)
+        return replace(self, job=start_job(self.job, self.given))
+
+    def run(self, on_progress: OnProgress = ignore) -> Manifest | None:
+        """Whoever finishes last writes the manifest. None while workers are unfinished."""
+        folder = self.job.folder
+        manifest_is_stale = bool(self.todo) and (folder / MANIFEST).exists()
+        try:
+            if self.todo:
+                self.executor.run(self.job, self.todo, on_progress)
+        except KeyboardInterrupt as stop:
+            if not hasattr(stop, "__notes__"):  # or else the executor knows better
+                stop.add_note(f"Finished shards are kept. Resume with `{self.job.resume_command}`.")
+            raise
+        if self.job.unfinished_workers:
+            return None
+        return (None if manifest_is_stale else self._intact_manifest()) or merge_workers(folder)
+
+    def _intact_manifest(self) -> Manifest | None:
+        """Spares a finished dataset the reading of all its receipts."""
+        with contextlib.suppress(DataError):
+            status = read_status(self.job.folder)
+            is_intact = status.state == "finished" and status.spec == self.job.frozen.spec
+            if is_intact and isinstance(status.manifest, Manifest):
+                return status.manifest
         return None
-    if "num_workers" not in given and not (job.folder / SPEC).exists():
-        raise UsageError("on a new folder, --worker-id needs --num-workers to know its share")
-    return parse_worker_ids(text, len(job.frozen.worker_ids))
-
-
-def run_job(
-    job: Job, worker_ids: Sequence[int], executor: Executor, on_progress: OnProgress = ignore
-) -> Manifest | None:
-    """Run those of the workers that are unfinished. Whoever finishes last writes the manifest."""
-    unfinished = set(unfinished_workers(job.folder, job.frozen))
-    if todo := [worker_id for worker_id in worker_ids if worker_id in unfinished]:
-        executor.run(job, todo, on_progress)
-    return None if unfinished_workers(job.folder, job.frozen) else merge_workers(job.folder)

@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,16 +37,26 @@ class Job:
         return flags
 
     @property
+    def unfinished_workers(self) -> list[int]:
+        return unfinished_workers(self.folder, self.frozen)
+
+    @property
     def resume_command(self) -> str:
         return f"dsbuild build -o {self.folder.quoted} {shlex.join(self.required_flags)}".rstrip()
 
 
-def plan_job(given: Mapping[str, Any], output_dir: str | os.PathLike[str]) -> Job:
+def plan_job(
+    given: Mapping[str, Any],
+    output_dir: str | os.PathLike[str],
+    default_workers: Callable[[Spec], int] | None = None,
+) -> Job:
     """Check a build and settle it, writing nothing. `given` has only what the user gave."""
     folder = Folder(local_path(output_dir))
     if _is_started(folder):
         return _resume(given, folder)
     spec = Spec.parse(given)
+    if default_workers and not spec.num_workers:
+        spec = Spec.parse({**given, "num_workers": default_workers(spec)})
     frozen = freeze(spec, folder.root)
     return Job(folder, frozen, _with_policies(frozen.spec, spec.policy))
 
@@ -89,12 +99,12 @@ def _resume(given: Mapping[str, Any], folder: Folder) -> Job:
     )
     policies = spec.policy if "policy" in given else _last_seen_policies(folder, frozen)
     job = Job(folder, frozen, _with_policies(frozen.spec, policies))
-    has_work = bool(unfinished_workers(folder, frozen))
+    has_work = bool(job.unfinished_workers)
     if has_work:
         _require_named_code(job, given)
         backend(job.spec).describe(job.spec)
     if has_work or "policy" in given:
-        _require_same_policy_files(job)
+        require_same_policy_files(job)
     return job
 
 
@@ -144,7 +154,7 @@ def _require_named_code(job: Job, given: Mapping[str, Any]) -> None:
         )
 
 
-def _require_same_policy_files(job: Job) -> None:
+def require_same_policy_files(job: Job) -> None:
     hashes = {}
     for label, policy in job.spec.policies.items():
         if policy.path and not policy.path.is_file():

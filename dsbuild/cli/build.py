@@ -1,62 +1,96 @@
 """`dsbuild build`."""
 
+import math
+import tempfile
 from typing import Any
 
 import click
 
-from dsbuild.builder import run_job, select_workers
+from dsbuild.builder import Build
+from dsbuild.cli.executor_flags import choose_executor, choose_selection, executor_flags
 from dsbuild.cli.progress import EpisodeBar
 from dsbuild.cli.spec_flags import given_flags, spec_flags
-from dsbuild.cli.summary import print_summary
+from dsbuild.cli.summary import format_bytes, print_summary
 from dsbuild.cpus import usable_cpus
-from dsbuild.episode import SPLITS
-from dsbuild.executors.local import LocalExecutor
-from dsbuild.job import plan_job, start_job
-from dsbuild.manifest.merge import unfinished_workers
+from dsbuild.estimate import estimate
+from dsbuild.executors.slurm import SlurmExecutor
+from dsbuild.job import Job
 from dsbuild.ranges import name_workers
+from dsbuild.spec import Spec
 from dsbuild.spec.recipe import Recipe, overlay, read_recipe
 
 
 @click.command("build")
 @click.argument("recipe_path", metavar="[RECIPE.toml]", required=False)
-@click.option("-o", "--output-dir", required=True, metavar="DIR", help="The dataset's folder.")
+@click.option("-o", "--output-dir", metavar="DIR", help="The dataset's folder.")
 @spec_flags()
-@click.option("--worker-id", metavar="IDS", help="Run only these workers: 12, 8-15 or 3,7.")
 @click.option(
-    "--jobs",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Workers that run at once. Default: the usable CPUs.",
+    "--estimate",
+    "only_estimate",
+    is_flag=True,
+    help="Only estimate time and disk, from a short sample. Needs no -o.",
 )
+@executor_flags
 def command(
-    recipe_path: str | None, output_dir: str, worker_id: str | None, jobs: int | None, **flags: Any
+    recipe_path: str | None, output_dir: str | None, only_estimate: bool, **flags: Any
 ) -> None:
     """Build a dataset, or resume one.
 
     Flags override the recipe. In a folder that was started before, whatever neither of them gives
     comes from its spec.json.
     """
+    if output_dir is None and not only_estimate:
+        raise click.UsageError("Missing option '-o' / '--output-dir'.")
     recipe = Recipe() if recipe_path is None else read_recipe(recipe_path)
-    given = overlay(recipe.fields, given_flags(flags))
-    job = plan_job(given, output_dir)
-    selected = select_workers(job, given, worker_id)
-    job = start_job(job, given)
+    given = overlay(recipe.fields, given_flags({name: flags[name] for name in Spec.model_fields}))
+    executor, selection = choose_executor(flags, recipe.slurm), choose_selection(flags)
+    if output_dir is None:
+        output_dir = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+    build = Build.plan(given, output_dir, executor, selection)
 
-    todo = sorted(
-        set(unfinished_workers(job.folder, job.frozen)) & set(selected or job.frozen.worker_ids)
-    )
-    total = sum(len(job.spec.share(split, worker)) for split in SPLITS for worker in todo)
-    try:
-        with EpisodeBar("building", total) as bar:
-            manifest = run_job(job, todo, LocalExecutor(jobs or usable_cpus()), bar)
-    except KeyboardInterrupt as stop:
-        stop.add_note(f"Finished shards are kept. Resume with `{job.resume_command}`.")
-        raise
-    if manifest:
-        print_summary(job.folder, manifest)
+    if only_estimate:
+        _print_estimate(build.job, flags["jobs"] or usable_cpus())
+    elif isinstance(executor, SlurmExecutor) and flags["dry_run"]:
+        click.echo(executor.dry_run(build.job, build.todo), nl=False)
     else:
-        waiting = unfinished_workers(job.folder, job.frozen)
-        click.echo(
-            f"{job.folder}: {name_workers(selected or [], 'has', 'have')} finished; "
-            f"the manifest waits for {name_workers(waiting)}"
-        )
+        _run(build.start(), show_bar=flags["executor"] != "slurm" or flags["wait"])
+
+
+def _run(build: Build, show_bar: bool) -> None:
+    with EpisodeBar("building", build.total_episodes if show_bar else 0) as bar:
+        manifest = build.run(bar)
+    folder = build.job.folder
+    if manifest:
+        print_summary(folder, manifest)
+        return
+    waiting = build.job.unfinished_workers
+    ours = set(build.selected).difference(waiting)
+    finished = f"{name_workers(ours, 'has', 'have')} finished; " if ours else ""
+    rest = f"the manifest waits for {name_workers(waiting)}" if waiting else "so have the others"
+    click.echo(f"{folder}: {finished}{rest}")
+
+
+def _print_estimate(job: Job, jobs: int) -> None:
+    click.echo("building a short sample", err=True)
+    result, workers = estimate(job), len(job.frozen.worker_ids)
+    margin = f" (within about {result.margin:.0%})" if result.margin else ""
+    times = [
+        f"{_duration(result.seconds / workers * math.ceil(workers / at_once))} with {at_once:,} of "
+        f"{workers:,} workers at once"
+        for at_once in sorted({min(jobs, workers), workers})
+    ]
+    click.echo(
+        f"estimated from {result.sampled_episodes:,} of {result.episodes:,} episodes, "
+        f"on this machine\n"
+        f"frames    {result.frames:,}{margin}\n"
+        f"disk      {format_bytes(result.size_bytes)}\n"
+        f"files     {result.files:,}, of which {result.shards:,} are shards\n"
+        f"CPU time  {_duration(result.cpu_seconds)}\n"
+        f"time      {'; '.join(times)}"
+    )
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"

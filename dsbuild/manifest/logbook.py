@@ -20,7 +20,7 @@ _Entry = TypeVar("_Entry", bound=Document)
 
 _TAIL_BYTES = 1 << 16
 _MAX_ERROR_LENGTH = 10_000
-_ERROR_LINE = re.compile(r"^(?:.*\b(?:error|\w+Error): |stopped by ).*", re.MULTILINE)
+_ERROR_LINE = re.compile(r"^.*(?:\berror|Error): .*", re.MULTILINE)
 
 
 class Note(Document):

@@ -52,11 +52,13 @@ class Status:
 
 
 def read_status(folder: Folder) -> Status:
-    if (folder / MANIFEST).exists() or not (folder / SPEC).exists():
-        manifest = load_manifest(folder)
-        return Status(manifest.spec, manifest, damaged_shards=tuple(_damaged(folder, manifest)))
-    frozen = FrozenSpec.of(folder)
-    return Status(frozen.spec, unfinished=tuple(unfinished_statuses(folder, frozen)))
+    if (folder / SPEC).exists():
+        frozen = FrozenSpec.of(folder)
+        unfinished = tuple(unfinished_statuses(folder, frozen))
+        if unfinished or not (folder / MANIFEST).exists():
+            return Status(frozen.spec, unfinished=unfinished)
+    manifest = load_manifest(folder)
+    return Status(manifest.spec, manifest, damaged_shards=tuple(_damaged(folder, manifest)))
 
 
 def unfinished_statuses(folder: Folder, frozen: FrozenSpec) -> Iterator[WorkerStatus]:

@@ -1,0 +1,103 @@
+"""The flags that say where a build runs. None of them is part of the spec."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import click
+from tqdm import tqdm
+
+from dsbuild.cli.spec_flags import Function
+from dsbuild.errors import UsageError
+from dsbuild.executors import Executor
+from dsbuild.executors.local import LocalExecutor
+from dsbuild.executors.ray import RayExecutor
+from dsbuild.executors.slurm import SlurmExecutor, SlurmSettings
+from dsbuild.selection import Selection
+
+_POSITIVE = click.IntRange(min=1)
+_METAVARS = {"partition": "NAME", "account": "NAME", "time": "TIME", "mem": "SIZE", "setup": "LINE"}
+_ONLY_FOR = {
+    **dict.fromkeys(["node_rank", "num_nodes"], "local"),
+    **dict.fromkeys([*SlurmSettings.model_fields, "sbatch_option", "dry_run", "wait"], "slurm"),
+    "ray_address": "ray",
+}
+_OPTIONS = [
+    click.option("--worker-id", metavar="IDS", help="Run only these workers: 12, 8-15 or 3,7."),
+    click.option(
+        "--jobs",
+        type=_POSITIVE,
+        metavar="N",
+        help="Workers that run at once on a machine (Ray: in all). Default: the usable CPUs.",
+    ),
+    click.option(
+        "--node-rank", type=int, metavar="R", help="Run every Nth worker, from the Rth on."
+    ),
+    click.option(
+        "--num-nodes", type=_POSITIVE, metavar="N", help="Default, for both: from srun, if it runs."
+    ),
+    click.option(
+        "--executor",
+        type=click.Choice(["local", "slurm", "ray"], case_sensitive=False),
+        default="local",
+        help="Where workers run. Default: local.",
+    ),
+    *(
+        click.option(
+            f"--{name.replace('_', '-')}",
+            metavar=_METAVARS.get(name, "N"),
+            multiple=name == "setup",
+            help=f"Slurm: {field.description}"
+            + f" Default: {field.default}." * bool(field.default),
+        )
+        for name, field in SlurmSettings.model_fields.items()
+    ),
+    click.option(
+        "--sbatch-option",
+        metavar="KEY[=VALUE]",
+        multiple=True,
+        help="Slurm: Any other option of sbatch, like qos=high. Repeatable.",
+    ),
+    click.option("--dry-run", is_flag=True, help="Slurm: Print the scripts, and write nothing."),
+    click.option("--wait", is_flag=True, help="Slurm: Follow the jobs, and fail if they do."),
+    click.option(
+        "--ray-address",
+        metavar="ADDRESS",
+        help="Ray: HOST:PORT, ray://HOST:PORT or auto. Default: RAY_ADDRESS, or a new local Ray.",
+    ),
+]
+
+
+def executor_flags(function: Function) -> Function:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+def choose_executor(flags: Mapping[str, Any], recipe_slurm: Mapping[str, Any]) -> Executor:
+    given = {k: v for k, v in flags.items() if v is not None and v is not False and v != ()}
+    for name, executor in _ONLY_FOR.items():
+        if name in given and executor != flags["executor"]:
+            raise UsageError(f"--{name.replace('_', '-')} is only for --executor {executor}")
+    if flags["executor"] == "ray":
+        return RayExecutor(flags["ray_address"], flags["jobs"])
+    if flags["executor"] == "slurm":
+        pairs = (text.partition("=") for text in flags["sbatch_option"])
+        options = {key: value if equals else True for key, equals, value in pairs}
+        named = {name: given[name] for name in SlurmSettings.model_fields if name in given}
+        settings = SlurmSettings.parse(recipe_slurm, options, named)
+        return SlurmExecutor(settings, flags["jobs"], flags["wait"], say=tqdm.write)
+    return LocalExecutor(flags["jobs"])
+
+
+def choose_selection(flags: Mapping[str, Any]) -> Selection:
+    """srun's ranks count only if the user has not shared out the work in some other way."""
+    chosen = flags["worker_id"], flags["node_rank"], flags["num_nodes"]
+    is_open = flags["executor"] == "local" and chosen == (None, None, None)
+    if is_open and (ranks := Selection.from_srun(os.environ)):
+        click.echo(
+            f"taking --node-rank {ranks.node_rank} --num-nodes {ranks.num_nodes} from Slurm",
+            err=True,
+        )
+        return ranks
+    return Selection.from_flags(*chosen)
