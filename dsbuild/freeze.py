@@ -7,9 +7,11 @@ from pathlib import Path
 from dsbuild.cpus import usable_cpus
 from dsbuild.engines import backend, engine_name
 from dsbuild.engines.determinism import warn_unless_deterministic
+from dsbuild.environment import EnvInfo
 from dsbuild.errors import UsageError
 from dsbuild.files import sha256_of
 from dsbuild.manifest.frozen import FrozenSpec, PolicyOrigin, Provenance
+from dsbuild.manifest.merge import differing_keys
 from dsbuild.policy import load_policy, policy_file
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.model import MAX_CHUNK_BYTES
@@ -20,8 +22,7 @@ def freeze(spec: Spec, root: Path) -> FrozenSpec:
     """The spec.json of a new dataset in `root`. Whatever is wrong with the spec is raised now."""
     name, engine = engine_name(spec), backend(spec)
     native = engine.describe(spec)
-    shape = (*spec.resize, 3) if spec.resize else native.frame_shape
-    stored = native.model_copy(update={"frame_shape": shape})
+    stored = resized(native, spec)
     if (size := spec.chunk_size * stored.frame_bytes) > MAX_CHUNK_BYTES:
         raise UsageError(
             f"chunk_size {spec.chunk_size} makes chunks of {size:,} bytes, and the limit is "
@@ -54,6 +55,30 @@ def freeze(spec: Spec, root: Path) -> FrozenSpec:
             if policy.path
         },
     )
+
+
+def require_same_engine(frozen: FrozenSpec) -> None:
+    """Raises unless what plays the spec here would go on with the same kind of episodes."""
+    spec, engine = frozen.spec, backend(frozen.spec)
+    if keys := differing_keys(frozen.environment, resized(engine.describe(spec), spec)):
+        raise UsageError(
+            f"{spec.env} has another {', '.join(keys)} than when this dataset was started.\n"
+            "Install the versions that the provenance in its spec.json lists."
+        )
+    # Each release of EnvPool is a new build of the game: 1.2.5 and 1.2.7 draw differently.
+    if spec.engine == "envpool":
+        there, here = frozen.provenance.engine_version, engine.versions(spec)["envpool"]
+        if there != here:
+            raise UsageError(
+                "this dataset was started with another engine, which may draw other pixels\n"
+                f"  envpool: {there!r} there, {here!r} here\n"
+                "Install that version, or choose another folder."
+            )
+
+
+def resized(info: EnvInfo, spec: Spec) -> EnvInfo:
+    """With the shape of the frames as they are stored."""
+    return info.model_copy(update={"frame_shape": (*spec.resize, 3)}) if spec.resize else info
 
 
 def as_stored(spec: Spec) -> Spec:

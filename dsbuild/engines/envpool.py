@@ -68,8 +68,9 @@ def _import_envpool() -> ModuleType:
         envpool.make_spec("CoinrunHard-v0")
     except ImportError as error:
         raise RunError(
-            f"EnvPool's Procgen needs the system's Qt 5 ({error.__cause__ or error}).\n"
-            "Install it with `apt-get install libqt5gui5` or `dnf install qt5-qtbase-gui`. Without "
-            "root, install conda-forge's qt-main and add its lib folder to LD_LIBRARY_PATH."
+            f"EnvPool's Procgen could not be loaded: {error.__cause__ or error}\n"
+            "On Linux, EnvPool 1.2.5 needs the system's Qt 5: `apt-get install libqt5gui5` or "
+            "`dnf install qt5-qtbase-gui`. Without root, use Python 3.12 or newer, where "
+            "EnvPool 1.2.7 brings its own Qt."
         ) from error
     return envpool
