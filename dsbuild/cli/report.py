@@ -11,11 +11,12 @@ from dsbuild.report import write_report
 
 @click.command("report")
 @click.argument("folder", metavar="DIR")
-@click.option("-o", "--output", metavar="FILE", help="An .html file. Default: DIR/report.html.")
+@click.option("-o", "--output", metavar="FILE", help="An .html file. Default: NAME-report.html.")
 def command(folder: str, output: str | None) -> None:
     """Describe a dataset in one HTML page, with playable clips, that works offline."""
     dataset = dsbuild.reader.open(folder)
-    target = output_file(f"{folder}/report.html" if output is None else output, dataset.path)
+    default = f"./{dataset.path.resolve().name}-report.html"
+    target = output_file(default if output is None else output, dataset.path)
     if target.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{target} should end in .html")
     write_report(dataset, target)

@@ -4,8 +4,11 @@ Minari's own writer takes whole episodes in memory, stores them uncompressed or 
 NumPy 2. So only h5py is used here.
 """
 
+import contextlib
 import json
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +26,12 @@ _BLOCK_BYTES = 1 << 18
 
 
 def write(store: Store, episodes: Episodes, to: Destination) -> None:
-    h5py = import_extra("h5py", extra="minari", purpose="exporting to minari")
     assert store.frozen and isinstance(store.manifest, Manifest)
     spec, info = store.frozen.spec, store.frozen.environment
     name = f"{store.split}-v0"
     (folder := to.folder / name / "data").mkdir(parents=True)
     data_path, steps = folder / "main_data.hdf5", 0
-    # Through a Python file, a full disk is an ordinary OSError.
-    with data_path.open("w+b") as raw, h5py.File(raw, "w", track_order=True) as file:
+    with _new_file(data_path) as file:
         for number, episode in enumerate(episodes):
             _write_episode(file.create_group(f"episode_{number}"), number, episode, info)
             steps += episode.length
@@ -55,6 +56,20 @@ def write(store: Store, episodes: Episodes, to: Destination) -> None:
     (folder / "metadata.json").write_text(json.dumps(metadata))
 
 
+@contextlib.contextmanager
+def _new_file(path: Path) -> Iterator[Any]:
+    """HDF5 crashes if it can't empty a cache into a full disk. So all arrays are written in
+    chunks, and without the cache for those."""
+    h5py = import_extra("h5py", extra="minari", purpose="exporting to minari")
+    try:
+        with h5py.File(path, "w", track_order=True, locking=False, rdcc_nbytes=0) as file:
+            yield file
+    except (OSError, RuntimeError) as error:
+        if not (number := re.search(r"errno = (\d+)", str(error))):
+            raise
+        raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
+
+
 def _write_episode(group: Any, number: int, episode: Episode, info: EnvInfo) -> None:
     frames = episode.length + 1
     block = min(frames, max(1, _BLOCK_BYTES // info.frame_bytes))
@@ -66,14 +81,18 @@ def _write_episode(group: Any, number: int, episode: Episode, info: EnvInfo) -> 
         compression="gzip",
         compression_opts=1,
     )
-    written = 0
-    for piece in episode.stream():
-        observations[written : written + len(piece)] = piece
-        written += len(piece)
+    for start in range(0, frames, block):
+        pieces = list(episode.stream(start, start + block))
+        observations[start : start + block] = np.concatenate(pieces)
     is_last = np.arange(episode.length) == episode.length - 1
-    group["actions"], group["rewards"] = episode.actions, episode.rewards
-    group["terminations"] = is_last & episode.terminated
-    group["truncations"] = is_last & (not episode.terminated)
+    steps = {
+        "actions": episode.actions,
+        "rewards": episode.rewards,
+        "terminations": is_last & episode.terminated,
+        "truncations": is_last & (not episode.terminated),
+    }
+    for name, values in steps.items():
+        group.create_dataset(name, data=values, chunks=True)
     group.create_group("infos")
     group.attrs.update(
         id=number,
