@@ -18,7 +18,6 @@ from dsbuild.environment import Frames
 from dsbuild.episode import CUT, FAILURE, SUCCESS, Ending
 from dsbuild.games import LEFT, NOOP, RIGHT, RIGHT_UP, UP
 from dsbuild.policy.interface import EpisodeContext, PolicyContext
-from dsbuild.policy.motions import live_motion
 
 TRIES_PER_EPISODE = 4000
 _TRIES_PER_REPLAN = 100  # `epsilon` often leaves it falling to a death that no search can avert.
@@ -152,7 +151,7 @@ class _Search:
         """Repeat the parent's first `keep` actions, play the idea, and run on from there."""
         run = self._rewind(parent, keep)
         actions, simulate = run.actions, self._engine.simulate
-        agent = live_motion(self._engine)
+        agent = self._engine.motion()
         run.reached, deadline = run.footholds[-1][1], keep + _PATIENCE
         for action in chain(idea, self._run_on(agent)):
             actions.append(action)

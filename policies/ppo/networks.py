@@ -70,13 +70,9 @@ class Student(nn.Module):
         return torch.unflatten(self.convolution.weight, 1, (3, 3, -1)).permute(0, 3, 1, 2)
 
     def forward(self, patches: Tensor) -> Answers:
-        with torch.autocast(patches.device.type, torch.bfloat16):
-            pixels = patches.bfloat16().sub_(self.PIXEL_MEAN)
-            x = functional.linear(pixels, self.patches.weight / self.PIXEL_SCALE, self.patches.bias)
-            x = functional.conv2d(
-                x.relu().permute(0, 3, 1, 2), self.kernel, self.convolution.bias, 2
-            )
-            regions = self.regions(x.relu().permute(0, 2, 3, 1)).relu()
-            hidden = self.hidden(self.screen(regions.flatten(1)).relu()).relu()
-            answers = self.moves(hidden), self.scenes(hidden), self.region_facts(regions)
-        return Answers(*(answer.float() for answer in answers))
+        pixels = patches.float().sub_(self.PIXEL_MEAN)
+        x = functional.linear(pixels, self.patches.weight / self.PIXEL_SCALE, self.patches.bias)
+        x = functional.conv2d(x.relu_().permute(0, 3, 1, 2), self.kernel, self.convolution.bias, 2)
+        regions = self.regions(x.relu_().permute(0, 2, 3, 1)).relu()
+        hidden = self.hidden(self.screen(regions.flatten(1)).relu()).relu()
+        return Answers(self.moves(hidden), self.scenes(hidden), self.region_facts(regions))

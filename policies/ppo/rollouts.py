@@ -39,7 +39,7 @@ def collect(arena: Arena, actor: Actor, critic: Critic, steps: int, device: torc
     rows = []
     for _ in range(steps):
         patches, scenes, progress = observe()
-        log_probs = actor(patches, scenes).float().log_softmax(dim=1)
+        log_probs = actor(patches, scenes).log_softmax(dim=1)
         moves = log_probs.exp().multinomial(1)[:, 0]
         results = (torch.tensor(flags, device=device) for flags in arena.step(moves.cpu().numpy()))
         rows.append((patches, scenes, progress, moves, _chosen(log_probs, moves), *results))
@@ -54,7 +54,7 @@ def collect(arena: Arena, actor: Actor, critic: Critic, steps: int, device: torc
 
 
 def ppo_loss(logits: Tensor, batch: Batch, entropy_bonus: float) -> Tensor:
-    log_probs = logits.float().log_softmax(dim=1)
+    log_probs = logits.log_softmax(dim=1)
     ratio = (_chosen(log_probs, batch.moves) - batch.log_probs).exp()
     gain = torch.min(ratio * batch.advantages, ratio.clamp(1 - _CLIP, 1 + _CLIP) * batch.advantages)
     entropy = -(log_probs.exp() * log_probs).sum(dim=1)

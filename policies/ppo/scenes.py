@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from dsbuild.engines.procgen import ProcgenEngine
 from dsbuild.engines.procgen_state import World, read_world
-from dsbuild.policy.motions import live_motion
 from policies.ppo.flights import FLIGHTS, WORLD_SIDE, Floats, flat_columns, fly
 
 _COIN, _SAW, _ENEMY, _WALL_TOP, _LAVA_TOP, _CRATE = 1, 2, 5, 16, 18, 20
@@ -41,8 +40,8 @@ class Scenes:
         world = read_world(engine.save()[0])
         self._columns[:, slot] = _columns(world)
         enemies = np.flatnonzero(world.entities["type"] == _ENEMY).tolist()
-        self._agents[slot] = live_motion(engine)
-        self._enemies[slot] = [live_motion(engine, enemy) for enemy in enemies]
+        self._agents[slot] = engine.motion()
+        self._enemies[slot] = [engine.motion(enemy) for enemy in enemies]
 
     def read(self) -> tuple[Floats, Floats]:
         """The scenes, `(N, SCENE_SIZE)`, and each agent's distance to its coin in tiles."""

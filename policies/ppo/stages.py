@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from policies.ppo.muon import Muon
 from policies.ppo.networks import Answers, Critic, Student, Teacher
 from policies.ppo.rollouts import Batch, ppo_loss, value_loss
 from policies.ppo.sight import region_facts
@@ -69,10 +70,10 @@ class Imitate:
             for parameter in (*networks.student.parameters(), *networks.critic.parameters())
             if not any(parameter is matrix for matrix in matrices)
         ]
-        muon = torch.optim.Muon(
-            matrices, self.learning_rate, 0.03, ns_steps=3, adjust_lr_fn="match_rms_adamw"
-        )
-        self.optimizers = [muon, torch.optim.Adam(others, self.learning_rate / 2)]
+        self.optimizers = [
+            Muon(matrices, self.learning_rate, weight_decay=0.03),
+            torch.optim.Adam(others, self.learning_rate / 2),
+        ]
 
     def act(self, patches: Tensor, scenes: Tensor) -> Tensor:
         return self._networks.student.forward(patches).logits

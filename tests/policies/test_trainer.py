@@ -43,7 +43,7 @@ def test_each_stage_trains_its_own_networks_and_the_export_agrees_with_torch(run
     networks = stages.Networks()
     networks.load_state_dict(train.load("c.pt")["networks"])
     expected = networks.student(torch.from_numpy(to_patches(frames))).logits.detach()
-    np.testing.assert_allclose(logits[:, MOVES], expected, atol=0.003)  # Torch's is in bfloat16.
+    np.testing.assert_allclose(logits[:, MOVES], expected, atol=1e-4)
     assert np.delete(logits, MOVES, axis=1).max() < -1000
 
 

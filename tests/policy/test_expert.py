@@ -3,10 +3,8 @@ import pytest
 
 from dsbuild import EpisodeContext, PolicyContext
 from dsbuild.engines.procgen import ProcgenEngine
-from dsbuild.engines.procgen_state import read_world
-from dsbuild.games import LEFT, PROCGEN_INFO, RIGHT_UP
+from dsbuild.games import LEFT, PROCGEN_INFO
 from dsbuild.policy import expert
-from dsbuild.policy.motions import live_motion
 
 pytestmark = pytest.mark.official_engine
 
@@ -63,13 +61,3 @@ def test_a_search_that_runs_out_ends_in_a_real_loss(monkeypatch):
 def test_expert_stays_alive_until_a_limit_that_allows_no_win():
     play = player(max_length=40)
     assert {play(LAVA_PITS, seed)[0] for seed in range(5)} == {"cut"}
-
-
-def test_live_motion_agrees_with_the_saved_state():
-    engine = ProcgenEngine()
-    engine.reset(PIT_OF_ENEMIES)
-    views = [live_motion(engine, entity) for entity in range(5)]
-    for _ in range(3):
-        engine.simulate(RIGHT_UP)
-    saved = read_world(engine.save()[0]).entities[["x", "y", "vx", "vy"]][:5]
-    assert [tuple(view) for view in views] == saved.tolist()
