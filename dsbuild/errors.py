@@ -34,6 +34,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"choose from {', '.join(choices)}"
 
 
+def printable(text: str) -> str:
+    """A stranger's file names and strings must not steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
     """Import an optional library, or tell the user how to install it."""
     try:

@@ -59,21 +59,27 @@ def freeze(spec: Spec, root: Path) -> FrozenSpec:
 
 def require_same_engine(frozen: FrozenSpec) -> None:
     """Raises unless what plays the spec here would go on with the same kind of episodes."""
-    spec, engine = frozen.spec, backend(frozen.spec)
-    if keys := differing_keys(frozen.environment, resized(engine.describe(spec), spec)):
+    spec = frozen.spec
+    if keys := environment_changes(frozen):
         raise UsageError(
             f"{spec.env} has another {', '.join(keys)} than when this dataset was started.\n"
             "Install the versions that the provenance in its spec.json lists."
         )
     # Each release of EnvPool is a new build of the game: 1.2.5 and 1.2.7 draw differently.
     if spec.engine == "envpool":
-        there, here = frozen.provenance.engine_version, engine.versions(spec)["envpool"]
+        there, here = frozen.provenance.engine_version, backend(spec).versions(spec)["envpool"]
         if there != here:
             raise UsageError(
                 "this dataset was started with another engine, which may draw other pixels\n"
                 f"  envpool: {there!r} there, {here!r} here\n"
                 "Install that version, or choose another folder."
             )
+
+
+def environment_changes(frozen: FrozenSpec) -> list[str]:
+    """The facts about its frames and actions that are not here what they were at the start."""
+    spec = frozen.spec
+    return differing_keys(frozen.environment, resized(backend(spec).describe(spec), spec))
 
 
 def resized(info: EnvInfo, spec: Spec) -> EnvInfo:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
-from dsbuild.errors import DataError
+from dsbuild.errors import DataError, printable
 from dsbuild.manifest.folder import Folder
 
 Depth: TypeAlias = Literal["files", "hashes", "records", "replay"]
@@ -107,15 +107,6 @@ def reason(error: DataError, folder: Folder, name: str) -> str:
     text = str(error).replace(f"can't read {folder / name}:", "can't be read:", 1)
     return " ".join(text.removeprefix(f"{folder / name} ").replace("\n", ";").split()).replace(
         ":;", ":"
-    )
-
-
-def printable(text: str) -> str:
-    """A stranger's file names and strings must not steer the terminal."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
     )
 
 

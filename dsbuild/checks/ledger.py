@@ -5,7 +5,7 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -17,6 +17,7 @@ from dsbuild.checks.fixes import HARMLESS, MOVE_OUT, RESTORE, Fixes
 from dsbuild.checks.listing import check_leftovers, check_links, check_strays, names_in
 from dsbuild.episode import SPLITS, Split
 from dsbuild.errors import DataError
+from dsbuild.freeze import resized
 from dsbuild.manifest.folder import (
     MANIFEST,
     METADATA_GLOB,
@@ -85,7 +86,8 @@ class Ledger:
         return None
 
 
-def read_ledger(folder: Folder, crew: Crew) -> Ledger:
+def read_ledger(folder: Folder, crew: Crew, rewritten: Iterable[str] = ()) -> Ledger:
+    """`rewritten` are receipts that this process has just published, and so vouches for."""
     ledger = Ledger(folder)
     manifest_problem = None
     try:
@@ -97,7 +99,7 @@ def read_ledger(folder: Folder, crew: Crew) -> Ledger:
     except DataError as error:
         ledger.findings.append(Finding("invalid-spec", SPEC, reason(error, folder, SPEC), RESTORE))
     else:
-        _read_accounts(ledger, ledger.frozen, crew)
+        _read_accounts(ledger, ledger.frozen, crew, rewritten)
     ledger.findings += _check_manifest(ledger, manifest_problem)
     ledger.findings += _check_names(ledger)
     return ledger
@@ -107,11 +109,8 @@ def _read_spec(folder: Folder, manifest: Manifest | None) -> FrozenSpec:
     """An edited spec would make every other file look foreign, so it is judged first."""
     frozen = FrozenSpec.load(folder / SPEC)
     spec, info = frozen.spec, frozen.environment
-    if spec.is_procgen:
-        shape = (*spec.resize, 3) if spec.resize else games.PROCGEN_INFO.frame_shape
-        settled = {"frame_shape": shape, "terminal_frame": info.terminal_frame}
-        if keys := differing_keys(info, games.PROCGEN_INFO.model_copy(update=settled)):
-            raise DataError(f"is wrong about the {', '.join(keys)} of {spec.env}")
+    if spec.is_procgen and (keys := differing_keys(info, resized(games.PROCGEN_INFO, spec))):
+        raise DataError(f"is wrong about the {', '.join(keys)} of {spec.env}")
     marks = set()
     for mark in _spec_marks(folder):
         if mark == frozen.spec_sha256:
@@ -137,7 +136,9 @@ def _spec_marks(folder: Folder) -> Iterator[str]:
             continue
 
 
-def _read_accounts(ledger: Ledger, frozen: FrozenSpec, crew: Crew) -> None:
+def _read_accounts(
+    ledger: Ledger, frozen: FrozenSpec, crew: Crew, rewritten: Iterable[str]
+) -> None:
     folder = ledger.folder
     listed: dict[str, Listed | None] = dict.fromkeys(_receipt_names(folder))
     if ledger.manifest and ledger.manifest.spec == frozen.spec:
@@ -145,6 +146,7 @@ def _read_accounts(ledger: Ledger, frozen: FrozenSpec, crew: Crew) -> None:
             files = {_numbered(file.path): file for file in summary.files}
             for file in summary.receipts:
                 listed[file.path] = Listed(file.sha256, files.get(_numbered(file.path)))
+    listed |= dict.fromkeys(rewritten)
     receipts: defaultdict[int, dict[Split, dict[int, Listed | None]]] = defaultdict(dict)
     for name, entry in listed.items():
         if (key := _numbered(name)) and name == receipt_name(*key):

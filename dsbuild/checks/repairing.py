@@ -71,7 +71,7 @@ def repair_folder(folder: Folder, depth: str, crew: Crew, allowed: Iterable[str]
         if damaged:
             require_engine(folder, frozen, allowed)
             remaining += _rebuild_all(folder, frozen, damaged, crew, done)
-            ledger = read_ledger(folder, crew) if done.republished else ledger
+            ledger = read_ledger(folder, crew, done.republished) if done.republished else ledger
         if _republish(ledger, frozen, done):
             ledger = read_ledger(folder, crew)
     except OSError as error:

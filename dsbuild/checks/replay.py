@@ -17,9 +17,9 @@ from dsbuild.chunking import Chunk, cut
 from dsbuild.engines import backend
 from dsbuild.episode import SPLITS, Split
 from dsbuild.errors import DataError, RunError, UsageError
+from dsbuild.freeze import environment_changes
 from dsbuild.manifest.folder import SPEC, Folder
 from dsbuild.manifest.frozen import FrozenSpec
-from dsbuild.manifest.merge import differing_keys
 from dsbuild.manifest.receipt import EpisodeEntry, Receipt
 from dsbuild.rollout.arena import Arena
 from dsbuild.spec import Spec
@@ -64,10 +64,7 @@ def require_engine(folder: Folder, frozen: FrozenSpec, allowed: Iterable[str]) -
             f"playing the episodes of {folder} would import {module!r}, and dsbuild runs only code "
             f"that you name yourself.\nIf you trust it, add `--allow-import {shlex.quote(module)}`."
         )
-    info = backend(spec).describe(spec)
-    if spec.resize:
-        info = info.model_copy(update={"frame_shape": (*spec.resize, 3)})
-    if keys := differing_keys(frozen.environment, info):
+    if keys := environment_changes(frozen):
         raise DataError(
             f"here {spec.env} has another {', '.join(keys)} than {folder / SPEC} records.\n"
             f"Install the versions that its provenance lists."

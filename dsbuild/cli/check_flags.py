@@ -1,4 +1,4 @@
-"""The arguments that `merge`, `validate` and `repair` share."""
+"""The arguments that `info`, `merge`, `validate` and `repair` share."""
 
 import click
 

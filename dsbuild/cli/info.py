@@ -9,57 +9,44 @@ from typing import Any
 
 import click
 
-from dsbuild.cli.summary import format_bytes, print_summary, table
+from dsbuild.cli.check_flags import folder_argument
+from dsbuild.cli.summary import print_summary, table
 from dsbuild.episode import SPLITS, Split
-from dsbuild.files import local_path
+from dsbuild.errors import printable
 from dsbuild.manifest.folder import Folder
-from dsbuild.manifest.manifest import AdoptedManifest, Manifest
+from dsbuild.manifest.manifest import Manifest
 from dsbuild.manifest.status import Status, WorkerStatus, read_status
 from dsbuild.ranges import name_workers
 from dsbuild.spec import Spec
 
 
 @click.command("info")
-@click.argument("directory", metavar="DIR")
+@folder_argument
 @click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
-def command(directory: str, as_json: bool) -> None:
+def command(folder: Folder, as_json: bool) -> None:
     """Show what a folder holds, and which workers are unfinished.
 
     It opens no shard. `dsbuild validate` proves that they are sound.
     """
-    folder = Folder(local_path(directory))
     status = read_status(folder)
     if as_json:
         click.echo(json.dumps(_as_json(status), indent=2))
         return
-    if isinstance(status.manifest, Manifest):
+    if status.manifest:
         print_summary(folder, status.manifest)
-    elif status.manifest:
-        _print_adopted(folder, status.manifest)
     elif status.spec:
         _print_unfinished(folder, status.spec, status)
     if damaged := status.damaged_shards:
         click.echo(
-            f"\nDamaged: {len(damaged):,} of the shards, such as {_printable(damaged[0])}, "
+            f"\nDamaged: {len(damaged):,} of the shards, such as {printable(damaged[0])}, "
             f"went missing or changed size. See `dsbuild validate {folder.quoted}`."
         )
-
-
-def _print_adopted(folder: Folder, manifest: AdoptedManifest) -> None:
-    height, width, _ = manifest.frame_shape
-    click.echo(f"{folder}: adopted from another tool, {height}x{width}\n")
-    rows: list[list[object]] = [["split", "rows", "chunks", "shards", "size"]]
-    for name, split in manifest.splits.items():
-        size = format_bytes(sum(file.size_bytes for file in split.files))
-        rows.append([name, split.num_rows, split.num_chunks, len(split.files), size])
-    click.echo(f"{table(rows)}\n\nindexing     {manifest.indexing}")
-    click.echo(f"root_sha256  {manifest.root_sha256}")
 
 
 def _print_unfinished(folder: Folder, spec: Spec, status: Status) -> None:
     workers = spec.num_workers or 0
     click.echo(
-        _printable(f"{folder}: {spec.env}, played by {' + '.join(spec.policies)}; ")
+        printable(f"{folder}: {spec.env}, played by {' + '.join(spec.policies)}; ")
         + f"{workers - len(status.unfinished):,} of {workers:,} workers have finished\n"
     )
     rows = [[split, status.stored_episodes(split), spec.total_episodes(split)] for split in SPLITS]
@@ -67,14 +54,14 @@ def _print_unfinished(folder: Folder, spec: Spec, status: Status) -> None:
     if not status.unfinished:
         click.echo(f"Only the manifest is missing. Write it with `dsbuild merge {folder.quoted}`.")
         return
-    click.echo(describe_workers(folder, status.unfinished))
+    click.echo(_describe_workers(folder, status.unfinished))
     click.echo(
         f"\n{name_workers((w.worker_id for w in status.unfinished), 'has', 'have')} not finished. "
         f"If nothing is running, resume with `dsbuild build -o {folder.quoted}`."
     )
 
 
-def describe_workers(folder: Folder, workers: Sequence[WorkerStatus]) -> str:
+def _describe_workers(folder: Folder, workers: Sequence[WorkerStatus]) -> str:
     """Each worker's progress, log and last error. Those with nothing to show share one line."""
     lines, idle = [], defaultdict(list)
     for worker in workers:
@@ -89,12 +76,7 @@ def describe_workers(folder: Folder, workers: Sequence[WorkerStatus]) -> str:
         if worker.last_error:
             lines.append(textwrap.indent(f"last error: {worker.last_error}", "  "))
     lines += [f"{name_workers(ids)}: 0 of {total:,} episodes" for total, ids in idle.items()]
-    return _printable("\n".join(lines))
-
-
-def _printable(text: str) -> str:
-    """Text from a file must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return "\n".join(map(printable, "\n".join(lines).split("\n")))
 
 
 def _as_json(status: Status) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from tqdm import tqdm
 from dsbuild.cli import warn
 from dsbuild.episode import OUTCOMES
 from dsbuild.manifest.folder import Folder
-from dsbuild.manifest.manifest import Manifest
+from dsbuild.manifest.manifest import AdoptedManifest, Manifest
 
-READERS = {
+_READERS = {
     "dreamer_t+1": (
         "a row's action led to its frame, as Dreamer-style trainers expect.\n"
         "Jasmine and open-dreamer need action_t, and would train off by one on this."
@@ -24,7 +24,26 @@ _LAST_FRAMES = {
 }
 
 
-def print_summary(folder: Folder, manifest: Manifest) -> None:
+def print_summary(folder: Folder, manifest: Manifest | AdoptedManifest) -> None:
+    if isinstance(manifest, AdoptedManifest):
+        _print_adopted(folder, manifest)
+    else:
+        _print_built(folder, manifest)
+
+
+def _print_adopted(folder: Folder, manifest: AdoptedManifest) -> None:
+    height, width, _ = manifest.frame_shape
+    click.echo(f"{folder}: adopted from another tool, {height}x{width}\n")
+    rows: list[list[object]] = [["split", "rows", "chunks", "shards", "size"]]
+    for name, split in manifest.splits.items():
+        size = format_bytes(sum(file.size_bytes for file in split.files))
+        rows.append([name, split.num_rows, split.num_chunks, len(split.files), size])
+    click.echo(table(rows) + "\n")
+    _print_fact("indexing", f"{manifest.indexing}: {_READERS[manifest.indexing]}")
+    _print_fact("root_sha256", manifest.root_sha256)
+
+
+def _print_built(folder: Folder, manifest: Manifest) -> None:
     spec, splits = manifest.spec, manifest.splits
     height, width, _ = manifest.frame_shape
     env = f"{spec.env} ({spec.distribution_mode})" if spec.is_procgen else spec.env
@@ -45,12 +64,16 @@ def print_summary(folder: Folder, manifest: Manifest) -> None:
     ]
     click.echo(table([header, *rows]) + "\n")
     for label, text in _facts(manifest):
-        click.echo(f"{label:<16}" + text.replace("\n", "\n" + " " * 16))
+        _print_fact(label, text)
     if not any(split.num_rewards for split in splits.values()):
         warn(
             "this dataset holds no reward at all. Look at the policy, and at what "
             "min_episode_length, max_episode_length, keep_outcome and tail leave out."
         )
+
+
+def _print_fact(label: str, text: str) -> None:
+    click.echo(f"{label:<16}" + text.replace("\n", "\n" + " " * 16))
 
 
 def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
@@ -72,7 +95,7 @@ def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
     )
     yield "dropped", dropped if lost else "nothing"
     yield "chunks", f"of up to {spec.chunk_size} rows, tail {spec.tail}"
-    yield "indexing", f"{spec.indexing}: {READERS[spec.indexing]}"
+    yield "indexing", f"{spec.indexing}: {_READERS[spec.indexing]}"
     yield "terminal_frame", f"{manifest.terminal_frame}: {_LAST_FRAMES[manifest.terminal_frame]}"
     yield "content_sha256", manifest.content_sha256
 

@@ -8,11 +8,12 @@ from collections import Counter
 import click
 
 from dsbuild.checks.crew import Crew
-from dsbuild.checks.findings import DEPTHS, Depth, Report, counted, printable
+from dsbuild.checks.findings import DEPTHS, Depth, Report, counted
 from dsbuild.checks.replay import Sample
 from dsbuild.checks.validation import validate_folder
 from dsbuild.cli.check_flags import allow_import_option, folder_argument, jobs_option
 from dsbuild.cli.progress import Bar
+from dsbuild.errors import printable
 from dsbuild.manifest.folder import Folder
 
 _JSON_KEYS = ("code", "severity", "path", "message")

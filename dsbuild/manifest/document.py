@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, FailFast, Field, ValidationError
+from pydantic_core import from_json
 
 from dsbuild.errors import DataError, RunError
 from dsbuild.files import publish_bytes
@@ -63,13 +64,18 @@ class Document(Stored):
         if excess := cls._excess(data) or _odd_object(data):
             raise DataError(f"{path} {excess}")
         try:
-            return cls.model_validate_json(data)
+            # In two steps, because `model_validate_json` copies its input for each missing key.
+            fields = from_json(data)
+            return cls.model_validate(fields)
         except ValidationError as error:
-            problems = _describe(error)
-        with contextlib.suppress(ValidationError):
-            version = _Newer.model_validate_json(data).schema_version
-            raise DataError(f"{path} has format version {version}; upgrade dsbuild to read it")
-        raise DataError(f"{path} is not valid: {problems}")
+            version = fields.get("schema_version") if isinstance(fields, dict) else None
+            if type(version) is int and 1 < version < 2**31:
+                raise DataError(
+                    f"{path} has format version {version}; upgrade dsbuild to read it"
+                ) from None
+            raise DataError(f"{path} is not valid: {_describe(error)}") from None
+        except ValueError as error:
+            raise DataError(f"{path} is not valid JSON: {error}") from None
 
     @classmethod
     def _excess(cls, data: bytes) -> str | None:
@@ -95,10 +101,6 @@ class Document(Stored):
         return publish_bytes(data, folder / name, folder.scratch, overwrite=overwrite)
 
 
-class _Newer(BaseModel):
-    schema_version: int = Field(gt=1, lt=2**31, strict=True)
-
-
 def _odd_object(data: bytes) -> str | None:
     """Pydantic makes an error of every unknown key, however many or long they are."""
     odd = False
@@ -114,7 +116,7 @@ def _odd_object(data: bytes) -> str | None:
 
 
 def _describe(error: ValidationError) -> str:
-    """Without the offending values: each could be a copy of the whole document."""
+    """Without the offending values, which may be huge."""
     if (count := error.error_count()) > 10 * _MAX_KEYS:
         return f"it has {count:,} problems"
     problems = [

@@ -12,14 +12,14 @@ from dsbuild.manifest.document import Document, Sha256, Stored, sha256_hex
 from dsbuild.manifest.folder import SPEC, Folder
 from dsbuild.spec import EngineName, Spec
 
-_MAX_SPEC_BYTES = 256 << 10
+_MAX_ITEMS = 1000
 
 
 def _require_stored_form(fields: Any) -> Any:
     """`Spec` forgives much of what people type, and takes its time over it."""
     if isinstance(fields, dict):
-        if len(json.dumps(fields, default=str)) > _MAX_SPEC_BYTES:
-            raise ValueError(f"is over its limit of {_MAX_SPEC_BYTES:,} bytes")
+        if any(isinstance(value, list) and len(value) > _MAX_ITEMS for value in fields.values()):
+            raise ValueError(f"has a list of more than {_MAX_ITEMS} items")
         policies = fields.get("policy", ())
         if not isinstance(policies, list | tuple) or any(isinstance(p, str) for p in policies):
             raise ValueError("policy should be a list of objects")

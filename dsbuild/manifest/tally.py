@@ -7,7 +7,7 @@ from pydantic import Field
 
 from dsbuild.chunking import spans, transitions
 from dsbuild.episode import OUTCOMES, Outcome, Rejections
-from dsbuild.manifest.document import Count, RelativePath, Sha256, Stored
+from dsbuild.manifest.document import Count, Many, RelativePath, Sha256, Stored
 from dsbuild.manifest.receipt import EpisodeEntry, Receipt, ShardFile
 from dsbuild.spec import Spec
 
@@ -41,8 +41,8 @@ class SplitSummary(PolicySummary):
     rejections: Rejections
     dropped: Dropped
     policies: dict[str, PolicySummary]
-    files: tuple[ShardFile, ...]
-    receipts: tuple[ReceiptFile, ...]
+    files: Many[ShardFile]
+    receipts: Many[ReceiptFile]
 
 
 def ratio(part: float, whole: float) -> float:

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from dsbuild.episode import Outcome, Split
-from dsbuild.manifest.document import Count, Document, Sha256, Stored
+from dsbuild.manifest.document import Count, Document, Many, Sha256, Stored
 from dsbuild.manifest.folder import file_prefix
 from dsbuild.manifest.frozen import FrozenSpec
 from dsbuild.manifest.receipt import ShardFile
@@ -72,7 +72,7 @@ class WorkerMetadata(Document):
     mean_episode_length_train: float
     outcomes_train: dict[Outcome, Count]
     rejected_episodes_train: Count
-    episode_metadata_train: tuple[WorkerFile, ...]
+    episode_metadata_train: Many[WorkerFile]
 
     total_episodes_val: Count
     num_episodes_val: Count
@@ -82,7 +82,7 @@ class WorkerMetadata(Document):
     mean_episode_length_val: float
     outcomes_val: dict[Outcome, Count]
     rejected_episodes_val: Count
-    episode_metadata_val: tuple[WorkerFile, ...]
+    episode_metadata_val: Many[WorkerFile]
 
     total_episodes_test: Count
     num_episodes_test: Count
@@ -92,7 +92,7 @@ class WorkerMetadata(Document):
     mean_episode_length_test: float
     outcomes_test: dict[Outcome, Count]
     rejected_episodes_test: Count
-    episode_metadata_test: tuple[WorkerFile, ...]
+    episode_metadata_test: Many[WorkerFile]
 
     @classmethod
     def of(

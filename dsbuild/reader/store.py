@@ -111,9 +111,10 @@ class Store:
     @cached_property
     def lengths(self) -> NDArray[np.int64]:
         """The rows of each record, without padding."""
-        if self.frozen:
+        if isinstance(self.manifest, Manifest):
             return np.array(self.index.records["rows"], np.int64)
-        return np.array([len(self.rows(number)["frames"]) for number in range(len(self))], np.int64)
+        files = self.manifest.splits[self.split].files
+        return np.array([rows for file in files for rows in file.chunk_lengths], np.int64)
 
     @cached_property
     def origins(self) -> NDArray[np.int64]:

@@ -1,13 +1,15 @@
 """Which attempts at an episode are kept, and when to give up."""
 
 from collections import Counter
-from typing import Literal, TypeAlias, cast
+from typing import TYPE_CHECKING, Literal, TypeAlias, cast
 
-from dsbuild.engines.procgen import ProcgenEngine
 from dsbuild.episode import Episode, Split
 from dsbuild.errors import RunError
 from dsbuild.levels import split_of_layout
 from dsbuild.rollout.arena import Arena
+
+if TYPE_CHECKING:
+    from dsbuild.engines.procgen import ProcgenEngine
 
 Reason: TypeAlias = Literal["length", "outcome", "layout"]
 
@@ -25,7 +27,7 @@ class Filters:
         if self._arena.spec.split_by == "seed":
             return True
         engine = self._arena.borrow()
-        layout = cast(ProcgenEngine, engine).layout(level_seed)
+        layout = cast("ProcgenEngine", engine).layout(level_seed)
         self._arena.give_back(engine)
         return split_of_layout(layout) == self._split
 

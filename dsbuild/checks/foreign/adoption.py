@@ -4,11 +4,11 @@ import contextlib
 import warnings
 
 from dsbuild.checks.crew import Crew
-from dsbuild.checks.findings import errors, in_order, printable, refusal
+from dsbuild.checks.findings import errors, in_order, refusal
 from dsbuild.checks.foreign.auditing import audit
 from dsbuild.checks.foreign.scanning import Scan
 from dsbuild.episode import SPLITS
-from dsbuild.errors import DataError
+from dsbuild.errors import DataError, printable
 from dsbuild.files import sha256_of
 from dsbuild.manifest.folder import MANIFEST, Folder
 from dsbuild.manifest.manifest import AdoptedFile, AdoptedManifest, AdoptedSplit, root_sha256

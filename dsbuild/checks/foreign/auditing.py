@@ -152,10 +152,11 @@ def _check_indexing(result: Audit, form: Form) -> Iterator[Finding]:
 def _check_episodes(result: Audit) -> Iterator[Finding]:
     longest = max((s.rows for scan in result.scans.values() for s in scan.sketches), default=0)
     chunk_size = result.claims.settings.chunk_size or longest
+    fullest = max((len(scan.sketches) for scan in result.scans.values()), default=0)
     for split in SPLITS:
         censuses = []
         for name, stated, scans in _streams(result.claims, result.scans, split):
-            census = take_census(scans, chunk_size, result.indexing == "dreamer_t+1")
+            census = take_census(scans, chunk_size, fullest, result.indexing == "dreamer_t+1")
             censuses.append(census)
             readable = not any(scan.findings for scan in scans)
             if stated is not None and readable and not census.certain <= stated <= census.ended:

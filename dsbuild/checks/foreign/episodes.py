@@ -2,7 +2,8 @@
 
 A worker writes an episode's chunks one after the other, and all but the last are full. So a short
 chunk ends an episode for certain. A full one ends it if it closes on another level, or if the next
-record does not go on from its last frame.
+record does not go on from its last frame. So does the last record of a shard that is not full:
+a generator that writes such a shard has dropped nothing.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,8 +22,11 @@ class Census(NamedTuple):
     """The records stop on a full chunk, and the rest of its episode was probably dropped."""
 
 
-def take_census(scans: Sequence[Scan], chunk_size: int, shares_frames: bool) -> Census:
+def take_census(
+    scans: Sequence[Scan], chunk_size: int, chunks_per_file: int, shares_frames: bool
+) -> Census:
     """Of one worker's shards of one split, in order."""
+    flushed = bool(scans) and len(scans[-1].sketches) < chunks_per_file
     sketches = list(_joined(scans))
     ended = certain = on_next_level = unended = 0
     for before, sketch, after in zip(
@@ -32,7 +36,7 @@ def take_census(scans: Sequence[Scan], chunk_size: int, shares_frames: bool) -> 
         alone = sketch.rows == 1 and before is not None and before.rows == chunk_size
         on_cut = sketch.ends_on_cut or (alone and not sketch.join.same_level)
         short = sketch.rows < chunk_size
-        if short or on_cut or (after and not _goes_on(after, shares_frames)):
+        if short or on_cut or (not _goes_on(after, shares_frames) if after else flushed):
             ended, certain, on_next_level = ended + 1, certain + short, on_next_level + on_cut
         elif after is None:
             unended += 1

@@ -22,7 +22,7 @@ from dsbuild.records import MAX_FOREIGN_RECORD_BYTES, Clip, Shape, decode_foreig
 from dsbuild.shards import ShardReader
 
 _MAX_FINDINGS_PER_SHARD = 100
-_SECONDS_PER_SHARD = 0.3
+_STORED_BYTES_PER_SECOND = 40e6
 
 
 class View(NamedTuple):
@@ -97,7 +97,8 @@ def scan_shards(
     folder: Folder, paths: Sequence[str], shape: Shape | None, num_actions: int | None, crew: Crew
 ) -> dict[str, Scan]:
     batch = functools.partial(_scan_batch, folder, shape, num_actions)
-    seconds = len(paths) * _SECONDS_PER_SHARD
+    sizes = ((folder / path).stat().st_size for path in paths if (folder / path).is_file())
+    seconds = sum(sizes) / _STORED_BYTES_PER_SECOND
     scans = crew.in_processes("decoding", "shards", batch, paths, seconds=seconds)
     return {scan.path: scan for scan in scans}
 
