@@ -12,13 +12,31 @@ from dsbuild.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from dsbuild.builder import build as build
+    from dsbuild.checks import merge as merge
+    from dsbuild.checks import repair as repair
+    from dsbuild.checks import validate as validate
+    from dsbuild.checks.findings import Report as Report
+    from dsbuild.environment import EnvInfo as EnvInfo
+    from dsbuild.errors import DataError as DataError
+    from dsbuild.errors import DsbuildError as DsbuildError
+    from dsbuild.errors import RunError as RunError
+    from dsbuild.errors import UsageError as UsageError
+    from dsbuild.manifest.manifest import Manifest as Manifest
+    from dsbuild.policy.interface import EpisodeContext as EpisodeContext
+    from dsbuild.policy.interface import Policy as Policy
+    from dsbuild.policy.interface import PolicyContext as PolicyContext
+    from dsbuild.reader import Dataset as Dataset
+    from dsbuild.reader import open as open
+    from dsbuild.spec import Spec as Spec
 
 _HOMES = {
     "build": "builder",
     "merge": "checks",
     "validate": "checks",
     "repair": "checks",
+    "Report": "checks.findings",
     "open": "reader",
+    "Dataset": "reader",
     "Spec": "spec",
     "Manifest": "manifest.manifest",
     "Policy": "policy.interface",

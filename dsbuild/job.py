@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dsbuild.engines import backend
 from dsbuild.errors import UsageError
 from dsbuild.files import local_path
-from dsbuild.freeze import as_stored, freeze, policy_origin
+from dsbuild.freeze import as_stored, freeze, policy_origin, require_same_engine
 from dsbuild.manifest.folder import LOGS, SPEC, Folder
 from dsbuild.manifest.frozen import FrozenSpec
 from dsbuild.manifest.merge import unfinished_workers
@@ -102,7 +101,7 @@ def _resume(given: Mapping[str, Any], folder: Folder) -> Job:
     has_work = bool(job.unfinished_workers)
     if has_work:
         _require_named_code(job, given)
-        backend(job.spec).describe(job.spec)
+        require_same_engine(frozen)
     if has_work or "policy" in given:
         require_same_policy_files(job)
     return job

@@ -1,7 +1,7 @@
 """The function in which every executor ends."""
 
 from dsbuild.errors import DsbuildError, RunError
-from dsbuild.job import Job
+from dsbuild.job import Job, require_same_policy_files
 from dsbuild.manifest.logbook import forget_run, note_run
 from dsbuild.progress import OnProgress, ignore
 from dsbuild.rollout import Arena, Mixture
@@ -12,6 +12,7 @@ def run_worker(job: Job, worker_id: int, on_progress: OnProgress = ignore) -> No
     """Build or resume one share. It is safe to kill, to repeat, and to run twice at once."""
     note_run(job.folder, worker_id)
     try:
+        require_same_policy_files(job)  # Hours may have passed since the job was planned.
         with Arena(job.spec) as arena:
             writer = ShareWriter(job.folder, job.frozen, worker_id, on_progress)
             writer.write(Mixture(arena).episodes)

@@ -3,6 +3,7 @@ import sys
 import pytest
 
 import dsbuild
+from tests.engines import toys
 
 
 def test_an_opencv_that_cannot_load_is_reported_before_anything_is_written(monkeypatch, tmp_path):
@@ -10,6 +11,14 @@ def test_an_opencv_that_cannot_load_is_reported_before_anything_is_written(monke
     with pytest.raises(dsbuild.UsageError, match="--no-deps opencv-python-headless"):
         dsbuild.build({"resize": "32x32"}, tmp_path / "data")
     assert not (tmp_path / "data").exists()
+
+
+def test_a_dataset_does_not_go_on_once_its_environment_has_changed(monkeypatch, tmp_path):
+    spec = {"env": toys.TOY, "total_episodes_train": 2, "num_workers": 2}
+    dsbuild.build(spec, tmp_path, worker_ids=[0], jobs=1)
+    monkeypatch.setitem(toys.ACTIONS, "discrete", toys.ACTIONS["buttons"])
+    with pytest.raises(dsbuild.UsageError, match="has another num_actions"):
+        dsbuild.build(spec, tmp_path, jobs=1)
 
 
 def test_the_limit_on_a_chunks_size_counts_the_resized_frames(tmp_path):

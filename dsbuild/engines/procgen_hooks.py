@@ -6,8 +6,8 @@ The library's step is, in outline:
     if (done) game_reset();   // the next level replaces the one that just ended
     observe();                // draw, and report reward and done
 
-so nobody ever sees an episode's last frame. All three calls are C++ virtual methods. Pointing one game
-object at an edited copy of its method table turns the step into
+so nobody ever sees an episode's last frame. All three calls are C++ virtual methods. Pointing one
+game object at an edited copy of its method table turns the step into
 
     game_step();
     if (done) observe();      // the real last frame, in every game

@@ -1,4 +1,5 @@
 import ctypes
+import json
 import os
 import subprocess
 import sys
@@ -123,7 +124,9 @@ def test_features_of_the_official_engine_say_that_they_need_it(feature, tmp_path
 
 @needs_envpool
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere EnvPool brings its own Qt")
-def test_an_unusable_qt_is_reported_with_its_package(tmp_path):
+def test_an_unusable_qt_is_reported_with_its_package(envpool, tmp_path):
+    if envpool.__version__ != "1.2.5":
+        pytest.skip("this EnvPool brings its own Qt")
     (tmp_path / "libQt5Gui.so.5").touch()
     result = subprocess.run(
         [sys.executable, "-m", "dsbuild", "build", "--engine=envpool", "-o", tmp_path / "data"],
@@ -135,6 +138,16 @@ def test_an_unusable_qt_is_reported_with_its_package(tmp_path):
     assert result.stderr.startswith("error: ")
     assert "apt-get install libqt5gui5" in result.stderr
     assert not (tmp_path / "data").exists()
+
+
+@needs_envpool
+def test_a_dataset_does_not_go_on_with_another_release(tmp_path):
+    dsbuild.build(SMALL | {"engine": "envpool"}, tmp_path, worker_ids=[0], jobs=1)
+    frozen = read_json(tmp_path / "spec.json")
+    frozen["provenance"]["engine_version"] = "1.0.0"
+    (tmp_path / "spec.json").write_text(json.dumps(frozen))
+    with pytest.raises(dsbuild.UsageError, match=r"envpool: '1\.0\.0' there"):
+        dsbuild.build(None, tmp_path, jobs=1)
 
 
 def test_a_missing_envpool_is_reported_with_its_extra(monkeypatch, tmp_path):

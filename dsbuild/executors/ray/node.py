@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dsbuild.errors import DsbuildError, RunError
 from dsbuild.executors.ray.luggage import Luggage
-from dsbuild.job import Job, require_same_policy_files
+from dsbuild.job import Job
 from dsbuild.manifest.folder import SPEC
 from dsbuild.manifest.frozen import FrozenSpec
 from dsbuild.version import __version__
@@ -31,7 +31,6 @@ def work(job: Job, luggage: Luggage, worker_id: int) -> DsbuildError | None:
         if not _appears(job.folder / SPEC) or FrozenSpec.of(job.folder) != job.frozen:
             raise RunError(f"worker {worker_id} ran on a node that does not see {job.folder}")
         with luggage.unpacked(job) as here:
-            require_same_policy_files(here)
             run_worker(here, worker_id)
     except DsbuildError as error:
         return error

@@ -44,7 +44,7 @@ class SlurmExecutor:
         return math.ceil(workers / self._workers_at_once) * self._workers_at_once
 
     def dry_run(self, job: Job, worker_ids: Sequence[int]) -> str:
-        """Both scripts, without asking Slurm. The first ends in `exit`, so sbatch takes the text."""
+        """Both scripts, without asking Slurm. Submitted as one, only the first runs."""
         if not worker_ids:
             return "# Nothing to submit: these workers have finished.\n"
         array, _ = self._array(job, worker_ids, limit=None)
