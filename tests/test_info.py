@@ -1,0 +1,102 @@
+import json
+import shutil
+
+import pytest
+
+import dsbuild
+from tests.datasets import SMALL, flags, read_json, records_by_episode
+from tests.gate import Gate
+
+
+@pytest.fixture
+def info(cli):
+    def run(folder):
+        text, as_json = cli("info", folder), cli("info", folder, "--json")
+        assert text.exit_code == as_json.exit_code == 0
+        return text.stdout, json.loads(as_json.stdout)
+
+    return run
+
+
+def remove(folder, *patterns):
+    for path in [path for pattern in patterns for path in folder.glob(pattern)]:
+        path.unlink()
+
+
+def test_a_finished_dataset(info, pristine):
+    text, fields = info(pristine)
+    assert fields["state"] == "finished" and not fields["unfinished_workers"]
+    assert fields["content_sha256"] == read_json(pristine / "manifest.json")["content_sha256"]
+    assert fields["content_sha256"] in text
+    sizes = [path.stat().st_size for path in pristine.glob("train/*")]
+    train = fields["splits"]["train"]
+    assert (train["num_episodes"], train["num_shards"]) == (9, len(sizes))
+    assert train["size_bytes"] == sum(sizes)
+
+
+def test_a_dataset_that_lost_a_shard_does_not_look_finished(info, dataset):
+    remove(dataset, "val/w01_data_000000.*")
+    text, fields = info(dataset)
+    assert fields["state"] == "damaged"
+    assert fields["damaged_shards"] == ["val/w01_data_000000.array_record"]
+    assert "dsbuild validate" in text
+
+
+def test_finished_workers_without_a_manifest(info, dataset):
+    remove(dataset, "manifest.json")
+    text, fields = info(dataset)
+    assert fields["state"] == "unmerged" and "dsbuild merge" in text
+
+
+@pytest.mark.parametrize("kept", range(4))
+def test_progress_is_the_episodes_that_lie_whole_in_shards(info, dataset, kept):
+    lost = f"train/w00_data_00000[{kept}-9].*"
+    remove(dataset, "manifest.json", "metadata_worker_00.json", lost, f"receipts/{lost}")
+    whole = sum(
+        index < 5 and last["start_step"] + last["valid_length"] > last["episode_length"]
+        for index, (*_, last) in records_by_episode(dataset, "train").items()
+    )
+    text, fields = info(dataset)
+    [worker] = fields["unfinished_workers"]
+    assert worker["stored_episodes"] == {"train": whole, "val": 2, "test": 2}
+    assert fields["splits"]["train"] == {"num_episodes": whole + 4}
+    assert f"worker 0: {whole + 4} of 9 episodes" in text
+
+
+def test_a_workers_last_error_is_shown_until_it_finishes(cli, info, tmp_path):
+    gate, out = Gate(tmp_path), tmp_path / "out"
+    gate.sabotage()
+    assert cli("build", "-o", out, *flags(gate.spec), "--jobs=1").exit_code == 1
+    text, fields = info(out)
+    assert "last error: in train episode 3" in text and "ValueError: out of luck" in text
+    assert fields["unfinished_workers"][1]["last_error"] is None
+    gate.open()
+    dsbuild.build(gate.spec, out, jobs=1)
+    assert not list(out.glob("logs/*"))
+
+
+def test_damaged_or_foreign_notes_do_no_harm(info, tmp_path):
+    out = tmp_path / "out"
+    dsbuild.build(SMALL | {"num_workers": 4}, out, worker_ids=[3])
+    (tmp_path / "private.log").write_text("error: private")
+    (out / "logs").mkdir(exist_ok=True)
+    (out / "logs/worker_00.json").write_text('{"log": "../private.log"}')
+    (out / "logs/worker_01.json").write_text('{"log": null, "error": "\\u001b[2Jred"}')
+    (out / "logs/worker_02.json").write_text('{"log": ')
+    text, _ = info(out)
+    assert "error: private" not in text and "\\x1b[2Jred" in text
+    assert "workers 0-2 have not finished" in text
+
+
+def test_an_adopted_dataset(cli, info, tmp_path, pristine):
+    shutil.copytree(pristine / "train", tmp_path / "train")
+    assert cli("merge", tmp_path).exit_code == 0
+    text, fields = info(tmp_path)
+    assert "adopted" in text and fields["adopted"] and fields["state"] == "finished"
+    chunks = sum(map(len, records_by_episode(pristine, "train").values()))
+    assert fields["splits"]["train"]["num_chunks"] == chunks
+
+
+def test_a_folder_that_is_no_dataset_is_an_error(cli, tmp_path):
+    result = cli("info", tmp_path)
+    assert result.exit_code == 1 and "has no manifest.json" in result.stderr
