@@ -1,16 +1,15 @@
 """`validate`: the depth `hashes` against sha256sum, and `files` on a large dataset's metadata."""
 
 import os
-import sys
 import tempfile
 from pathlib import Path
 
 import dsbuild
-from benchmarks.measure import measure
+from benchmarks.measure import DSBUILD, measure
 from benchmarks.synthetic import generate
 from dsbuild.cpus import usable_cpus
 
-VALIDATE = [sys.executable, "-m", "dsbuild", "validate"]
+VALIDATE = [*DSBUILD, "validate"]
 SHARD_BYTES = 12_000_000  # that of a CoinRun shard at the default settings
 
 
