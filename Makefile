@@ -2,15 +2,38 @@ PYTHON ?= python3
 VENV ?= .venv
 OUT ?= data/quickstart
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+APART = --ignore tests/cluster --ignore tests/install
 
-.PHONY: dataset test test-cluster test-install test-extras lint bench reference
+.PHONY: dataset test test-extras test-cluster test-install lint bench reference
 
 dataset: $(VENV)/.installed
 	$(BIN)/dsbuild build manifests/quickstart.toml -o "$(OUT)"
 	$(BIN)/dsbuild validate "$(OUT)" --depth replay
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --ignore tests/cluster --ignore tests/install
+	$(PYTEST) $(APART) -m "not extras"
+
+test-extras: $(VENV)/.installed-dev-extras
+	$(PYTEST) $(APART) -m extras
+
+test-cluster: $(VENV)/.installed-dev $(VENV)/.installed-ray
+	$(BIN)/pytest tests/cluster
+
+test-install: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/install
+
+lint: $(VENV)/.installed-dev $(VENV)/.installed-train
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed-grain
+	$(BIN)/python -m benchmarks.building
+
+reference: $(VENV)/.installed
+	$(BIN)/python -m scripts.reference
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("dsbuild needs Python 3.11 or newer: try make PYTHON=python3.12")'
@@ -20,6 +43,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+# With the extra that ends the name.
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@ $(VENV)/.installed

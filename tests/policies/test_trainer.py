@@ -11,7 +11,7 @@ from policies.ppo import export, flights, stages, train  # noqa: E402
 from policies.ppo.arena import MOVES, Arena  # noqa: E402
 from policies.ppo.sight import to_patches  # noqa: E402
 
-pytestmark = pytest.mark.official_engine
+pytestmark = [pytest.mark.official_engine, pytest.mark.extras]
 
 
 @pytest.fixture

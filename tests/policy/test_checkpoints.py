@@ -10,6 +10,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 functional = torch.nn.functional
+pytestmark = pytest.mark.extras
 
 FRAMES = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
 RUN = "team/project/abc123"
