@@ -21,7 +21,8 @@ CHUNK_SIZE, CHUNKS_PER_FILE = 160, 100
 def chunks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
     while True:
         env = ProcgenGym3Env(num=1, env_name="coinrun")
-        frames, actions = [], []
+        frames: list[np.ndarray] = []
+        actions: list[np.ndarray] = []
         _, observation, ended = env.observe()
         while not (frames and ended[0]):
             frames.append(observation["rgb"][0])
