@@ -27,7 +27,7 @@ def unfinished(cli, out):
 
 def test_an_array_on_two_nodes_equals_the_local_build(slurm, tmp_path, gate):
     """With more workers than the array limit, and with text that a shell or Slurm would expand."""
-    out = tmp_path / """it's "50%j" $(touch oops) \\n #1"""
+    out = tmp_path / """it's "50%j" $(touch oops) %% #1"""
     comment = """a 'b' "c" $HOME \\ #d"""
     (tmp_path / "recipe.toml").write_text(
         f"[slurm]\ntime = 00:30:00\ncomment = '''{comment}'''\nsetup = 'echo on $SLURMD_NODENAME'"
@@ -161,7 +161,7 @@ def test_a_failed_worker_fails_the_final_job_and_its_task_can_be_rerun(
 
 
 def test_the_dry_runs_text_can_be_submitted_by_hand_in_parts(slurm, tmp_path, pristine):
-    out, comment = tmp_path / """a 'b' "c" $d %j \\e #f""", "x\\ 'y' \"z\" #!"
+    out, comment = tmp_path / """a 'b' "c" $d %j %5a #f""", "x\\ 'y' \"z\" #!"
     command = ("-o", out, *flags(SMALL), f"--sbatch-option=comment={comment}")
     script = tmp_path / "job.sh"
     script.write_text(slurm.output(*DSBUILD, "build", "--executor=slurm", *command, "--dry-run"))

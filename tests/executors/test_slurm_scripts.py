@@ -68,7 +68,7 @@ def test_flags_override_the_recipes_table(slurm, tmp_path):
 
 
 def test_the_tasks_build_the_dataset_wherever_it_lies(cli, slurm, run_task, tmp_path, pristine):
-    name = """it's "50%" $(touch oops) `touch oops` {0} \\"""
+    name = """it's "50%" $(touch oops) `touch oops` {0}"""
     script = slurm("-o", name, *flags(SMALL), "--dry-run").stdout
     for task in (0, 1):
         assert cli(*run_task(script, task)).exit_code == 0
@@ -116,6 +116,7 @@ def test_a_finished_dataset_needs_no_slurm(slurm, pristine):
     [
         ([], "is not on the PATH"),
         (["-o", "two\nlines"], "line break"),
+        (["-o", "back\\slash"], "without a backslash"),
         (["--account=a\n#SBATCH --uid=0"], "line break"),
         (["--partition="], "is empty"),
         (["--cpus-per-task=0"], "should be at least 1"),

@@ -56,9 +56,16 @@ class SlurmExecutor:
 
     def run(self, job: Job, worker_ids: Sequence[int], on_progress: OnProgress) -> None:
         follower = Follower(job, worker_ids, on_progress) if self.wait else None
-        will_merge = self._submit(job, worker_ids)
+        try:
+            will_merge = self._submit(job, worker_ids)
+            queue = _wait_for_queue(job, follower) if follower else []
+        except KeyboardInterrupt as stop:
+            stop.add_note(
+                f"The jobs go on. Follow them with the same command, "
+                f"or stop them with `scancel {_live_job_ids(job) or 'JOB'}`."
+            )
+            raise
         if follower:
-            queue = _wait_for_queue(job, follower)
             _require_finished(job, worker_ids)
             if will_merge:
                 _require_merged(job, queue, will_merge)
@@ -135,25 +142,25 @@ def _wait_for_queue(job: Job, follower: Follower) -> list[QueueEntry]:
     """Returns the last listing, in which all of the dataset's jobs have ended."""
     started, failures = time.monotonic(), 0
     queue: list[QueueEntry] = []
+    while True:
+        try:
+            queue, failures = commands.read_queue(logs_folder(job)), 0
+        except RunError:  # A busy controller times out now and then.
+            if (failures := failures + 1) > _MAX_FAILED_POLLS:
+                raise
+        follower.poll()
+        ours = [e for e in queue if e.task is not None or e.name == MERGE_JOB_NAME]
+        if not failures and all(entry.has_ended for entry in ours):
+            return queue
+        time.sleep(min(1 + (time.monotonic() - started) / 20, _MAX_POLL_SECONDS))
+
+
+def _live_job_ids(job: Job) -> str:
     try:
-        while True:
-            try:
-                queue, failures = commands.read_queue(logs_folder(job)), 0
-            except RunError:  # A busy controller times out now and then.
-                if (failures := failures + 1) > _MAX_FAILED_POLLS:
-                    raise
-            follower.poll()
-            ours = [e for e in queue if e.task is not None or e.name == MERGE_JOB_NAME]
-            if not failures and all(entry.has_ended for entry in ours):
-                return queue
-            time.sleep(min(1 + (time.monotonic() - started) / 20, _MAX_POLL_SECONDS))
-    except KeyboardInterrupt as stop:
-        ids = " ".join(map(str, sorted({e.job_id for e in queue if not e.has_ended})))
-        stop.add_note(
-            f"The jobs go on. Follow them with the same command, "
-            f"or stop them with `scancel {ids or 'JOB'}`."
-        )
-        raise
+        queue = commands.read_queue(logs_folder(job))
+    except RunError:
+        return ""
+    return " ".join(map(str, sorted({entry.job_id for entry in queue if not entry.has_ended})))
 
 
 def _require_finished(job: Job, worker_ids: Sequence[int]) -> None:

@@ -139,10 +139,13 @@ def merge_script(job: Job, array_ids: Sequence[int | str], settings: SlurmSettin
 
 
 def _shared_options(job: Job, log: str) -> Options:
-    # Slurm expands % in --output, so the user's path goes into --chdir, where it doesn't.
+    folder = str(logs_folder(job))
+    if "\\" in folder:  # In --output, any backslash is dropped, and turns off %j and its kin.
+        raise UsageError(f"Slurm can't write logs to {folder}: choose a path without a backslash")
     return {
-        "chdir": str(logs_folder(job)),
-        "output": log,
+        "chdir": folder,
+        # sbatch would put --chdir before a relative name, and expand any % in that too.
+        "output": f"{folder.replace('%', '%%')}/{log}",
         "open-mode": "append",
         "requeue": True,
         "kill-on-invalid-dep": "yes",
