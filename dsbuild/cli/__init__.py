@@ -26,16 +26,19 @@ COMMANDS = {
 }
 
 
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, which unwinds a command as Ctrl-C does."""
-
-
 class _Main(LazyGroup):
     """Turns errors and signals into one message and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        stopped_by = signal.SIGINT  # Not kept in the exception, which Ray replaces with its own.
+
+        def terminate(*_: object) -> NoReturn:
+            nonlocal stopped_by
+            stopped_by = signal.SIGTERM
+            raise KeyboardInterrupt
+
         if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, _terminate)
+            previous = signal.signal(signal.SIGTERM, terminate)
             ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
             sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the locale lacks
@@ -49,14 +52,9 @@ class _Main(LazyGroup):
             click.echo(f"error: {error}", err=True)
             sys.exit(error.exit_status if isinstance(error, DsbuildError) else 1)
         except KeyboardInterrupt as stop:
-            number = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
-            lines = [f"stopped by {number.name}", *getattr(stop, "__notes__", [])]
+            lines = [f"stopped by {stopped_by.name}", *getattr(stop, "__notes__", [])]
             click.echo("\n".join(lines), err=True)
-            sys.exit(128 + number)
-
-
-def _terminate(*_: object) -> NoReturn:
-    raise Terminated
+            sys.exit(128 + stopped_by)
 
 
 def warn(message: str) -> None:

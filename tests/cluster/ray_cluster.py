@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import signal
 import sys
 from pathlib import Path
@@ -23,9 +24,11 @@ class RayCluster:
         (namespace.folder / "ray_bootstrap_config.yaml").write_text("{}")
         namespace.env |= {
             "HOME": str(namespace.folder),
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_TMPDIR": str(namespace.folder),
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray looks for a route to the outside
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
             "RAY_raylet_start_wait_time_s": "120",
         }
@@ -37,7 +40,9 @@ class RayCluster:
         name = f"node{len(self._nodes)}"
         ports = 20_000 + 1000 * len(self._nodes)
         limits = [f"--min-worker-port={ports}", f"--max-worker-port={ports + 999}"]
-        self._nodes.append(self._start(name, f"--address={ADDRESS}", "--num-cpus=1", *limits))
+        may_join = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}  # It is told its address instead.
+        options = [f"--address={ADDRESS}", "--num-cpus=1", *limits]
+        self._nodes.append(self._start(name, *options, **may_join))
 
     def kill_node_of(self, pid):
         """SIGKILL for all processes of the node on which that one runs, as in a power cut."""
@@ -51,11 +56,11 @@ class RayCluster:
         command = [*DSBUILD, "build", "--executor=ray", f"--ray-address={ADDRESS}", *arguments]
         return self.namespace.start(*command, **options)
 
-    def _start(self, name, *options):
+    def _start(self, name, *options, **env):
         """Returns the node's mount namespace, which all of its processes share."""
         own_disk = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"']
         command = [*own_disk, self.unshared, *_START, *_SMALL, *options]
-        node = self.namespace.serve(name, *command, env={"PYTHONUNBUFFERED": "1"})
+        node = self.namespace.serve(name, *command, env={"PYTHONUNBUFFERED": "1"} | env)
         log = self.namespace.folder / f"{name}.out"
         wait_for(lambda: node.poll() is not None or "Ray runtime started" in log.read_text())
         assert node.poll() is None, log.read_text()

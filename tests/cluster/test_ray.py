@@ -60,6 +60,14 @@ def test_a_wrong_address_fails_at_once(ray_cluster, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("token", ["", "stale"])
+def test_a_missing_or_stale_token_is_reported_in_plain_words(ray_cluster, tmp_path, token):
+    result = finish(ray_cluster.build("-o", tmp_path / "out", env={"RAY_AUTH_TOKEN": token}))
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert "token" in result.stderr.partition("error: can't use Ray")[2]
+    assert not (tmp_path / "out").exists()
+
+
 def test_without_an_address_ray_starts_on_this_machine(ray_cluster, tmp_path, pristine):
     command = ["build", "-o", tmp_path / "out", *flags(SMALL), "--executor=ray", "--jobs=1"]
     ray_cluster.namespace.output(*DSBUILD, *command)

@@ -35,7 +35,7 @@ def connect(address: str | None) -> Any:
     try:
         with stdout_to_stderr():
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise RunError(f"can't use Ray at {address}: {error}") from None
     finally:
         if threading.current_thread() is threading.main_thread():
