@@ -10,13 +10,15 @@ import numpy as np
 import torch
 
 from policies.ppo.arena import Arena
-from policies.ppo.rollouts import collect
+from policies.ppo.rollouts import Batch, collect
 from policies.ppo.stages import STAGES, Networks, Stage
 
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 
 
-def train(name: str, checkpoint: Path, steps: int, start_from: Path | None, seed: int) -> None:
+def train(
+    name: str, checkpoint: Path, steps: int, start_from: Path | None, seed: int, bfloat16: bool
+) -> None:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.manual_seed(seed)
     networks = Networks().to(device)
@@ -38,18 +40,14 @@ def train(name: str, checkpoint: Path, steps: int, start_from: Path | None, seed
     schedule = stage.schedule
     rng = np.random.default_rng([seed, list(STAGES).index(name), done])
     arena = Arena(schedule.envs, rng, draw=schedule.draw)
+    precision = torch.autocast(device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False)
     started, saved_at = time.process_time() - seconds, time.monotonic()
     while done < steps:
         batch = collect(arena, stage.act, networks.critic, schedule.rollout_steps, device)
         _set_learning_rates(stage, done / steps)
         for _ in range(schedule.epochs):
             for minibatch in batch.shuffled(schedule.minibatch):
-                networks.zero_grad()
-                loss = stage.loss(minibatch)
-                torch.autograd.backward(loss)
-                torch.nn.utils.clip_grad_norm_(networks.parameters(), 1.0)
-                for optimizer in stage.optimizers:
-                    optimizer.step()
+                loss = _learn(stage, networks, minibatch, precision)
         done += len(batch.moves)
 
         if done >= steps or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
@@ -64,7 +62,7 @@ def train(name: str, checkpoint: Path, steps: int, start_from: Path | None, seed
             _save(state, checkpoint)
             wins, length = np.mean(arena.first_tries or [(0, 0)], axis=0)
             click.echo(
-                f"{name}: {done:,} steps, {seconds:.0f} CPU s, loss {loss.item():.3f}, "
+                f"{name}: {done:,} steps, {seconds:.0f} CPU s, loss {loss:.3f}, "
                 f"wins {wins:.1%} of new levels, mean length {length:.0f}",
                 err=True,
             )
@@ -72,6 +70,18 @@ def train(name: str, checkpoint: Path, steps: int, start_from: Path | None, seed
 
 def load(checkpoint: Path) -> dict[str, Any]:
     return dict(torch.load(checkpoint, map_location="cpu", weights_only=True))
+
+
+def _learn(stage: Stage, networks: Networks, batch: Batch, precision: torch.autocast) -> float:
+    networks.zero_grad()
+    with precision:
+        loss = stage.loss(batch)
+    torch.autograd.backward(loss)
+    torch.nn.utils.clip_grad_norm_(networks.parameters(), 1.0)
+    with precision:
+        for optimizer in stage.optimizers:
+            optimizer.step()
+    return loss.item()
 
 
 def _save(state: Mapping[str, Any], checkpoint: Path) -> None:
@@ -99,12 +109,21 @@ def _set_learning_rates(stage: Stage, progress: float) -> None:
 )
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
+@click.option(
+    "--bfloat16", is_flag=True, help="Faster, where the processor has it; else far slower."
+)
 def main(
-    stage: str, checkpoint: Path, steps: int, start_from: Path | None, seed: int, threads: int
+    stage: str,
+    checkpoint: Path,
+    steps: int,
+    start_from: Path | None,
+    seed: int,
+    threads: int,
+    bfloat16: bool,
 ) -> None:
     """Train one stage, saving to CHECKPOINT as it goes. The same command resumes."""
     torch.set_num_threads(threads)
-    train(stage, checkpoint, steps, start_from, seed)
+    train(stage, checkpoint, steps, start_from, seed, bfloat16)
 
 
 if __name__ == "__main__":

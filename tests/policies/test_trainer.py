@@ -32,7 +32,7 @@ def changed(before, after):
 
 def test_each_stage_trains_its_own_networks_and_the_export_agrees_with_torch(run):
     run(train, "teach a.pt --steps 16")
-    run(train, "imitate b.pt --steps 16 --start-from a.pt")
+    run(train, "imitate b.pt --steps 16 --start-from a.pt --bfloat16")
     run(train, "refine c.pt --steps 16 --start-from b.pt")
     assert changed("a.pt", "b.pt") == {"student"}
     assert changed("b.pt", "c.pt") == {"student", "critic"}
