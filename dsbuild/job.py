@@ -141,9 +141,8 @@ def _with_policies(spec: Spec, policies: tuple[PolicySpec, ...]) -> Spec:
 
 
 def _require_named_code(job: Job, given: Mapping[str, Any]) -> None:
-    unnamed = [policy.name for policy in job.spec.policy if policy.is_code] * (
-        "policy" not in given
-    )
+    code = [policy.name for policy in job.spec.policy if policy.is_code]
+    unnamed = [] if "policy" in given else code
     if job.spec.env_module and "env" not in given:
         unnamed.append(job.spec.env_module)
     if unnamed:

@@ -105,9 +105,8 @@ def errors(findings: Iterable[Finding]) -> list[Finding]:
 def reason(error: DataError, folder: Folder, name: str) -> str:
     """What an error says about a file, without the path that a finding gives anyway."""
     text = str(error).replace(f"can't read {folder / name}:", "can't be read:", 1)
-    return " ".join(text.removeprefix(f"{folder / name} ").replace("\n", ";").split()).replace(
-        ":;", ":"
-    )
+    text = text.removeprefix(f"{folder / name} ").replace(":\n", ": ").replace("\n", "; ")
+    return " ".join(text.split())
 
 
 def refusal(headline: str, findings: Iterable[Finding], folder: Folder) -> DataError:

@@ -73,9 +73,9 @@ def _measure_overlap(
     problem = (
         f"{repeated:,} of {len(held_out):,} held-out levels ({repeated / len(held_out):.0%}) have "
         f"the geometry of one of {len(train):,} training levels"
-        + " (a sample: against all training levels it may be more)"
-        * sampled
     )
+    if sampled:
+        problem += " (a sample: against all training levels it may be more)"
     fix = "To hold geometry out too, build with `--split-by layout`." if repeated else ""
     yield Finding("layout-overlap", SPEC, problem, fix)
 

@@ -34,7 +34,7 @@ from dsbuild.checks.validation import check_listed_shards
 from dsbuild.errors import RunError, UsageError
 from dsbuild.files import publish, sha256_of, staged, sweep
 from dsbuild.manifest.document import Document
-from dsbuild.manifest.folder import MANIFEST, SCRATCH, Folder, metadata_name
+from dsbuild.manifest.folder import MANIFEST, RECEIPTS, SCRATCH, Folder, metadata_name
 from dsbuild.manifest.frozen import FrozenSpec
 from dsbuild.manifest.receipt import Receipt
 from dsbuild.manifest.worker_metadata import Run
@@ -99,11 +99,10 @@ def _find_damage(
 def _rebuild_all(
     folder: Folder, frozen: FrozenSpec, parts: list[Part], crew: Crew, done: Repairs
 ) -> list[Finding]:
-    _prepare(folder, {name for p in parts for name in (p.split, os.path.dirname(p.name))})  # noqa: PTH120
-    rebuild, failures = functools.partial(_rebuild, folder), []
-    for result in replay_each(
-        "rebuilding", rebuild, parts, frozen, crew, sum(p.rows for p in parts)
-    ):
+    _prepare(folder, {name for p in parts for name in (p.split, f"{RECEIPTS}/{p.split}")})
+    rebuild, frames = functools.partial(_rebuild, folder), sum(part.rows for part in parts)
+    failures = []
+    for result in replay_each("rebuilding", rebuild, parts, frozen, crew, frames):
         if isinstance(result, Finding):
             failures.append(result)
         else:

@@ -60,9 +60,8 @@ def command(
     else:
         _print_findings(report)
         sampled = f", on a sample of {counted(sample, 'episode')}" if sample else ""
-        click.echo(
-            printable(f"{folder}: {_verdict(report)} at depth {depth}{sampled}{_totals(report)}")
-        )
+        verdict = "ok" if report.ok else "NOT ok"
+        click.echo(printable(f"{folder}: {verdict} at depth {depth}{sampled}{_totals(report)}"))
     if not report.ok:
         sys.exit(1)
 
@@ -73,10 +72,6 @@ def _print_findings(report: Report) -> None:
             click.echo(printable(f"{found.severity} [{found.code}] {found.path}: {found.problem}"))
         if fix:
             click.echo(printable(f"  {fix}"))
-
-
-def _verdict(report: Report) -> str:
-    return "ok" if report.ok else "NOT ok"
 
 
 def _totals(report: Report) -> str:

@@ -192,12 +192,10 @@ class Spec(BaseModel):
     @field_validator("compression")
     @classmethod
     def _check_compression(cls, text: str) -> str:
+        if text in ("snappy", "uncompressed"):
+            return text
         match = re.fullmatch(r"(zstd|brotli)(?::(-?\d{1,3}))?(?:,window_log:(\d\d))?", text)
-        in_range = match and int(match[2] or 1) in _LEVELS[match[1]]
-        if (match and in_range and 10 <= int(match[3] or 20) <= 27) or text in (
-            "snappy",
-            "uncompressed",
-        ):
+        if match and int(match[2] or 1) in _LEVELS[match[1]] and 10 <= int(match[3] or 20) <= 27:
             return text
         raise ValueError(
             f"should be zstd:N (N up to 22) or brotli:N (up to 11), optionally followed by "

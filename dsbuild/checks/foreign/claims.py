@@ -17,6 +17,7 @@ from dsbuild.episode import SPLITS, Split
 from dsbuild.errors import DataError
 from dsbuild.manifest.document import Count, Document, Many
 from dsbuild.manifest.folder import METADATA_GLOB, SHARD_SUFFIX, Folder, metadata_name
+from dsbuild.manifest.tally import ratio
 from dsbuild.ranges import name_workers
 
 SINGLE = "metadata.json"
@@ -151,12 +152,8 @@ def _check_workers(workers: dict[str, Metadata]) -> Iterator[Finding]:
 def _check_averages(name: str, worker: Metadata) -> Iterator[Finding]:
     for split, claimed in worker.splits.items():
         means = [file.avg_seq_len for file in claimed.episode_metadata if file.avg_seq_len]
-        stated = claimed.avg_episode_len
-        if (
-            means
-            and stated
-            and not math.isclose(stated, mean := sum(means) / len(means), rel_tol=1e-3)
-        ):
+        stated, mean = claimed.avg_episode_len, ratio(sum(means), len(means))
+        if means and stated and not math.isclose(stated, mean, rel_tol=1e-3):
             problem = f"has avg_episode_len_{split} {stated:g}, but its shards' mean is {mean:g}"
             yield Finding("count-mismatch", name, problem, CORRECT)
 

@@ -152,9 +152,8 @@ def _clips(folder: Folder, scan: Scan, shape: Shape | None) -> Iterator[tuple[in
 def _has_dummy_row(clip: Clip, num_actions: int | None) -> bool:
     if clip.rewards is not None and np.isnan(clip.rewards[0]):
         return True
-    return (
-        clip.actions is not None and clip.actions.ndim == 1 and bool(clip.actions[0] == num_actions)
-    )
+    actions = clip.actions
+    return actions is not None and actions.ndim == 1 and bool(actions[0] == num_actions)
 
 
 def _wrong_value(clip: Clip, num_actions: int | None, dummy_row: bool) -> str | None:
@@ -165,11 +164,9 @@ def _wrong_value(clip: Clip, num_actions: int | None, dummy_row: bool) -> str | 
     actions = clip.actions[int(dummy_row) :]
     if not np.isfinite(actions).all():
         return "has an action that is not a finite number"
-    if (
-        num_actions
-        and actions.ndim == 1
-        and len(wrong := actions[(actions < 0) | (actions >= num_actions)])
-    ):
+    if not num_actions or actions.ndim != 1:
+        return None
+    if len(wrong := actions[(actions < 0) | (actions >= num_actions)]):
         return f"has the action {wrong[0]}, outside 0 to {num_actions - 1}"
     return None
 

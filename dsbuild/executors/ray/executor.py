@@ -61,9 +61,8 @@ class RayExecutor:
 
     def run(self, job: Job, worker_ids: Sequence[int], on_progress: OnProgress) -> None:
         ray, follower = self._ray, Follower(job, worker_ids, on_progress)
-        work = ray.remote(num_cpus=1, max_retries=_MAX_RETRIES, scheduling_strategy="SPREAD")(
-            node.work
-        )
+        remote = ray.remote(num_cpus=1, max_retries=_MAX_RETRIES, scheduling_strategy="SPREAD")
+        work = remote(node.work)
         anywhere = ray.put(replace(job, folder=Folder(job.folder.root.resolve())))
         luggage = ray.put(Luggage.pack(job))
         waiting = deque(worker_ids)
