@@ -17,7 +17,7 @@ def test_weights_are_small():
 @pytest.mark.official_engine
 def test_ppo_wins_most_hard_test_levels(cli):
     result = cli("policy", "eval", "ppo", "--episodes=200", "--jobs=1", "--json")
-    assert json.loads(result.stdout)["success_rate"] >= 55
+    assert json.loads(result.stdout)["success_rate"] >= 80
 
 
 @pytest.mark.official_engine
