@@ -80,10 +80,14 @@ class SlurmCluster:
     def wait_for_state(self, job_id, state):
         wait_for(lambda: self.field(job_id, "JobState") == state)
 
-    def restart_now(self, job_id):
-        """Wait until the job is requeued, and spare it the two minutes that it would then wait."""
+    def restart_soon(self, job_id):
+        """Wait until the job is requeued, and spare it the two minutes that it would then wait.
+
+        It can't start at once: a node refuses a job in the second in which it killed that job
+        ("Job credential revoked").
+        """
         self.wait_for_state(job_id, "PENDING")
-        self.output("scontrol", "update", f"JobId={job_id}", "StartTime=now")
+        self.output("scontrol", "update", f"JobId={job_id}", "StartTime=now+2")
 
     def drain(self):
         wait_for(lambda: not self.jobs())

@@ -102,7 +102,7 @@ def test_near_its_time_limit_a_task_requeues_itself_and_no_other(slurm, out, gat
     assert "stopped by SIGTERM" in (out / f"logs/build_{last}.log").read_text()
     assert slurm.field(merge, "JobState") == "PENDING"
     gate.open()
-    slurm.restart_now(last)
+    slurm.restart_soon(last)
     slurm.wait_for_state(merge, "COMPLETED")
     assert [slurm.field(f"{array}_{task}", "Restarts") for task in (0, 1)] == ["0", "1"]
     assert reproducible_bytes(out) == expected
@@ -116,7 +116,7 @@ def test_a_preempted_task_comes_back(slurm, out, gate, partition):
     gate.arrivals(1)
     slurm.output("srun", "--partition=urgent", "--nodes=2", "--exclusive", "true")
     gate.open()
-    slurm.restart_now(f"{array}_0")
+    slurm.restart_soon(f"{array}_0")
     slurm.wait_for_state(merge, "COMPLETED")
     assert slurm.field(f"{array}_0", "Restarts") == "1"
     assert reproducible_bytes(out) == expected
@@ -128,7 +128,7 @@ def test_requeues_are_bounded(slurm, out, gate, unfinished):
     array, merge = slurm.submit("-o", out, *flags(spec), "--max-requeues=1")
     gate.arrivals(1)
     slurm.output("scancel", "--batch", "--signal=USR1", f"{array}_0")
-    slurm.restart_now(f"{array}_0")
+    slurm.restart_soon(f"{array}_0")
     gate.arrivals(2)
     slurm.output("scancel", "--batch", "--signal=USR1", f"{array}_0")
     slurm.wait_for_state(merge, "FAILED")
