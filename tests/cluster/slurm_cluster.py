@@ -4,6 +4,8 @@ import re
 import socket
 from collections import namedtuple
 
+import pytest
+
 from tests.cluster.namespace import DSBUILD
 from tests.gate import wait_for
 
@@ -78,7 +80,12 @@ class SlurmCluster:
         return re.search(rf"\b{name}=(\S*)", text)[1]
 
     def wait_for_state(self, job_id, state):
-        wait_for(lambda: self.field(job_id, "JobState") == state)
+        try:
+            wait_for(lambda: self.field(job_id, "JobState") == state)
+        except AssertionError:
+            log = (self.namespace.folder / "controller.out").read_text().splitlines()
+            found = self.field(job_id, "JobState")
+            pytest.fail("\n".join([f"job {job_id} is {found}, not {state}", *log[-20:]]))
 
     def restart_soon(self, job_id):
         """Wait until the job is requeued, and spare it the two minutes that it would then wait.
