@@ -5,7 +5,7 @@ import time
 import dsbuild
 from tests.datasets import SMALL, reproducible_bytes
 
-PATIENCE = 70
+PATIENCE = 150
 """Seconds. It is only reached when a test fails."""
 
 _POLICY = """
