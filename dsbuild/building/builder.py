@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self, TypeAlias, overload
 
 from dsbuild.building.executors.interface import Executor
@@ -34,6 +34,7 @@ from dsbuild.spec.episode import SPLITS
 from dsbuild.spec.recipe import given_fields
 from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.errors import DataError, UsageError, printable
+from dsbuild.system.forks import cached_property
 from dsbuild.system.progress import OnProgress, ignore
 from dsbuild.system.task_pool import TaskPool
 

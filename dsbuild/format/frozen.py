@@ -4,10 +4,9 @@ import itertools
 import json
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import ConfigDict, Field, PositiveFloat, model_validator
 
 from dsbuild.format.columns import frame_row_bytes
 from dsbuild.format.document import Count, Document, Sha256, Stored, SystemText, sha256_hex
@@ -21,6 +20,7 @@ from dsbuild.spec.policies import with_weights
 from dsbuild.spec.versions import OMIT_DEFAULT, FormatVersion, Sparse
 from dsbuild.spec.worker_ids import even_share
 from dsbuild.system.errors import UsageError
+from dsbuild.system.forks import cached_property
 
 
 def stored_info(info: EnvInfo, spec: Spec) -> EnvInfo:
@@ -99,6 +99,7 @@ class Size(Stored):
 
 
 class FrozenSpec(Document, Sparse):
+    model_config = ConfigDict(ignored_types=(cached_property,))
     max_bytes: ClassVar[int] = 4 << 20
 
     spec: Spec

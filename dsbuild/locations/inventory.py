@@ -45,6 +45,7 @@ from dsbuild.spec import games
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.worker_ids import name_workers
 from dsbuild.system.errors import FileError
+from dsbuild.system.forks import cached_property
 from dsbuild.system.task_pool import TaskPool
 
 
@@ -171,7 +172,7 @@ class Inventory:
         knows_nothing = self.frozen is None and self.manifest is None
         return knows_nothing or path in self._shards or self._incomplete_owner(path) is not None
 
-    @functools.cached_property
+    @cached_property
     def _shards(self) -> dict[str, tuple[ShardFile, str]]:
         """Every shard that should be there, by its path, with the fix for damage to it."""
         repair = self.fixes.repair() if self.frozen else RESTORE

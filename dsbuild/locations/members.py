@@ -10,7 +10,6 @@ import os
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal, TypeAlias, get_args
 
 from dsbuild.format.folder import Folder
@@ -37,6 +36,7 @@ from dsbuild.locations.shards import check_shards
 from dsbuild.spec import games
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import DataError, DsbuildError, FileError
+from dsbuild.system.forks import cached_property
 
 State: TypeAlias = Literal["damaged", "extending", "unfinished", "unmerged", "light", "finished"]
 """The furthest from finished comes first. A light copy lacks the shards of some or all splits."""

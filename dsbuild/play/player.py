@@ -3,7 +3,6 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
 import numpy as np
@@ -18,6 +17,7 @@ from dsbuild.spec.episode import Rejections, Split
 from dsbuild.spec.levels import episode_rng, layout_splits, level_of
 from dsbuild.spec.policies import PolicySpec, by_label, policy_schedule
 from dsbuild.system.errors import RunError
+from dsbuild.system.forks import cached_property
 from dsbuild.system.user_code import explain
 
 if TYPE_CHECKING:

@@ -5,7 +5,6 @@ import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import IO, TYPE_CHECKING, NamedTuple, Self, cast
 
 import numpy as np
@@ -21,6 +20,7 @@ from dsbuild.spec import Spec
 from dsbuild.spec.environment import Action, Actions, Frames
 from dsbuild.spec.episode import CUT, Ending, Rejections
 from dsbuild.system.errors import RunError
+from dsbuild.system.forks import cached_property
 
 if TYPE_CHECKING:
     from dsbuild.engines.procgen.engine import ProcgenEngine

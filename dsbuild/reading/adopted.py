@@ -1,7 +1,6 @@
 """The source of another tool's dataset. Its records don't say which episode they belong to."""
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from dsbuild.reading.source import Extents, Numbers, Source, running_total
 from dsbuild.reading.split_shards import SplitShards
 from dsbuild.spec.episode import Split
 from dsbuild.system.errors import FileError, UsageError
+from dsbuild.system.forks import cached_property
 
 _STEPS_KEPT = 4096
 """The records whose steps are kept, which is more than a batch needs."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from dsbuild.reading.split_shards import damaged
 from dsbuild.reading.steps import Steps
 from dsbuild.spec.episode import OUTCOMES, Split
 from dsbuild.system.errors import DataError
+from dsbuild.system.forks import cached_property
 
 
 class BuiltSource(Source):

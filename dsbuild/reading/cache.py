@@ -16,7 +16,6 @@ import time
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +31,7 @@ from dsbuild.reading.source import Numbers, Source
 from dsbuild.spec.model import REDRAWN_FIELDS
 from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.errors import RunError, UsageError
+from dsbuild.system.forks import cached_property
 from dsbuild.system.local_storage import LocalStorage
 from dsbuild.system.processes import Emit, run_tasks
 from dsbuild.system.task_pool import TaskPool

@@ -4,7 +4,6 @@ import dataclasses
 import numbers
 import warnings
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
 from typing import Any, get_args
 
 import numpy as np
@@ -28,6 +27,7 @@ from dsbuild.spec.model import MAX_EPISODE_LENGTH
 from dsbuild.system.arguments import whole_number
 from dsbuild.system.errors import UsageError, counted, suggest
 from dsbuild.system.failures import public
+from dsbuild.system.forks import cached_property
 
 
 @public

@@ -4,7 +4,6 @@ import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from dsbuild.reading.source import Numbers, Source
 from dsbuild.spec.episode import OUTCOMES
 from dsbuild.system.arguments import Names, known
 from dsbuild.system.errors import UsageError, printable
+from dsbuild.system.forks import cached_property
 
 
 class Filters(NamedTuple):

@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections import OrderedDict
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ from dsbuild.format.tally import ReceiptFile, SplitSummary
 from dsbuild.reading.split_shards import damaged
 from dsbuild.spec.episode import Split
 from dsbuild.system.errors import FileError
+from dsbuild.system.forks import cached_property
 from dsbuild.system.local_storage import LocalStorage
 
 _DIGEST_BYTES = 16

@@ -4,7 +4,6 @@ import itertools
 import math
 import mmap
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,6 +22,7 @@ from dsbuild.spec import Spec
 from dsbuild.spec.environment import EnvInfo
 from dsbuild.spec.episode import OUTCOMES
 from dsbuild.system.errors import DataError
+from dsbuild.system.forks import cached_property
 
 
 class BuiltSplit(Protocol):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from dsbuild.spec.episode import SPLITS, Split
+from dsbuild.system.forks import cached_property
 
 ALL_LEVELS = range(2**31 - 1)
 LEVEL_RANGES: dict[Split, range] = {
@@ -86,7 +87,7 @@ class LevelSet:
         text = str(LevelSet(self.ranges[:8]))
         return text if len(self.ranges) <= 8 else f"{text},... ({len(self):,} in all)"
 
-    @functools.cached_property
+    @cached_property
     def _positions(self) -> list[int]:
         """The position of each range's first level, and the size of the set."""
         return [0, *itertools.accumulate(map(len, self.ranges))]

@@ -10,7 +10,6 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -23,6 +22,7 @@ from dsbuild.format.folder import Folder
 from dsbuild.spec import Spec
 from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.errors import RunError, UsageError, import_extra
+from dsbuild.system.forks import cached_property
 from dsbuild.system.progress import OnProgress
 from dsbuild.system.storage import SCRATCH
 from dsbuild.system.user_code import stdout_to_stderr
