@@ -43,17 +43,16 @@ class Gatherer:
         keys: Sequence[str],
         discount: float,
     ) -> None:
-        self._source = source = mixture.sources[dataset]
+        self.source = source = mixture.sources[dataset]
         self._dataset, self._sampling, self._extents = dataset, sampling, source.episode_extents()
         self._policies = np.array([mixture.policies.index(label) for label in source.policies])
-        self._frame_keys = [key for key in keys if key not in (*RESERVED_KEYS, *STEP_COLUMNS)]
-        self._step_keys = [key for key in keys if key in STEP_COLUMNS]
-        self._other_keys = [key for key in keys if key in RESERVED_KEYS]
-        self._providers = source.providers([*self._frame_keys, *self._step_keys])
+        self._providers = source.providers(key for key in keys if key not in RESERVED_KEYS)
         self._returns = Returns(self._built, discount) if "return_to_go" in keys else None
         self.columns = {key: self._column(key) for key in keys}
         """The type and the shape of each key in one window."""
-        self.is_random_access = all(provider.is_random_access for provider, _ in self._providers)
+        decoded = [key for p, own in self._providers if not p.is_random_access for key in own]
+        self.is_random_access = not decoded
+        self.decoded_keys = [key for key in decoded if key not in STEP_COLUMNS]
         self.is_remote = source.folder.storage.is_remote and source.cache is None
 
     def prepare(self, chosen: NDArray[np.bool_]) -> None:
@@ -64,19 +63,29 @@ class Gatherer:
 
     def gather(self, starts: FrameNumbers, out: Rows) -> None:
         """Fill each `out[key][i]` with the window that `starts[i]` numbers."""
-        origins = self._extents.origins
-        episodes = origins.searchsorted(starts, "right") - 1
-        rows = self._rows(episodes, starts - origins[episodes])
-        for key in self._step_keys:
-            self._gather_steps(key, episodes, rows.spaced, out[key])
-            if self._sampling.pad:  # The receipts also have the steps of a dropped tail.
-                alignment = self._sampling.indexing.alignments[key]
-                out[key][~rows.valid] = alignment.filler(self._built.info)
-        for key in self._other_keys:
-            out[key][...] = self._worked_out(key, episodes, rows)
+        episodes, rows = self._locate(starts)
+        of_frames = {}
+        for key, values in out.items():
+            if key in RESERVED_KEYS:
+                values[...] = self._worked_out(key, episodes, rows)
+            elif key in STEP_COLUMNS:
+                self._gather_steps(key, episodes, rows.spaced, values)
+                if self._sampling.pad:  # The receipts also have the steps of a dropped tail.
+                    alignment = self._sampling.indexing.alignments[key]
+                    values[~rows.valid] = alignment.filler(self._built.info)
+            else:
+                of_frames[key] = values
         # Last, since the receipts that were read by now also have the records' digests.
-        frames = origins[episodes, None] + rows.shown
-        self._source.gather(frames, {key: out[key] for key in self._frame_keys})
+        self.source.gather(self._extents.origins[episodes, None] + rows.shown, of_frames)
+
+    def frames(self, starts: FrameNumbers) -> FrameNumbers:
+        """The frame that each row of these windows shows."""
+        episodes, rows = self._locate(starts)
+        return self._extents.origins[episodes, None] + rows.shown
+
+    def _locate(self, starts: FrameNumbers) -> tuple[EpisodeNumbers, _Rows]:
+        episodes = self._extents.origins.searchsorted(starts, "right") - 1
+        return episodes, self._rows(episodes, starts - self._extents.origins[episodes])
 
     def _rows(self, episodes: EpisodeNumbers, starts: StepNumbers) -> _Rows:
         sampling = self._sampling
@@ -97,11 +106,11 @@ class Gatherer:
         skip, alignment = self._sampling.frame_skip, self._sampling.indexing.alignments[key]
         steps = rows[:, :1] - alignment.shift * skip + np.arange(rows.shape[1] * skip)
         if skip == 1 or key == "actions":
-            each = out.reshape(*steps.shape, *self._source.provider(key).columns[key].shape)
-            self._source.gather_steps(key, alignment, episodes, steps, each)
+            each = out.reshape(*steps.shape, *self.source.provider(key).columns[key].shape)
+            self.source.gather_steps(key, alignment, episodes, steps, each)
             return
         rewards = np.empty((*rows.shape, skip), out.dtype)
-        self._source.gather_steps(key, alignment, episodes, steps, rewards.reshape(steps.shape))
+        self.source.gather_steps(key, alignment, episodes, steps, rewards.reshape(steps.shape))
         no_step = np.isnan(rewards).all(axis=-1)  # a dummy row, which stays one
         out[...] = np.where(no_step, rewards[..., 0], np.nansum(rewards, axis=-1))
 
@@ -138,7 +147,7 @@ class Gatherer:
     @property
     def _built(self) -> BuiltSource:
         """The source, for the keys that only a built dataset offers."""
-        return cast(BuiltSource, self._source)
+        return cast(BuiltSource, self.source)
 
     def _column(self, key: str) -> Column:
         length, skip = self._sampling.length, self._sampling.frame_skip
@@ -146,6 +155,6 @@ class Gatherer:
             return Column(_ROW_TYPES[key], (length,))
         if key in RESERVED_KEYS:
             return Column(np.dtype(np.int64), ())
-        dtype, shape = self._source.provider(key).columns[key]
+        dtype, shape = self.source.provider(key).columns[key]
         rows = (length, skip) if key == "actions" and skip > 1 else (length,)
         return Column(dtype, (*rows, *shape))

@@ -1,8 +1,9 @@
 """The two loaders as users ask for them. Grain and PyTorch are imported only then."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
-from dsbuild.reading.schedule import Schedulable, Schedule
+from dsbuild.reading.schedule import MOST_WINDOWS_PER_RECORD, Schedulable, Schedule
 from dsbuild.system.arguments import host_numbers, whole_number
 from dsbuild.system.errors import UsageError, import_extra
 from dsbuild.system.failures import public
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from dsbuild.reading.torch_loader import TorchLoader
 
 _LARGEST_BATCH = 2**20
-_MOST_WINDOWS_PER_RECORD = 10_000
 _MOST_READERS = 1024
 _SET_BY_LOADER = {"dataset", "sampler", "batch_sampler", "collate_fn", "drop_last", "in_order"}
 
@@ -33,13 +33,15 @@ class Batchable(Schedulable):
         windows_per_record: int | None = None,
         threads: int | None = None,
         processes: int = 0,
+        pad_batches: bool | None = None,
     ) -> "Batches":
         """A Grain iterator of shuffled batches, endless unless `epochs` is given.
 
         An epoch has each window once, on one of the hosts; `batch_size` is one host's.
-        `shuffle=False` is one pass over all windows in order, with a short last batch.
-        A decoded record gives one window to each of `windows_per_record` consecutive batches: 8 by
-        default, or 1, a perfect shuffle, if no record needs decoding, as with a cache.
+        `shuffle=False` is one pass over all windows in order, with a short last batch, unless
+        `pad_batches` fills short batches up with windows of zeros, whose `valid` is false.
+        A record gives about `windows_per_record` windows each time that it is decoded: by default
+        48, or 12 if frames are large, or 1, a perfect shuffle, if nothing needs decoding.
         `threads` read ahead, or else `processes` do; neither changes the batches. The default is
         two threads, or one where nothing is decoded.
         Resume with `get_state` and `set_state`.
@@ -49,12 +51,16 @@ class Batchable(Schedulable):
 
         hosts = host_numbers("host_index", host_index, "host_count", host_count)
         schedule = self._schedule(shuffle, batch_size, seed, epochs, windows_per_record, hosts)
-        threads = schedule.default_threads if threads is None else threads
-        return Batches(
-            schedule,
-            whole_number("threads", threads, 0, _MOST_READERS),
-            whole_number("processes", processes, 0, _MOST_READERS),
-        )
+        if threads is not None:
+            threads = whole_number("threads", threads, 0, _MOST_READERS)
+        processes = whole_number("processes", processes, 0, _MOST_READERS)
+        if pad_batches is None:
+            _refuse_uneven_parts(schedule)
+        if not pad_batches:
+            schedule.warn_of_empty_batch()
+        elif "valid" not in self._empty(0):
+            raise UsageError("pad_batches marks its padding in `valid`: add that to `keys`")
+        return Batches(schedule, schedule.threads_for(threads), processes, bool(pad_batches))
 
     def torch_loader(
         self,
@@ -109,5 +115,16 @@ class Batchable(Schedulable):
         if epochs is not None:
             epochs = whole_number("epochs", epochs, 1)
         if per_record is not None:
-            per_record = whole_number("windows_per_record", per_record, 1, _MOST_WINDOWS_PER_RECORD)
+            per_record = whole_number("windows_per_record", per_record, 1, MOST_WINDOWS_PER_RECORD)
         return Schedule(self, bool(shuffle), batch_size, seed, epochs, per_record, *hosts)
+
+
+def _refuse_uneven_parts(schedule: Schedule) -> None:
+    """JAX takes each host's part for the same size as its own, and checks nothing."""
+    jax = sys.modules.get("jax")
+    is_uneven = not schedule.shuffle and len(schedule.windows) % schedule.host_count
+    if is_uneven and jax and jax.distributed.is_initialized():
+        raise UsageError(
+            "the hosts' last batches would differ in size, and JAX would make wrong arrays of them."
+            "\nPass pad_batches=True and weight by `valid`, or False if you make no global array."
+        )

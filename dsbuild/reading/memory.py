@@ -1,4 +1,4 @@
-"""How much memory this process may have."""
+"""How much memory this process may have, and how much of it a loader's pool."""
 
 import contextlib
 import os
@@ -6,6 +6,10 @@ import resource
 from collections.abc import Iterator
 from pathlib import Path
 
+POOL_BYTES = 1 << 30
+
+_SHARE_FOR_POOLS = 4
+_RANKS_ON_A_NODE = 8
 _GROUPS = Path("/sys/fs/cgroup")
 _OWN_GROUPS = Path("/proc/self/cgroup")
 
@@ -19,6 +23,15 @@ def memory_limit() -> int:
         with contextlib.suppress(OSError, ValueError):  # A group without a limit says "max".
             limits.append(int(file.read_text()))
     return min(limits)
+
+
+def memory_for_pool(ranks: int, wanted: int = POOL_BYTES) -> int:
+    """The bytes that are wanted, or fewer if the pools of a node's ranks would leave too little.
+
+    Fewer are a power of two, so that machines whose memory differs slightly agree.
+    """
+    share = memory_limit() // _SHARE_FOR_POOLS // min(ranks, _RANKS_ON_A_NODE)
+    return wanted if wanted <= share else 1 << share.bit_length() >> 1
 
 
 def _limit_files() -> Iterator[Path]:

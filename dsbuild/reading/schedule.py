@@ -1,43 +1,47 @@
-"""Which windows each batch holds.
+"""Which windows each batch holds. It follows from the batch's number, so a state is one count."""
 
-Decoding a record costs far more than taking a window from it. So an epoch shuffles the windows
-within each record, takes them in groups of `windows_per_record`, and shuffles the groups. One group
-for each place in a batch makes a block, which is dealt out as that many batches: no batch has two
-windows of one group. A batch is a pure function of its number, so the whole state is one count.
-"""
-
-import itertools
+import math
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dsbuild.reading.memory import memory_limit
-from dsbuild.reading.rows import Rows
-from dsbuild.reading.shuffle import seed_key, shuffled, subkeys
+from dsbuild.reading.memory import POOL_BYTES, memory_for_pool, memory_limit
+from dsbuild.reading.order import Groups, Order
+from dsbuild.reading.pool import Pool, Poolable
+from dsbuild.reading.sequence import spread
+from dsbuild.reading.shuffle import seed_key, subkeys
 from dsbuild.reading.source import Numbers
 from dsbuild.system.arguments import whole_number
 from dsbuild.system.errors import UsageError, counted
+from dsbuild.system.forks import cached_property
 from dsbuild.system.storage import REQUESTS_AT_ONCE
 
+MOST_WINDOWS_PER_RECORD = 10_000
+
 _ENDLESS = 2**48
-_PERFECT, _GROUPED = _DEFAULTS = 1, 8
-_MOST_BATCHES_IN_A_READ = 32
-_SHARE_OF_MEMORY = 0.25
-_WINDOWS_PLACED_AT_ONCE = 16_384
+_PERFECT, _FEW, _MANY = 1, 12, 48
+"""The defaults of `windows_per_record`. Few let a pool of large frames turn over sooner."""
+_GROUPS_IN_A_LARGE_POOL = 64
+_MOST_ROWS_IN_A_GROUP = 1 << 20
+_LEAST_GROUP_BYTES = 1 << 20
+"""So that a pool of tiny frames has no more groups than do any good."""
+_SPARE_ROOM = 1.1
+"""Groups differ in size."""
+_MOST_THREADS, _BYTES_AHEAD = 16, 128 << 20
+_DRAWS_AT_ONCE = 16_384
 """Enough that the cost of each call of NumPy, which passes the GIL, doesn't count."""
 
 
-class Schedulable(ABC):
+class Schedulable(Poolable):
     """What a schedule needs of `Windows`."""
 
-    _is_remote: bool
     _is_random_access: bool
     """Whether no key needs a record to be decoded."""
+    _length: int
     _window_bytes: int
     """About the memory that reading one window takes."""
 
@@ -45,27 +49,19 @@ class Schedulable(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def _gather(self, positions: Numbers, allocate: Callable[..., NDArray[Any]] = np.empty) -> Rows:
-        """The windows at these positions, in arrays whose first axes are those of `positions`."""
+    def _windows_in_a_record(self) -> float:
+        """The mean over the records that have any."""
 
     @abstractmethod
-    def _records(self, positions: Numbers) -> tuple[Numbers, Numbers, Numbers]:
-        """Each window's record, and the first and the stop position of that record's windows."""
+    def _decoded_bytes(self, positions: Numbers) -> int:
+        """The size of what `_decode` would give."""
 
     @abstractmethod
     def _difference_from(self, saved: object) -> str | None:
         """How these differ from the windows whose `repr` a state holds, if they do."""
 
 
-class Read(NamedTuple):
-    """Consecutive batches that are read together, because they draw on the same records."""
-
-    positions: Numbers
-    batches: list[slice]
-    """Where each batch lies in `positions`."""
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schedule:
     """One host's batches. Without `shuffle`, they take the windows in order."""
 
@@ -77,7 +73,8 @@ class Schedule:
     windows_per_record: int | None
     host_index: int = 0
     host_count: int = 1
-    batches_in_a_read: int = _MOST_BATCHES_IN_A_READ
+    saved_order: tuple[int, float] | None = None
+    """The `windows_per_record` and the `groups_per_slot` with which a resumed run started."""
 
     def __post_init__(self) -> None:
         if not self.num_batches:
@@ -85,18 +82,10 @@ class Schedule:
                 f"{len(self.windows):,} windows don't fill a batch of {self.batch_size} on each "
                 f"of {self.host_count} hosts; lower batch_size, or pass shuffle=False"
             )
-        total, hosts = len(self.windows), self.host_count
-        if not self.shuffle and total < hosts * self._batches_in_a_pass:
-            warnings.warn(
-                f"{counted(total, 'window')} can't give each of {hosts} ranks as many batches of "
-                f"up to {self.batch_size}, so some ranks' last batch is empty",
-                stacklevel=2,
-            )
 
     @property
-    def group_size(self) -> int:
-        """`windows_per_record`, or its default."""
-        return self.windows_per_record or (_PERFECT if self.windows._is_random_access else _GROUPED)
+    def global_batch_size(self) -> int:
+        return self.batch_size * self.host_count
 
     @property
     def num_batches(self) -> int:
@@ -105,38 +94,105 @@ class Schedule:
             return min((self.epochs or 1) * self._batches_in_a_pass, _ENDLESS)
         if self.epochs is None:
             return _ENDLESS
-        return min(self.epochs * len(self.windows) // self._global_batch_size, _ENDLESS)
+        return min(self.epochs * len(self.windows) // self.global_batch_size, _ENDLESS)
 
     @property
-    def default_threads(self) -> int:
-        """Copying from a memory map is so quick that two threads would mostly pass the GIL."""
-        return 1 if self.windows._is_random_access and not self.windows._is_remote else 2
+    def _has_empty_batch(self) -> bool:
+        return not self.shuffle and len(self.windows) < self.host_count * self._batches_in_a_pass
 
-    def threads_for(self, wanted: int) -> int:
-        """If any threads read ahead, there are enough of them to hide the network's latency."""
-        if wanted and self.windows._is_remote:
-            return max(wanted, -(-REQUESTS_AT_ONCE // self.batch_size))
-        return wanted
+    def warn_of_empty_batch(self) -> None:
+        if self._has_empty_batch:
+            warnings.warn(
+                f"{counted(len(self.windows), 'window')} can't give each of {self.host_count} "
+                f"ranks as many batches of up to {self.batch_size}, so some ranks' last batch is "
+                "empty",
+                stacklevel=2,
+            )
 
-    @property
-    def settings(self) -> dict[str, int | str]:
-        """All that decides which windows the hosts have had after some number of batches."""
-        windows, size = repr(self.windows), self._global_batch_size
+    def batches(self, first: int, first_epoch: int = 0) -> Iterator[Numbers]:
+        """The positions of each batch's windows, from one batch on."""
         if not self.shuffle:
-            return {"windows": windows, "global_batch_size": size, "host_count": self.host_count}
-        order = {"seed": self.seed, "windows_per_record": self.group_size}
-        return {"windows": windows, "global_batch_size": size, **order}
+            yield from map(self._in_order, range(first, self.num_batches))
+            return
+        order, total = self.order(), len(self.windows)
+        slots = self.host_index * self.batch_size + np.arange(self.batch_size)
+        step = -(-min(_DRAWS_AT_ONCE, total) // self.batch_size)
+        for start in range(first, self.num_batches, step):
+            numbers = np.arange(start, min(start + step, self.num_batches))
+            epochs, draws = np.divmod((numbers[:, None] * order.slots + slots).ravel(), total)
+            keys = subkeys(seed_key(self.seed), first_epoch + epochs)
+            yield from order.positions(draws, keys).reshape(len(numbers), -1)
 
-    def within_memory(self, reads_ahead: int) -> Self:
-        """The same batches, in reads so short that they leave most of the memory to the trainer.
+    def whole_epoch(self, epoch: int, first: int, workers: int) -> Iterator[int]:
+        """All hosts' windows from one batch on, for a framework that divides them itself.
 
-        Raises `UsageError` if reads of a single batch don't fit.
+        It must deal whole batches in turn to the hosts, and each host its own to its `workers`.
         """
+        total, order = len(self.windows), self.order(workers)
+        for start in range(first * self.global_batch_size, total, _DRAWS_AT_ONCE):
+            draws = np.arange(start, min(start + _DRAWS_AT_ONCE, total))
+            keys = subkeys(seed_key(self.seed), np.full_like(draws, epoch))
+            yield from (order.positions(draws, keys) if self.shuffle else draws).tolist()
+
+    def order(self, workers: int = 1) -> Order:
+        """The shuffle. Workers that take whole batches in turn get groups of their own."""
+        groups, group_bytes = self._groups
+        room = memory_for_pool(self.host_count)
+        if len(groups) * group_bytes * workers <= room:  # Each can hold them all.
+            workers = 1
+        per_slot = self._groups_per_slot / workers
+        # Powers of two, so that slots which share a group seldom lie on different hosts.
+        per_slot = math.floor(per_slot) or 2.0 ** math.floor(math.log2(per_slot))
+        return Order(groups, self.global_batch_size * workers, per_slot)
+
+    def divided_among(self, workers: int) -> tuple[int, int]:
+        """How many of these workers to use, and into how many parts to cut each batch for them.
+
+        With a part of every batch each, no two workers need the same group.
+        """
+        if not workers or not self.shuffle or self._windows_per_record == _PERFECT:
+            return workers, 1
+        workers = max(1, min(workers, int(self.batch_size * min(1, self._groups_per_slot))))
+        return workers, workers
+
+    def pool(self, workers: int = 1) -> Pool:
+        """An empty pool, for one of so many processes that read this host's batches."""
+        if self.windows._is_random_access:
+            return Pool(self.windows, Groups(len(self.windows), 1), 0)
+        room = memory_for_pool(self.host_count)
+        if not self.shuffle:
+            # A group pays only if each reader takes several batches from it.
+            step = self.global_batch_size * workers
+            steps = int(2 * self.windows._windows_in_a_record()) // step
+            size = min(steps * step, self._largest_group) if steps > 1 else 1
+            groups = Groups(len(self.windows), size)
+            return Pool(self.windows, groups, min(room, self._bytes_in(groups) * _MOST_THREADS))
+        # A run that was resumed on fewer hosts needs more.
+        groups, group_bytes = self._groups
+        needed = int(self.batch_size * self._groups_per_slot * group_bytes * _SPARE_ROOM)
+        room = max(room, memory_for_pool(self.host_count, needed))
+        return Pool(self.windows, groups, room // workers)
+
+    def threads_for(self, wanted: int | None) -> int:
+        """If any threads read ahead, there are enough of them to hide the network's latency."""
+        windows = self.windows
+        if wanted is None:  # Copying from a cache is so quick that two would mostly pass the GIL.
+            wanted = 1 if windows._is_random_access and not windows._is_remote else 2
+        if not wanted or not windows._is_remote:
+            return wanted
+        threads = -(-REQUESTS_AT_ONCE // self.batch_size)
+        if self._windows_per_record > 1:  # Few batches make a request.
+            fitting = _BYTES_AHEAD // (self.batch_size * windows._window_bytes)
+            threads = max(threads, min(fitting, _MOST_THREADS))
+        return max(wanted, threads)
+
+    def require_memory(self, batches_ahead: int) -> None:
+        """Raises `UsageError` if the batches that are read ahead don't fit."""
         size = self.batch_size
         if not self.shuffle:
             size = min(size, -(-len(self.windows) // self.host_count))
         # A loop still holds its last batch while it takes the next.
-        held = min(reads_ahead + 2, self.num_batches)
+        held = min(batches_ahead + 2, self.num_batches)
         needed, limit = held * size * self.windows._window_bytes, memory_limit()
         if needed > limit:
             raise UsageError(
@@ -144,21 +200,28 @@ class Schedule:
                 f"{held:,} in use or read ahead, and this process may have {limit / 1e9:,.1f} GB.\n"
                 "Lower batch_size, name fewer `keys`, or read with fewer threads or processes."
             )
-        fitting = int(limit * _SHARE_OF_MEMORY / needed)
-        return replace(self, batches_in_a_read=min(max(fitting, 1), _MOST_BATCHES_IN_A_READ))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that decides which windows the hosts have had after some number of batches."""
+        settings = {"windows": repr(self.windows), "global_batch_size": self.global_batch_size}
+        if not self.shuffle:
+            return settings | {"host_count": self.host_count}
+        order = {"windows_per_record": self._windows_per_record, "seed": self.seed}
+        return settings | order | {"groups_per_slot": self.order().groups_per_slot}
 
     def resumed(self, state: Mapping[str, Any], key: str) -> tuple[Self, int]:
         """The schedule that goes on from a saved state, and the state's count of batches.
 
-        A run keeps the default grouping that it started with, so it may gain or lose a cache.
+        A run keeps the shuffle that it started with, so it may gain or lose a cache or memory.
         """
-        saved, schedule = state.get("windows_per_record"), self
-        if self.windows_per_record is None and saved in _DEFAULTS and saved != self.group_size:
-            schedule = replace(self, windows_per_record=int(saved))
+        required = {"seed": self.seed, "global_batch_size": self.global_batch_size}
+        if self.windows_per_record:
+            required["windows_per_record"] = self.windows_per_record
         differences = [
             f"  {name}: {state.get(name)} there, {value} here"
-            for name, value in schedule.settings.items()
-            if name != "windows" and state.get(name) != value
+            for name, value in required.items()
+            if self.shuffle and state.get(name) != value
         ]
         if difference := self.windows._difference_from(state.get("windows")):
             differences.append(f"  windows: {difference}")
@@ -168,75 +231,85 @@ class Schedule:
             differences.append(f"  it has no {key}: `batches()` and `torch_loader()` differ")
         if differences:
             raise UsageError("\n".join(["that state is of other batches", *differences]))
-        return schedule, whole_number(f"the state's {key}", state[key], 0, _ENDLESS)
 
-    def reads(self, first_batch: int, first_epoch: int = 0) -> Iterator[Read]:
-        """The batches from one on, a block or less at a time."""
-        block = 1 if self.windows._is_random_access else self.group_size
+        def number(name: str, least: int, most: int = _ENDLESS) -> int:
+            return whole_number(f"the state's {name}", state.get(name, -1), least, most)
 
-        def read_of(batch: tuple[int, Numbers]) -> tuple[int, int]:
-            return batch[0] // block, batch[0] % block // self.batches_in_a_read
+        served = number(key, 0)
+        if self.shuffle:
+            if (per_slot := state.get("groups_per_slot")) is None:  # Releases before 3.0 had none.
+                return self, served
+            if not isinstance(per_slot, int | float) or not 2**-40 <= per_slot <= _ENDLESS:
+                raise UsageError(f"the state's groups_per_slot can't be {per_slot!r}")
+            per_record = number("windows_per_record", 1, MOST_WINDOWS_PER_RECORD)
+            return replace(self, saved_order=(per_record, per_slot)), served
+        size = number("global_batch_size", 1)
+        if (size, state.get("host_count")) != (self.global_batch_size, self.host_count):
+            # Other hosts divide a pass in another way, so the one that was under way starts again.
+            served = served // -(-len(self.windows) // size) * self._batches_in_a_pass
+        return self, served
 
-        numbered = enumerate(self._batches(first_batch, first_epoch), first_batch)
-        for _, together in itertools.groupby(numbered, read_of):
-            batches = [positions for _, positions in together]
-            bounds = itertools.pairwise(itertools.accumulate(map(len, batches), initial=0))
-            positions = np.concatenate(batches)
-            # An empty batch needs a window too, for its keys and shapes.
-            positions = positions if len(positions) else np.zeros(1, np.int64)
-            yield Read(positions, list(itertools.starmap(slice, bounds)))
+    @cached_property
+    def _windows_per_record(self) -> int:
+        """The default is the same on every machine, or their ranks would disagree on the order."""
+        if self.saved_order:
+            return self.saved_order[0]
+        if self.windows_per_record:
+            return self.windows_per_record
+        if self.windows._is_random_access:
+            return _PERFECT
+        group_bytes = self._bytes_in(self._groups_giving(_MANY))
+        return _MANY if group_bytes * _GROUPS_IN_A_LARGE_POOL <= POOL_BYTES else _FEW
+
+    @cached_property
+    def _groups(self) -> tuple[Groups, int]:
+        """The groups of the shuffle, and the bytes that one takes in a pool."""
+        groups = self._groups_giving(self._windows_per_record)
+        return groups, self._bytes_in(groups)
+
+    @cached_property
+    def _groups_per_slot(self) -> float:
+        if self.saved_order:
+            return self.saved_order[1]
+        groups, group_bytes = self._groups
+        if groups.size == 1:
+            return 1
+        fitting = max(1, memory_for_pool(self.host_count) / (group_bytes * _SPARE_ROOM))
+        return min(fitting / self.batch_size, -(-groups.total // self.global_batch_size))
+
+    def _groups_giving(self, per_record: int) -> Groups:
+        """A group is spread over two records' worth of windows, which lie in three records.
+
+        Where records have too few windows for that, it has all the windows of up to eight.
+        """
+        if per_record == 1:
+            return Groups(len(self.windows), 1)
+        in_a_record = self.windows._windows_in_a_record()
+        size = min(3 * per_record, round(8 * in_a_record), self._largest_group)
+        return Groups(len(self.windows), size, max(1, round(2 * in_a_record / size)))
+
+    def _bytes_in(self, groups: Groups) -> int:
+        some = spread(max(1, groups.total // groups.size), 16)
+        sizes = [self.windows._decoded_bytes(groups.members(group)) for group in some]
+        return max(sum(sizes) // len(sizes), _LEAST_GROUP_BYTES)
 
     @property
-    def _global_batch_size(self) -> int:
-        return self.batch_size * self.host_count
+    def _largest_group(self) -> int:
+        return max(1, _MOST_ROWS_IN_A_GROUP // self.windows._length)
 
     @property
     def _batches_in_a_pass(self) -> int:
-        return -(-len(self.windows) // self._global_batch_size)
-
-    def _batches(self, first: int, first_epoch: int) -> Iterator[Numbers]:
-        """Each batch's positions."""
-        if not self.shuffle:
-            yield from map(self._in_order, range(first, self.num_batches))
-            return
-        step = -(-min(_WINDOWS_PLACED_AT_ONCE, len(self.windows)) // self.batch_size)
-        for start in range(first, self.num_batches, step):
-            places = self._places(np.arange(start, min(start + step, self.num_batches)))
-            epochs, within = np.divmod(places.ravel(), len(self.windows))
-            yield from self._shuffled(within, first_epoch + epochs).reshape(places.shape)
+        return -(-len(self.windows) // self.global_batch_size)
 
     def _in_order(self, number: int) -> Numbers:
         """This host's even part of a global batch."""
         total, hosts, count = len(self.windows), self.host_count, self._batches_in_a_pass
-        last = (count - 1) * self._global_batch_size
-        if total >= hosts * count:  # The batch before spares a window for any host that has none.
+        last = (count - 1) * self.global_batch_size
+        if (
+            not self._has_empty_batch
+        ):  # The batch before spares a window for any host that has none.
             last = min(last, total - hosts)
-        start = min(number % count * self._global_batch_size, last)
-        stop = total if number % count == count - 1 else min(start + self._global_batch_size, last)
+        start = min(number % count * self.global_batch_size, last)
+        stop = total if number % count == count - 1 else min(start + self.global_batch_size, last)
         ends = (start - (start - stop) * n // hosts for n in (self.host_index, self.host_index + 1))
         return np.arange(*ends, dtype=np.int64)
-
-    def _places(self, numbers: Numbers) -> Numbers:
-        """Where some batches' windows lie in the endless order that all hosts share."""
-        within = numbers[:, None] % self.group_size
-        before = numbers[:, None] - within
-        block = np.minimum(self.group_size, self.num_batches - before)
-        start = (before * self.host_count + block * self.host_index) * self.batch_size
-        places: Numbers = start + block * np.arange(self.batch_size) + within
-        return places
-
-    def _shuffled(self, places: Numbers, epochs: Numbers) -> Numbers:
-        """The windows at some places, each in the order of the epoch beside it."""
-        total, size = len(self.windows), self.group_size
-        keys = subkeys(seed_key(self.seed), epochs)
-        of_turn, of_groups, of_records = (subkeys(keys, purpose) for purpose in range(3))
-        groups, within = np.divmod(places, size)
-        is_full = groups < total // size
-        groups[is_full] = shuffled(groups[is_full], total // size, of_groups[is_full])
-        # Turning the whole epoch moves the groups' borders, and the short group at its end.
-        turn = (of_turn % total).astype(np.int64)
-        positions: Numbers = (groups * size + within + turn) % total
-        if size == 1:  # Groups of one are perfectly shuffled already.
-            return positions
-        records, first, stop = self.windows._records(positions)
-        return first + shuffled(positions - first, stop - first, subkeys(of_records, records))

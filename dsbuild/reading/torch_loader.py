@@ -1,112 +1,154 @@
-"""Batches of windows, as a PyTorch `DataLoader` that knows its ranks, its epoch and its state."""
+"""Batches of windows, as a PyTorch `DataLoader` that frameworks can treat like any other."""
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NoReturn, Self, TypeAlias
+import os
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import BatchSampler, DataLoader, Dataset, DistributedSampler, IterableDataset
+from torch.utils import data
 
-from dsbuild.reading.read_ahead import ReadAhead
+from dsbuild.reading.pool import Pool
+from dsbuild.reading.read_ahead import ReadAhead, Reading, cut, joined
 from dsbuild.reading.rows import Rows
-from dsbuild.reading.schedule import Read, Schedulable, Schedule
-from dsbuild.system.arguments import ArgumentError, whole_number
+from dsbuild.reading.schedule import Schedule
+from dsbuild.reading.source import Numbers
+from dsbuild.reading.torch_sampler import EpochSampler
+from dsbuild.system.arguments import ArgumentError
 from dsbuild.system.errors import RunError, UsageError
 from dsbuild.system.failures import public
 
 Batch: TypeAlias = dict[str, torch.Tensor]
 _Sent: TypeAlias = dict[str, torch.Tensor | NDArray[Any]]
 
-_COUNT = "torch_batches"
 _WORKERS = 2
-_PREFETCH_FACTOR = 2
-"""What PyTorch makes of None."""
-_FOR_PROCESSES = {
+_FOR_WORKERS = (
     *("multiprocessing_context", "persistent_workers", "prefetch_factor"),
     *("timeout", "worker_init_fn"),
-}
+)
 _SHARED_FROM_BYTES = 1 << 16
 """A smaller array travels faster through a worker's pipe than as shared memory."""
 
 
 @public
-class TorchLoader(DataLoader[Rows]):
-    """Dicts of `(batch_size, length, ...)` tensors. A `for` loop is an epoch."""
+class TorchLoader(data.DataLoader[Rows]):
+    """Dicts of `(batch_size, length, ...)` tensors. A `for` loop is an epoch.
 
-    # With these, Accelerate's `prepare` keeps this loader as it is, and `save_state` saves it.
-    _is_accelerate_prepared = use_stateful_dataloader = True
+    Its dataset, sampler and batch sampler are ordinary ones, of windows.
+    """
+
     dataset: "_Windows"
-    sampler: "_Position"
+
+    def __init__(self, dataset: "_Windows", **options: Any) -> None:
+        """Lightning and Fabric make copies, with a sampler that says which order they want.
+
+        Drawing single windows from that would decode a record for each, so ours takes its place.
+        """
+        wanted = options.get("sampler")
+        if isinstance(wanted, data.DistributedSampler):
+            dataset.sampler.set_ranks(wanted.rank, wanted.num_replicas)
+        elif isinstance(wanted, data.SequentialSampler):
+            dataset = replace(dataset, sampler=dataset.sampler.in_order())
+        if options.get("batch_sampler") is None:
+            options["sampler"] = dataset.sampler
+        super().__init__(dataset, **options)
+        # The Trainer tells the epoch only to the batch sampler of a loader that it skips in.
+        vars(self.batch_sampler)["set_epoch"] = dataset.set_epoch
+        self._idle_workers: list[data.DataLoader[Rows]] = []
 
     @classmethod
     def _of(
         cls, schedule: Schedule, has_ranks: bool, num_workers: int | None, options: dict[str, Any]
     ) -> Self:
-        """Lightning's `predict` makes copies, so the constructor must stay `DataLoader`'s."""
-        uses_threads = num_workers is None and options.keys().isdisjoint(_FOR_PROCESSES)
-        default = schedule.default_threads if uses_threads else _WORKERS
-        readers = default if num_workers is None else num_workers
-        ahead = {"persistent_workers": True, "prefetch_factor": 1} if readers else {}
+        if num_workers is None and not options.keys().isdisjoint(_FOR_WORKERS):
+            num_workers = _WORKERS
+        threads, workers = (
+            schedule.threads_for(None if num_workers is None else 0),
+            num_workers or 0,
+        )
         # With a generator of its own, starting an epoch leaves the model's random numbers alone.
-        options = {"generator": torch.Generator(), **ahead, **options}
-        windows = _Windows(schedule.windows, uses_threads or not readers, readers)
-        reads_ahead = schedule.threads_for(readers)
-        if not windows.is_read_here:
-            each = options["prefetch_factor"]
-            each = _PREFETCH_FACTOR if each is None else whole_number("prefetch_factor", each, 1)
-            reads_ahead = readers * each
-        position = _Position(schedule.within_memory(reads_ahead), has_ranks)
+        options = {"generator": torch.Generator(), "collate_fn": _tensors, **options}
+        options |= {"batch_size": schedule.batch_size, "drop_last": schedule.shuffle}
+        windows = _Windows(EpochSampler(schedule, has_ranks, workers), threads)
         try:
-            return cls(windows, None, None, position, None, readers, tuple, **options)
+            loader = cls(windows, num_workers=workers, **options)
         except (TypeError, ValueError) as error:
             raise ArgumentError(f"torch_loader(): {error}") from error
+        windows.sampler.schedule.require_memory(threads + workers * (loader.prefetch_factor or 0))
+        return loader
 
     def __len__(self) -> int:
-        """The batches in an epoch, on each rank."""
-        return self.sampler.schedule.num_batches
+        """The batches in an epoch on this rank, or on all if Accelerate has yet to divide them."""
+        if self.sampler is not self.dataset.sampler or self.dataset.sampler.is_left_to_accelerate:
+            return super().__len__()
+        return self.dataset.sampler.schedule.num_batches
+
+    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+        if self.sampler is not self.dataset.sampler:  # Lightning's `predict` brings its own.
+            return super().__iter__()
+        return self.dataset.sampler.loop(self._read)
 
     @property
     def epoch(self) -> int:
         """The epoch of the next batch, from 0."""
-        return self.sampler.epoch
+        return self.dataset.sampler.epoch
 
-    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
-        position = self.sampler
-        epoch, first = position.start_loop()
-        count = len(self)
-        batches = self._read_here() if self.dataset.is_read_here else self._read_by_workers()
-        for served, batch in enumerate(batches, epoch * count + first + 1):
-            position.epoch, position.batch = divmod(served, count)
-            yield batch
+    def set_epoch(self, epoch: int) -> None:
+        """Make that the epoch of the next loops. Without this, each loop is the next epoch."""
+        if self.dataset.sampler.is_left_to_accelerate:
+            raise UsageError(
+                "under Accelerate, len(loader) counts all ranks' batches, so a trainer would plan "
+                "too many steps.\nUse the loader that `accelerator.prepare(loader)` returns."
+            )
+        self.dataset.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """A few plain values, the same on every rank."""
-        served = self.sampler.epoch * len(self) + self.sampler.batch
-        return {_COUNT: served, **self.sampler.schedule.settings}
+        return self.dataset.sampler.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next `for` loop goes on from there."""
-        self.sampler.load(state)
+        self.dataset.sampler.load_state_dict(state)
 
-    def _read_here(self) -> Iterator[Batch]:
-        threads = self.sampler.schedule.threads_for(self.dataset.readers)
-        ahead = ReadAhead(self.dataset.windows, iter(self.sampler), threads)
-        with contextlib.closing(ahead):
-            batches: Iterable[Any] = map(_tensors, ahead)
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """Accelerate's `prepare` asks this first."""
+        if self.dataset.sampler.has_ranks and self.dataset.sampler.schedule.host_count > 1:
+            raise UsageError("`prepare` divides a loader itself, so leave out rank and world_size")
+        return False
+
+    def _read(self, schedule: Schedule, epoch: int, first: int) -> Iterator[Batch]:
+        start: Any = partial(ReadAhead, schedule, epoch, self.dataset.threads, 0)
+        if self.num_workers:
+            start = partial(self._read_by_workers, schedule, epoch)
+        with contextlib.closing(Reading[Any](start, first)) as reading:
+            batches: Iterable[Any] = map(_tensors, reading)
             if self.pin_memory:  # PyTorch knows which device that is for, if for any.
                 pinning: Any = {"pin_memory": True, "generator": self.generator}
-                batches = DataLoader(_Stream(batches), None, collate_fn=dict, **pinning)
+                batches = data.DataLoader(_Stream(batches), None, collate_fn=dict, **pinning)
             yield from batches
 
-    def _read_by_workers(self) -> Iterator[Batch]:
-        for sent, batches in super().__iter__():
-            tensors = _tensors(sent)
-            for batch in batches:
-                yield {key: values[batch] for key, values in tensors.items()}
+    def _read_by_workers(self, schedule: Schedule, epoch: int, first: int) -> Generator[Any]:
+        """Each loop has workers to itself. If they are persistent, a later loop may have them."""
+        count, parts = schedule.divided_among(self.num_workers)
+        idle, self._idle_workers = self._idle_workers, []
+        if idle and idle[0].dataset.is_for(schedule):  # type: ignore[attr-defined]
+            [workers] = idle
+        else:
+            options = {name: getattr(self, name) for name in (*_FOR_WORKERS, "generator")}
+            windows = _Windows(EpochSampler(schedule, True, count), 0)
+            workers = data.DataLoader(
+                windows, batch_sampler=_Stream(()), num_workers=count, collate_fn=dict, **options
+            )
+        vars(workers.batch_sampler)["items"] = cut(schedule.batches(first, epoch), parts)
+        with contextlib.suppress(GeneratorExit):
+            yield from joined(workers, parts)
+        self._idle_workers = [workers]
 
 
 def _tensors(arrays: Mapping[str, Any]) -> Batch:
@@ -117,87 +159,47 @@ def _tensors(arrays: Mapping[str, Any]) -> Batch:
     }
 
 
-class _Position(DistributedSampler[Read], BatchSampler):
-    """The next batch's epoch and number. As a sampler, it gives the epoch's remaining reads.
-
-    Its bases tell Lightning and Accelerate that it divides and batches the windows by itself.
-    """
-
-    def __init__(self, schedule: Schedule, has_ranks: bool) -> None:
-        self._schedule, self._has_ranks = schedule, has_ranks
-        self._loaded: Mapping[str, Any] | None = None
-        self.epoch = self.batch = 0
-        self._schedule = self.schedule  # Too few windows for a group's ranks are an error at once.
-
-    @property
-    def schedule(self) -> Schedule:
-        """One epoch, for the ranks as they are now: a trainer may start them after the loader."""
-        group, schedule = torch.distributed, self._schedule
-        if not self._has_ranks and group.is_available() and group.is_initialized():
-            rank, size = group.get_rank(), group.get_world_size()
-            if (rank, size) != (schedule.host_index, schedule.host_count):
-                self._schedule = replace(schedule, host_index=rank, host_count=size)
-        return self._schedule
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._schedule, served = self.schedule.resumed(state, _COUNT)
-        self.epoch, self.batch = divmod(served, self._schedule.num_batches)
-        self._loaded = dict(state)
-
-    def set_epoch(self, epoch: int) -> None:
-        """Start that epoch with the next loop, unless a state was just loaded that is further."""
-        if self._loaded is None or epoch > self.epoch:
-            self.epoch, self.batch, self._loaded = epoch, 0, None
-
-    def start_loop(self) -> tuple[int, int]:
-        """The epoch and the batch that a loop starts with."""
-        if self._loaded is not None:
-            self.load(self._loaded)  # It is refused if other ranks have started since.
-        elif self.batch:  # The last loop was left early.
-            self.epoch, self.batch = self.epoch + 1, 0
-        self._loaded = None
-        return self.epoch, self.batch
-
-    def __iter__(self) -> Iterator[Read]:  # type: ignore[override]
-        return self.schedule.reads(self.batch, self.epoch)
-
-    def __len__(self) -> int:
-        return self.schedule.num_batches
-
-
 @dataclass(eq=False)
-class _Windows(Dataset[Any]):
-    """The windows as a worker process reads them, and whether any does."""
+class _Windows(data.Dataset[Any]):
+    """The windows, as a `DataLoader` fetches them: a batch at a time, through a pool."""
 
-    windows: Schedulable
-    is_read_here: bool
-    readers: int
+    sampler: EpochSampler
+    threads: int
+    """How many read ahead in the loader's own loop."""
+    _pool: tuple[int, Schedule, Pool] | None = field(default=None, init=False)
+    _made_by: int = field(default_factory=os.getpid, init=False)
 
     def __len__(self) -> int:
-        return len(self.windows)
+        return len(self.sampler)
 
-    def __getitem__(self, read: Read) -> tuple[_Sent, list[slice]]:
+    def __getitem__(self, position: int) -> _Sent:
+        return {key: values[0] for key, values in self.__getitems__([position]).items()}
+
+    def __getitems__(self, positions: Sequence[int] | Numbers) -> _Sent:
         """A worker fills shared memory directly, as PyTorch's own collation does."""
-        shared: dict[int, torch.Tensor] = {}
+        worker, shared = data.get_worker_info(), dict[int, torch.Tensor]()
+        owner = os.getpid(), self.sampler.schedule
+        if self._pool is None or self._pool[:2] != owner:
+            self._pool = *owner, self.sampler.schedule.pool(worker.num_workers if worker else 1)
 
         def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
             empty = np.empty(0, dtype)
-            if (size := math.prod(shape) * empty.itemsize) < _SHARED_FROM_BYTES:
+            if not worker or (size := math.prod(shape) * empty.itemsize) < _SHARED_FROM_BYTES:
                 return np.empty(shape, dtype)
             tensor = torch.from_numpy(empty).set_(_shared_memory(size)).view(shape)
             array: NDArray[Any] = tensor.numpy()
             shared[id(array)] = tensor
             return array
 
-        rows = self.windows._gather(read.positions, allocate)
-        return {key: shared.get(id(array), array) for key, array in rows.items()}, read.batches
+        rows = self._pool[2].batch(np.asarray(positions, np.int64), allocate)
+        return {key: shared.get(id(array), array) for key, array in rows.items()}
 
-    def __getitems__(self, _: object) -> NoReturn:
-        """Only another `DataLoader` calls this, such as that of `skip_first_batches`."""
-        raise UsageError(
-            "a torch_loader resumes from its own state, so skip no batches: "
-            "Accelerate's `load_state` restores it, if it went through `prepare`"
-        )
+    def is_for(self, schedule: Schedule) -> bool:
+        return self._made_by == os.getpid() and self.sampler.schedule is schedule
+
+    def set_epoch(self, epoch: int) -> None:
+        """Accelerate tells the dataset where it can't find the sampler."""
+        self.sampler.set_epoch(epoch)
 
 
 def _shared_memory(size: int) -> Any:
@@ -212,8 +214,8 @@ def _shared_memory(size: int) -> Any:
 
 
 @dataclass(eq=False)
-class _Stream(IterableDataset[Batch]):
-    batches: Iterable[Batch]
+class _Stream(data.IterableDataset[Any]):
+    items: Iterable[Any]
 
-    def __iter__(self) -> Iterator[Batch]:
-        return iter(self.batches)
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.items)

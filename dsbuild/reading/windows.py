@@ -1,29 +1,31 @@
 """Training windows: runs of rows of one episode, from one dataset or a mixture of them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, SupportsIndex
+from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.format.columns import Column
+from dsbuild.format.columns import Arrays, Column
 from dsbuild.reading.gathering import Gatherer
 from dsbuild.reading.loading import Batchable
 from dsbuild.reading.mixture import Filters, Mixture, common_keys
+from dsbuild.reading.pool import Allocate
 from dsbuild.reading.preference import Preference, preferring
-from dsbuild.reading.provider import RecordNumbers
+from dsbuild.reading.provider import FrameNumbers
 from dsbuild.reading.rows import REQUESTED_KEYS, Rows, TorchDataset
 from dsbuild.reading.sampling import MAX_WINDOWS, Sampling
 from dsbuild.reading.sequence import LazySequence
 from dsbuild.reading.shortfalls import explain_no_windows, warn_of_short_episodes
 from dsbuild.reading.source import Numbers, Source, running_total
-from dsbuild.reading.starts import NumberedStarts, PreferredStarts, WindowNumbers
+from dsbuild.reading.starts import NumberedStarts, PreferredStarts
 from dsbuild.reading.table import require_episodes
 from dsbuild.spec.model import MAX_CHUNK_BYTES
 from dsbuild.system.arguments import Names, known
 from dsbuild.system.errors import UsageError
 from dsbuild.system.failures import public
+from dsbuild.system.storage import REQUESTS_AT_ONCE, map_ahead
 
 _BYTES_AT_ONCE = 32 << 20
 """A loop over windows reads about this much ahead."""
@@ -39,32 +41,22 @@ class _Part:
     starts: NumberedStarts | PreferredStarts
     size: int
 
-    def windows(self, positions: Numbers) -> tuple[RecordNumbers, WindowNumbers]:
-        """The windows at these positions, and the records that they belong to."""
-        if self.size != len(self.starts):
-            before, taken = self._round(positions)
-            positions = _scaled(positions - before, len(self.starts), taken)
-        return self.starts.offsets.searchsorted(positions, "right") - 1, positions
-
-    def siblings(self, positions: Numbers) -> tuple[RecordNumbers, Numbers, Numbers]:
-        """Each window's record, and the first and the stop of that record's positions around it."""
-        (records, _), (before, taken) = self.windows(positions), self._round(positions)
-        bounds = self.starts.offsets[[records, records + 1]]
-        first, stop = before - _scaled(-bounds, taken, len(self.starts))
-        return records, first, stop
-
-    def _round(self, positions: Numbers) -> tuple[Numbers, Numbers]:
-        """Where the pass over the windows that holds each position starts, and its length."""
-        before = positions - positions % len(self.starts)
-        return before, np.minimum(len(self.starts), self.size - before)
+    def first_frames(self, positions: Numbers) -> FrameNumbers:
+        """The frames by which the windows at these positions are numbered."""
+        if self.size != (count := len(self.starts)):
+            before = positions - positions % count
+            positions = _scaled(positions - before, count, np.minimum(count, self.size - before))
+        return self.starts.frames(
+            self.starts.offsets.searchsorted(positions, "right") - 1, positions
+        )
 
 
 class _Share(NamedTuple):
-    """The windows of a batch that lie in one part: where they go, and their positions in it."""
+    """The windows of a batch that lie in one part: where they go, and their first frames."""
 
-    part: int
+    gatherer: Gatherer
     places: NDArray[np.intp]
-    positions: Numbers
+    starts: FrameNumbers
 
 
 def _scaled(numbers: Numbers, times: Numbers | int, by: Numbers | int) -> Numbers:
@@ -77,7 +69,7 @@ def _scaled(numbers: Numbers, times: Numbers | int, by: Numbers | int) -> Number
 class Windows(LazySequence[Rows], Batchable, TorchDataset):
     """Windows in the order of their datasets and records, each a dict like a chunk's.
 
-    Picking one at random decodes whole records; `batches` gets several windows out of each.
+    Picking one at random decodes whole records; the loaders get many windows out of each.
     """
 
     def __init__(
@@ -116,6 +108,8 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
             gatherer.prepare(chosen[dataset])
         self._is_remote = any(gatherer.is_remote for gatherer in own)
         self._is_random_access = all(gatherer.is_random_access for gatherer in own)
+        self._decoded_keys = [key for key in keys if any(key in g.decoded_keys for g in own)]
+        self._length, self._columns = sampling.length, own[0].columns
         self._window_bytes = (
             sum(column.row_bytes for column in own[0].columns.values())
             + _BYTES_FOR_A_WINDOW
@@ -132,8 +126,9 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
 
     def __getitems__(self, positions: Iterable[SupportsIndex]) -> list[Rows]:
         """Several windows at once, which is how PyTorch's `DataLoader` asks for a batch."""
-        batch = self._gather(np.array([self._position(at) for at in positions], np.int64))
-        rows = range(len(next(iter(batch.values()))))
+        own = np.array([self._position(at) for at in positions], np.int64)
+        self._fill(own, batch := self._empty(len(own)))
+        rows = range(len(own))
         return [{key: values[row, ...].copy() for key, values in batch.items()} for row in rows]
 
     def __iter__(self) -> Iterator[Rows]:
@@ -142,42 +137,56 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
             yield from self.__getitems__(range(len(self))[start : start + count])
 
     def _read(self, position: int) -> Rows:
-        return {key: values[0, ...] for key, values in self._gather(np.array([position])).items()}
+        self._fill(np.array([position]), batch := self._empty(1))
+        return {key: values[0, ...] for key, values in batch.items()}
 
-    def _gather(self, positions: Numbers, allocate: Callable[..., NDArray[Any]] = np.empty) -> Rows:
-        """The windows at these positions, in arrays whose first axes are those of `positions`."""
-        columns, count = self._gatherers[0].columns, positions.size
-        batch = {key: allocate((*positions.shape, *c.shape), c.dtype) for key, c in columns.items()}
-        rows = {key: batch[key].reshape(count, *c.shape) for key, c in columns.items()}
+    def _empty(self, count: int, allocate: Allocate = np.empty) -> Rows:
+        return {key: allocate((count, *c.shape), c.dtype) for key, c in self._columns.items()}
 
-        def gather(share: _Share) -> None:
-            part, own = self._parts[share.part], rows
-            if len(share.places) < count:
-                own = {
-                    k: np.empty((len(share.places), *c.shape), c.dtype) for k, c in columns.items()
-                }
-            self._gatherers[share.part].gather(
-                part.starts.frames(*part.windows(share.positions)), own
-            )
-            if own is not rows:
-                for key, values in own.items():
-                    rows[key][share.places] = values
+    def _fill(self, positions: Numbers, out: Rows) -> None:
+        def fill(share: _Share) -> None:
+            if len(share.places) == len(positions):
+                share.gatherer.gather(share.starts, out)
+                return
+            own = {key: np.empty_like(values[: len(share.places)]) for key, values in out.items()}
+            share.gatherer.gather(share.starts, own)
+            for key, values in own.items():
+                out[key][share.places] = values
 
-        storages = (source.folder.storage for source in self._mixture.sources)
-        slowest = max(storages, key=lambda storage: storage.is_remote)
-        list((slowest.map if self._is_remote else map)(gather, self._by_part(positions.ravel())))
-        return batch
+        shares = list(self._by_part(positions))
+        list(map_ahead(fill, shares, min(len(shares), REQUESTS_AT_ONCE) if self._is_remote else 1))
 
-    def _records(self, positions: Numbers) -> tuple[Numbers, Numbers, Numbers]:
-        """Each window's record, and the first and the stop position of that record's windows."""
-        records, first, stop = np.empty((3, len(positions)), np.int64)
-        for number, places, own in self._by_part(positions):
-            part, before = self._parts[number], self._firsts[number]
-            records[places], first[places], stop[places] = part.siblings(own)
-            records[places] += self._mixture.first_chunks[part.dataset]
-            first[places] += before
-            stop[places] += before
-        return records, first, stop
+    def _decode(self, positions: Numbers) -> tuple[Arrays, Numbers]:
+        shown, rows = self._shown(positions)
+        count = sum(len(frames) for _, frames in shown)
+        columns = {key: self._columns[key] for key in self._decoded_keys}
+        out = {key: np.empty((count, *c.shape[1:]), c.dtype) for key, c in columns.items()}
+        start = 0
+        for gatherer, frames in shown:
+            own = slice(start, start := start + len(frames))
+            gatherer.source.gather(frames[:, None], {key: out[key][own, None] for key in out})
+        return out, rows
+
+    def _decoded_bytes(self, positions: Numbers) -> int:
+        shown, rows = self._shown(positions)
+        frame_bytes = (
+            sum(self._columns[key].row_bytes for key in self._decoded_keys) // self._length
+        )
+        return rows.nbytes + frame_bytes * sum(len(frames) for _, frames in shown)
+
+    def _shown(self, positions: Numbers) -> tuple[list[tuple[Gatherer, FrameNumbers]], Numbers]:
+        """The distinct frames that some windows show in each part, and their rows among those."""
+        shown, rows, before = [], np.empty((len(positions), self._length), np.int64), 0
+        for gatherer, places, starts in self._by_part(positions):
+            distinct = np.unique(frames := gatherer.frames(starts))
+            rows[places] = before + distinct.searchsorted(frames)
+            shown.append((gatherer, distinct))
+            before += len(distinct)
+        return shown, rows
+
+    def _windows_in_a_record(self) -> float:
+        counts = [len(p.starts) / np.count_nonzero(np.diff(p.starts.offsets)) for p in self._parts]
+        return float(np.average(counts, weights=[part.size for part in self._parts]))
 
     def _difference_from(self, saved: object) -> str | None:
         if saved == repr(self):
@@ -206,7 +215,8 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
         parts = self._firsts.searchsorted(positions, "right") - 1
         for part in np.bincount(parts).nonzero()[0].tolist():
             places = (parts == part).nonzero()[0]
-            yield _Share(part, places, positions[places] - self._firsts[part])
+            starts = self._parts[part].first_frames(positions[places] - self._firsts[part])
+            yield _Share(self._gatherers[part], places, starts)
 
     def _parts_of(
         self, chosen: Mapping[int, NDArray[np.bool_]], prefer: Preference | None, share: float
