@@ -19,7 +19,7 @@ from dsbuild.reading.chunks import Chunks, sources_of
 from dsbuild.reading.mixture import Mixture, Share
 from dsbuild.reading.overlaps import holding_out, warn_of_shared_episodes
 from dsbuild.reading.source import Source
-from dsbuild.reading.stores import add_stores
+from dsbuild.reading.stores import ColumnVersions, add_stores
 from dsbuild.spec.episode import SPLITS
 from dsbuild.spec.model import REDRAWN_FIELDS
 from dsbuild.system.errors import UsageError, counted, suggest
@@ -56,27 +56,32 @@ class Dataset(Mapping[str, Chunks]):
         named = [at if isinstance(at, Member) else members_of(at) for at in locations]
         groups = [[at] if isinstance(at, Member) else at.published() for at in named]
         members = [member for group in groups for member in group]
-        names = [member.name or str(member.folder) for member in members]
-        shares = _shares([len(group) for group in groups], weights)
-        opener = functools.partial(_replay, drawing) if replay else _open_sources
+        self._names = [member.name or str(member.folder) for member in members]
+        self._shares = _shares([len(group) for group in groups], weights)
+        self._opener = functools.partial(_replay, drawing) if replay else _open_sources
         # Absolute folders stay right when the working folder changes.
         self._members = [member.absolute() for member in members]
-        opened = list(map(opener, self._members))
-        elsewhere = [folder for folder, group in zip(folders, groups, strict=True) for _ in group]
-        for sources, folder in zip(opened, elsewhere, strict=True):
-            for source in sources:
-                add_stores(source, cache, folder)
-        self.manifests: list[Manifest | AdoptedManifest] = [own[0].manifest for own in opened]
-        """The manifests, in the order of a split's `dataset_names`."""
         self._folders = [at.folder.absolute() for at in named]
         self._options: dict[str, Any] = {"replay": replay, "cache": cache, **drawing}
         self._options["columns"] = [folder and str(folder) for folder in folders]
-        mixtures = [Mixture(own, names, shares) for own in zip(*opened, strict=True)]
+        elsewhere = [folder for folder, group in zip(folders, groups, strict=True) for _ in group]
+        self._versions = list(map(ColumnVersions, self._members, elsewhere))
+        warn_of_shared_episodes(self._open_splits())
+
+    def _open_splits(self) -> list[Mixture]:
+        """Returns each split as it is before any levels are held out."""
+        opened = list(map(self._opener, self._members))
+        for sources, versions in zip(opened, self._versions, strict=True):
+            for source in sources:
+                add_stores(source, self._options["cache"], versions)
+        self.manifests: list[Manifest | AdoptedManifest] = [own[0].manifest for own in opened]
+        """The manifests, in the order of a split's `dataset_names`."""
+        mixtures = [Mixture(own, self._names, self._shares) for own in zip(*opened, strict=True)]
         self._splits: dict[str, Chunks] = {
             split: Chunks(holding_out(mixtures[number], mixtures[number + 1 :]))
             for number, split in enumerate(SPLITS)
         }
-        warn_of_shared_episodes(mixtures)
+        return mixtures
 
     @property
     def path(self) -> Path:
@@ -166,6 +171,12 @@ def open_to_show(path: Location, splits: Sequence[str] = SPLITS) -> Dataset:
     members = members_of(path).published()
     is_light = any(member.lacks(split) for member in members for split in splits)
     return Dataset(path, replay=is_light and all(member.is_drawable for member in members))
+
+
+def take_up_column(dataset: Dataset, name: str) -> None:
+    """Let it read the column just derived from it. Splits that it gave out keep their version."""
+    dataset._versions = [versions.renewed(name) for versions in dataset._versions]
+    dataset._open_splits()
 
 
 def first_with_frames(dataset: Dataset) -> Chunks:

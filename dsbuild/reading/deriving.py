@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from dsbuild.format.column_file import CHECKSUM, ColumnFile
+from dsbuild.format.column_file import ColumnFile
 from dsbuild.format.columns import Arrays, Column, frame_row_bytes
 from dsbuild.format.derived import NAME, NAMES, ColumnNames, TypeName
 from dsbuild.format.folder import Folder
@@ -16,9 +16,11 @@ from dsbuild.locations.members import Member
 from dsbuild.reading.built import BuiltSource
 from dsbuild.reading.cache import require_room
 from dsbuild.reading.chunks import Chunks, sources_of
-from dsbuild.reading.column_writer import ColumnWriter, Values
-from dsbuild.reading.dataset import Dataset
+from dsbuild.reading.column_writer import ColumnWriter
+from dsbuild.reading.dataset import Dataset, take_up_column
+from dsbuild.reading.differences import Result, Values
 from dsbuild.reading.episodes import Episode, require_whole_episodes
+from dsbuild.reading.function_check import FunctionCheck
 from dsbuild.reading.rows import RESERVED_KEYS
 from dsbuild.reading.stores import derived_store
 from dsbuild.spec.episode import SPLITS
@@ -44,33 +46,43 @@ def derive(
     *,
     columns: str | os.PathLike[str] | None = None,
     replace: bool = False,
+    tolerance: float = 0,
+    allow_nonfinite: bool = False,
     host_index: int = 0,
     host_count: int = 1,
 ) -> None:
     """Store `function(episode)`, an array with a row for each frame, as the column `name`.
 
-    Only the episodes that the column lacks are done, after one stored episode has shown that the
-    function is the same. `replace` starts anew; the old column stays until the new one is whole.
+    Only the episodes that the column lacks are done, after a sample of the stored ones has shown
+    that the function is the same, up to its type's rounding. `tolerance` allows a mean relative
+    difference beyond that, in which a changed integer counts 1. `replace` starts anew; the old
+    column stays until the new one is whole. NaN and infinity are refused without `allow_nonfinite`.
+
     `columns` names a folder for it, in place of the dataset's own. With `host_count`, this call
     does one share of the episodes, and the last to finish publishes the column.
     """
     host_index, host_count = host_numbers("host_index", host_index, "host_count", host_count)
+    if not 0 <= tolerance <= 1:
+        raise UsageError(f"tolerance should be a number from 0 to 1, not {tolerance!r}")
     if isinstance(path, Chunks | dict):
         raise UsageError("a column covers a whole dataset, so give that, and select from it later")
     dataset = path if isinstance(path, Dataset) else Dataset(path, columns=columns)
     writers = _writers(dataset, name, None if columns is None else Folder.at(columns).absolute())
-    caller = _Caller(function, name, [writer.sources["train"].member for writer in writers])
+    members = [writer.sources["train"].member for writer in writers]
+    caller = _Caller(function, name, members, allow_nonfinite)
     writers = [w for w in writers if any(len(s.index.episodes) for s in w.sources.values())]
 
-    # Where the column is already begun, the function is checked before anything is written.
-    for writer in sorted(writers, key=lambda w: not w.folder.parent.storage.exists(name)):
-        writer.begin(caller.compute, replace)
-        caller.expect(writer.column.column)
+    check = FunctionCheck(writers, caller.compute, tolerance)
+    check.begin(replace)
     parts = [(w, *part) for w in writers for part in w.share(host_index, host_count)]
-    _require_room(parts)
+    if parts:
+        size = sum(writer.room_for(source, episodes) for writer, source, episodes in parts)
+        require_room(writers[0].folder.parent.path, size, f"deriving {name}")
+    check.agree_with_other_hosts()
     with Bar(f"deriving {name}", sum(len(episodes) for *_, episodes in parts), "episodes") as bar:
         for writer, source, episodes in parts:
-            results = caller.results(source, episodes, writer.unfinished(source), bar)
+            unfinished = [file for _, file in writer.unfinished(source)]
+            results = caller.results(source, episodes, unfinished, bar)
             with contextlib.closing(results):
                 writer.write(source, episodes, results)
 
@@ -79,8 +91,8 @@ def derive(
         for writer, column in [(writer, writer.completed()) for writer in writers]:
             _list_names(writer.folder.parent)
             writer.publish(column)
-            for source in writer.sources.values():
-                derived_store(source).forget()
+        if dataset is path:
+            take_up_column(dataset, name)
 
 
 class _ReadEpisode(Episode):
@@ -103,18 +115,19 @@ class _Caller:
     """The user's function, with the checks on what it returns."""
 
     def __init__(
-        self, function: Callable[[Episode], Any], name: str, members: list[Member]
+        self,
+        function: Callable[[Episode], Any],
+        name: str,
+        members: list[Member],
+        allow_nonfinite: bool,
     ) -> None:
-        self._function, self._name = function, name
+        self._function, self._name, self._allow_nonfinite = function, name, allow_nonfinite
         self._dataset_indices = {id(member): index for index, member in enumerate(members)}
         self._column: Column | None = None
         self._used: set[str] = set()
         """The columns that the function has asked for. Only those are read ahead."""
 
-    def expect(self, column: Column) -> None:
-        self._column = column
-
-    def compute(self, source: BuiltSource, index: int) -> Values:
+    def compute(self, source: BuiltSource, index: int) -> Result:
         return self._call(source, _ReadEpisode(source, index, self._used))
 
     def results(
@@ -134,13 +147,13 @@ class _Caller:
         room = _READ_AHEAD_BYTES // (longest * frame_row_bytes(source.info))
         for found in map_ahead(read, episodes, max(2, min(room, 2 * usable_cpus(), 16))):
             if isinstance(found, Episode):
-                yield self._call(source, found)
+                yield self._call(source, found).values
                 bar.advance()
             else:
                 yield found
                 bar.skip(1)
 
-    def _call(self, source: BuiltSource, episode: Episode) -> Values:
+    def _call(self, source: BuiltSource, episode: Episode) -> Result:
         episode.dataset_index = self._dataset_indices[id(source.member)]
         where = f"episode {episode.index} of {source}"
         try:
@@ -154,7 +167,9 @@ class _Caller:
             values = np.empty((), object)
         if problem := self._problem(result, values, episode.length + 1):
             raise UsageError(f"for {where}, the function for {self._name!r} returned {problem}")
-        return values.astype(values.dtype.name, copy=False)  # in this machine's byte order
+        values = values.astype(values.dtype.name, copy=False)  # in this machine's byte order
+        self._column = Column(values.dtype, values.shape[1:])
+        return Result(values, str(getattr(result, "dtype", "")))
 
     def _problem(self, result: object, values: Values, frames: int) -> str:
         if values.dtype.name not in get_args(TypeName):
@@ -175,6 +190,12 @@ class _Caller:
                 f"rows of {values.dtype} {values.shape[1:]}, and the earlier ones are "
                 f"{self._column.dtype} {self._column.shape}. All rows need one type and shape."
             )
+        if not self._allow_nonfinite and (count := np.count_nonzero(~np.isfinite(values))):
+            return (
+                f"NaN or infinity in {count:,} of its {values.size:,} values, so that episode was "
+                f"not stored.\nLook for a division by zero, or an overflow at half precision. If "
+                f"values that are not finite are meant, pass `allow_nonfinite=True`."
+            )
         return ""
 
 
@@ -191,7 +212,7 @@ def _writers(dataset: Dataset, name: str, columns: Folder | None) -> list[Column
         source = sources["train"]
         if name in {*source.keys(), *RESERVED_KEYS, *_DRAWN_KEYS}:
             raise UsageError(f"the name {name!r} is taken by one of dsbuild's own keys")
-        parent = columns_folder(source.member, columns or derived_store(source).elsewhere)
+        parent = columns_folder(source.member, columns or derived_store(source).versions.elsewhere)
         if parent.storage.is_remote:
             raise UsageError(
                 f"`derive` writes to a local folder, and {parent} is remote.\n"
@@ -207,14 +228,6 @@ def _writers(dataset: Dataset, name: str, columns: Folder | None) -> list[Column
             )
         writers.append(ColumnWriter(sources, ColumnFolder(parent, name)))
     return writers
-
-
-def _require_room(parts: Sequence[tuple[ColumnWriter, BuiltSource, range]]) -> None:
-    if parts:
-        writer = parts[0][0]
-        rows = sum(int(s.index.origins[e.stop] - s.index.origins[e.start]) for _, s, e in parts)
-        size = rows * (writer.column.column.row_bytes + CHECKSUM.itemsize)
-        require_room(writer.folder.parent.path, size, f"deriving {writer.folder.name}")
 
 
 def _list_names(parent: Folder) -> None:

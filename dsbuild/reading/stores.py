@@ -3,9 +3,10 @@
 import contextlib
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy as shallow_copy
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import TypeAlias, cast
 
 from dsbuild.format.column_file import ColumnFile, ColumnFiles
 from dsbuild.format.columns import Arrays, Column
@@ -19,43 +20,89 @@ from dsbuild.locations.columns import (
     num_missing,
     parts_within,
 )
+from dsbuild.locations.members import Member
 from dsbuild.reading.cache import Cache, require_room
 from dsbuild.reading.provider import FrameNumbers
 from dsbuild.reading.source import Numbers, Source
 from dsbuild.system.errors import DataError, FileError, UsageError, counted
 from dsbuild.system.local_storage import LocalStorage
 
+_Published: TypeAlias = tuple[ColumnFolder, DerivedColumn]
+
+
+class ColumnVersions:
+    """The version of each of a member's columns that an open dataset reads.
+
+    They are chosen when it is opened, so its splits agree, and so do its copies in other processes.
+    """
+
+    def __init__(self, member: Member, elsewhere: Folder | None) -> None:
+        self.elsewhere = elsewhere
+        """The folder that `columns=` named."""
+        own = columns_folder(member)
+        self._parents = [columns_folder(member, elsewhere), own] if elsewhere else [own]
+        self._found: dict[str, _Published] = {}
+        self._problems: dict[str, str] = {}
+        self._found = self._others(self._parents)
+
+    def found(self) -> Mapping[str, _Published]:
+        """A local folder is listed each time, since `derive` may add a column."""
+        local = [parent for parent in self._parents if not parent.storage.is_remote]
+        for name, (folder, column) in self._others(local).items():
+            # Another copy of the dataset may have read its first version, so no other will do.
+            first = column.model_copy(update={"id": column.lineage[0], "replaces": ()})
+            self._found = {name: (folder, first)} | self._found
+        for name in self._problems.keys() - self._found.keys():
+            warnings.warn(self._problems[name], stacklevel=1)
+        return self._found
+
+    def renewed(self, name: str) -> "ColumnVersions":
+        """A copy that has the current version of this column."""
+        new = shallow_copy(self)
+        new._found = {key: found for key, found in self._found.items() if key != name}
+        new._found |= {key: f for key, f in new._others(self._parents).items() if key == name}
+        return new
+
+    def _others(self, parents: Sequence[Folder]) -> dict[str, _Published]:
+        """The published columns for which no version is chosen yet."""
+        others: dict[str, _Published] = {}
+        folders: list[ColumnFolder] = []
+        for parent in parents:
+            try:
+                folders += columns_in(parent)
+            except FileError as error:  # The dataset itself can still be read.
+                self._problems[str(parent)] = f"{error}\nThe columns there are left out."
+        for folder in folders:
+            try:
+                if folder.name not in self._found and (column := folder.published()):
+                    others.setdefault(folder.name, (folder, column))
+            except FileError as error:
+                self._problems[folder.name] = f"{error}\nThat column is left out."
+        return others
+
 
 class DerivedColumns:
-    """The provider of a split's derived columns.
-
-    A column that has been read stays the one that it was, so a replacement never slips into a run.
-    """
+    """The provider of a split's derived columns."""
 
     is_random_access = True
 
-    def __init__(self, source: Source, elsewhere: Folder | None, cache: Path | None) -> None:
-        self._source, self._cache = source, cache
-        self.elsewhere = elsewhere
-        """The folder that `columns=` named."""
-        self.forget()
-
-    def forget(self) -> None:
-        """Look at the columns anew, when they are next used."""
-        self._found: dict[str, tuple[ColumnFolder, DerivedColumn]] | None = None
+    def __init__(self, source: Source, versions: ColumnVersions, cache: Path | None) -> None:
+        self._source, self.versions, self._cache = source, versions, cache
         self._files: dict[str, ColumnFiles] = {}
         self._originals: dict[str, ColumnFile] = {}
 
     @property
     def columns(self) -> Mapping[str, Column]:
-        return {name: column.column for name, (_, column) in self._look().items()}
+        found = self.versions.found().items()
+        return {name: column.column for name, (_, column) in found if self._is_free(name)}
 
     def complete(self) -> Mapping[str, Column]:
         """The columns that have all of the split's episodes. The others get a warning."""
         source, complete = self._source, {}
-        for name, (_, column) in self._look().items():
-            if name in self._files or not num_missing(source.member, column, [source.split]):
-                complete[name] = column.column
+        member, splits = source.member, [source.split]
+        for name, column in self.columns.items():
+            if name in self._files or not num_missing(member, self._current(name)[1], splits):
+                complete[name] = column
             else:
                 problem = f"the column {name!r} lacks episodes of {source}, and is left out"
                 warnings.warn(f"{problem}. `dsbuild.derive` adds them.", stacklevel=1)
@@ -78,38 +125,25 @@ class DerivedColumns:
                 _download(original, file)
                 mended.add(file)
 
-    def _look(self) -> dict[str, tuple[ColumnFolder, DerivedColumn]]:
-        """The published columns. A local folder is listed each time, since `derive` may add one."""
-        found = dict(self._found or {})
-        for parent in self._parents():
-            if self._found is not None and parent.storage.is_remote:
-                continue
-            for folder in columns_in(parent):
-                if folder.name in found:
-                    continue
-                try:
-                    if (column := folder.published()) and self._is_free(folder.name):
-                        found[folder.name] = folder, column
-                except FileError as error:
-                    warnings.warn(f"{error}\nThat column is left out.", stacklevel=1)
-        self._found = found
-        return found
-
-    def _parents(self) -> Sequence[Folder]:
-        own = columns_folder(self._source.member)
-        return (
-            [columns_folder(self._source.member, self.elsewhere), own] if self.elsewhere else [own]
-        )
+    def _current(self, key: str) -> _Published:
+        """The chosen version of a column, with the episodes that it has gained since."""
+        folder, column = self.versions.found()[key]
+        if folder.parent.storage.is_remote:
+            return folder, column
+        if (now := folder.published()) is None or now.id != column.id:
+            raise DataError(
+                f"the column in {folder} has been replaced or removed since its dataset was "
+                f"opened.\nTo read what is there now, open the dataset again."
+            )
+        return folder, now
 
     def _is_free(self, name: str) -> bool:
         """Whether the source has no such column itself, as a replay with ground truth may."""
         return not len(self._source) or name not in self._source.decoder.columns
 
     def _open(self, key: str) -> ColumnFiles:
-        source, (folder, column) = self._source, self._look()[key]
+        source, (folder, column) = self._source, self._current(key)
         member, splits = source.member, [source.split]
-        if not folder.parent.storage.is_remote and (now := folder.published()):
-            column = now if now.column == column.column else column
         if not fits(member, column, splits):
             raise foreign(folder, member.folder)
         if missing := num_missing(member, column, splits):
@@ -138,9 +172,9 @@ class DerivedColumns:
                 bar.advance()
 
 
-def add_stores(source: Source, cache: Path | None, columns: Folder | None) -> None:
-    """Give a source its derived columns and its cache. Nothing is read until they are used."""
-    source.derived = DerivedColumns(source, columns, cache)
+def add_stores(source: Source, cache: Path | None, versions: ColumnVersions) -> None:
+    """Give a source its derived columns and its cache. No row is read until they are used."""
+    source.derived = DerivedColumns(source, versions, cache)
     if cache is not None:
         source.use_cache(Cache(source, cache), cache)
 

@@ -1,8 +1,11 @@
 """Derived columns: making them, reading them, and what they refuse."""
 
+import contextlib
 import multiprocessing
+import pickle
 import shutil
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +18,7 @@ from tests.reading.samples import COINRUN, STATIC, adopt, built, each_indexing, 
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*give no window")
 NUM_EPISODES = 16
+MANY = STATIC | {"total_episodes_train": 60}
 
 
 def corners(episode):
@@ -23,6 +27,10 @@ def corners(episode):
 
 def other(episode):
     return 255 - corners(episode)
+
+
+def changed_at(*levels):
+    return lambda episode: (other if episode.level_seed in levels else corners)(episode)
 
 
 class Counting:
@@ -41,6 +49,12 @@ class Counting:
         raise ZeroDivisionError
 
 
+def interrupt(path, function, calls, **options):
+    with pytest.raises(ZeroDivisionError):
+        dsbuild.derive(path, "z", stopped := Counting(function, limit=calls), **options)
+    return stopped.levels
+
+
 def assert_holds(path, function=corners, game=STATIC, **options):
     dataset = dsbuild.open(path, **options)
     for split in ("train", "val"):
@@ -57,6 +71,12 @@ def data(tmp_path):
 def derived(data):
     dsbuild.derive(data, "z", corners)
     return data
+
+
+@pytest.fixture
+def many(tmp_path):
+    """So many episodes that most are never compared."""
+    return shutil.copytree(built(MANY), tmp_path / "many")
 
 
 @each_indexing
@@ -125,7 +145,7 @@ def test_tensors_with_gradients_and_narrow_floats_are_kept(data):
         (lambda e: {"z": corners(e)}, "returned dict"),
         (lambda e: corners(e).astype(str), "numbers or booleans"),
         (lambda e: corners(e)[:, :0], "rows are empty"),
-        (lambda e: e.frames[:, : 1 + (e.index > 3)], "episode 4 .* one type and shape"),
+        (lambda e: e.frames[:, : 1 + (e.index > 3)], r"episode \d+ .* one type and shape"),
         (lambda e: corners(e).astype("f8" if e.index == 2 else "f4"), "one type and shape"),
     ],
 )
@@ -159,12 +179,92 @@ def test_a_selection_is_refused(data):
 
 
 def test_a_second_call_only_checks_the_function(derived):
-    before, noisy = files_in(derived), Counting(lambda e: corners(e) * np.float32(1.0001))
-    dsbuild.derive(derived, "z", noisy)
-    assert len(noisy.levels) == 1
-    with pytest.raises(dsbuild.UsageError, match=r"'z' is taken(.|\n)*replace=True"):
-        dsbuild.derive(derived, "z", other)
+    before = files_in(derived)
+    dsbuild.derive(derived, "z", again := Counting())
+    assert 8 <= len(set(again.levels)) == len(again.levels) < NUM_EPISODES
+    with pytest.raises(dsbuild.UsageError, match=r"(?s)'z' is taken.*up to 3\..*replace=True"):
+        dsbuild.derive(derived, "z", lambda episode: corners(episode) + 3)
     assert files_in(derived) == before
+
+
+def test_the_compared_episodes_have_each_split_outcome_and_policy_and_the_extreme_returns(many):
+    dsbuild.derive(many, "z", corners)
+    dsbuild.derive(many, "z", again := Counting())
+    episodes = [e for split in dsbuild.open(many).values() for e in split.episodes()]
+    compared = [e for e in episodes if e.level_seed in again.levels]
+    assert {(e.outcome, e.policy) for e in compared} == {(e.outcome, e.policy) for e in episodes}
+    assert {e.level_seed for e in played(MANY, "val")} & {*again.levels}
+    for extreme in (min, max):
+        assert extreme(e.total_reward for e in compared) == extreme(
+            e.total_reward for e in episodes
+        )
+
+
+def test_the_refusal_names_a_tolerance_that_passes(data):
+    def tokens(episode):
+        return np.arange(1, 301)[None].repeat(len(episode.actions) + 1, axis=0)
+
+    def flipped(episode):
+        return np.where(tokens(episode) <= 1 + (episode.total_reward > 0), 999, tokens(episode))
+
+    dsbuild.derive(data, "z", tokens)
+    with pytest.raises(dsbuild.UsageError, match=r"`tolerance=0\.0067`"):  # 2 in 300
+        dsbuild.derive(data, "z", flipped, tolerance=0.006)
+    dsbuild.derive(data, "z", flipped, tolerance=0.0067)
+    assert_holds(data, tokens)
+
+
+@pytest.mark.parametrize("tolerance", [-1, 2, float("nan"), "0.1", True])
+def test_a_tolerance_that_is_no_share_is_refused(tmp_path, tolerance):
+    with pytest.raises(dsbuild.UsageError, match="tolerance"):
+        dsbuild.derive(built(STATIC), "z", corners, columns=tmp_path, tolerance=tolerance)
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("type_name", ["float32", "float16", "bfloat16"])
+def test_a_network_is_the_same_at_any_batch_size_and_another_with_other_weights(data, type_name):
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    dtype = getattr(torch, type_name)
+    layers = nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.Flatten(), nn.Linear(1600, 64)
+    network = nn.Sequential(*layers, nn.ReLU()).to(dtype)
+
+    def encode(episode, size=64):
+        frames = torch.tensor(episode.frames).permute(0, 3, 1, 2).to(dtype) / 255
+        return torch.cat([network(batch) for batch in frames.split(size)])
+
+    dsbuild.derive(data, "z", encode)
+    dsbuild.derive(data, "z", lambda episode: encode(episode, 1))
+    network[0].weight.data *= 1.03
+    with pytest.raises(dsbuild.UsageError, match="is taken"):
+        dsbuild.derive(data, "z", encode)
+
+
+@pytest.mark.extras
+def test_bfloat16_gets_its_own_rounding_though_it_is_stored_as_float32(data):
+    import jax.numpy as jnp
+
+    dsbuild.derive(data, "z", lambda e: corners(e).astype(jnp.bfloat16))
+    dsbuild.derive(data, "z", lambda e: (corners(e) * 1.004).astype(jnp.bfloat16))
+    with pytest.raises(dsbuild.UsageError, match="is taken"):
+        dsbuild.derive(data, "z", lambda e: (corners(e) * 1.02).astype(jnp.bfloat16))
+
+
+def test_values_that_are_not_finite_stop_it_unless_they_are_meant(data):
+    def holed(episode):
+        values = corners(episode)
+        if episode.level_seed == played(STATIC)[5].level_seed:
+            values[1, 0] = np.nan, np.inf, -np.inf
+        return values
+
+    with pytest.raises(dsbuild.UsageError, match=r"(?s)episode 5 .* in 3 of .*allow_nonfinite"):
+        dsbuild.derive(data, "z", holed)
+    dsbuild.derive(data, "z", corners)
+    assert_holds(data)
+    dsbuild.derive(data, "z", holed, replace=True, allow_nonfinite=True)
+    assert_holds(data, holed)
 
 
 def test_sparse_labels_are_told_from_none(data):
@@ -174,7 +274,7 @@ def test_sparse_labels_are_told_from_none(data):
 
 
 def test_a_killed_run_is_resumed_by_the_same_function_only(data):
-    fatal = Counting(limit=9, stop=lambda: signal.raise_signal(signal.SIGKILL))
+    fatal = Counting(limit=12, stop=lambda: signal.raise_signal(signal.SIGKILL))
     child = multiprocessing.get_context("fork").Process(
         target=dsbuild.derive, args=(data, "z", fatal)
     )
@@ -185,8 +285,7 @@ def test_a_killed_run_is_resumed_by_the_same_function_only(data):
     assert [f.code for f in dsbuild.validate(data).findings] == ["incomplete-column"]
     with pytest.raises(dsbuild.UsageError, match="is taken"):
         dsbuild.derive(data, "z", other)
-    dsbuild.derive(data, "z", resumed := Counting())
-    assert len(resumed.levels) == 1 + NUM_EPISODES - 9
+    dsbuild.derive(data, "z", corners)
     assert_holds(data)
     assert not [*data.rglob("*.partial"), *data.rglob("draft*")]
 
@@ -198,43 +297,133 @@ def test_hosts_divide_the_episodes_and_the_last_publishes(data):
         dsbuild.derive(data, "z", hosts[index], host_index=index, host_count=3)
         with pytest.raises(dsbuild.UsageError, match="is taken"):
             dsbuild.derive(data, "z", other, host_index=1, host_count=3)
-    shares = [host.levels[1:] for host in hosts]  # Each begins with the first episode.
-    assert all(shares) and sum(map(len, shares)) == len({*sum(shares, [])}) == NUM_EPISODES - 1  # noqa: RUF017
+    assert len({level for host in hosts for level in host.levels}) == NUM_EPISODES
     assert_holds(data)
 
 
-def test_fewer_hosts_finish_what_more_began(data):
-    with pytest.raises(ZeroDivisionError):
-        dsbuild.derive(data, "z", Counting(limit=3), host_index=1, host_count=3)
-    dsbuild.derive(data, "z", resumed := Counting())
-    assert len(resumed.levels) == 1 + NUM_EPISODES - 3
+def test_hosts_compute_only_their_share_and_the_compared_episodes(many):
+    for index in range(3):
+        dsbuild.derive(many, "z", host := Counting(), host_index=index, host_count=3)
+        assert len(host.levels) < 62 / 3 + 20
+    assert_holds(many, game=MANY)
+
+
+@pytest.mark.parametrize("is_extended", [False, True])
+def test_of_hosts_that_start_together_only_one_function_gets_through(data, is_extended):
+    game = STATIC | {"total_episodes_train": 17} if is_extended else STATIC
+    if is_extended:
+        dsbuild.derive(data, "z", corners)
+        dsbuild.extend(data, total_episodes_train=17, env=STATIC["env"], jobs=1)
+    new = [e.level_seed for e in dsbuild.open(data)["train"].episodes()][14 if is_extended else 1 :]
+    started = []
+
+    def overtaken(episode):
+        """The other host runs after this one has found nothing that differs."""
+        if episode.level_seed in new and not started:
+            started.append(True)
+            dsbuild.derive(data, "z", corners, host_index=0, host_count=2)
+        return changed_at(*new)(episode)
+
+    with pytest.raises(dsbuild.UsageError, match=r"another process .* another function"):
+        dsbuild.derive(data, "z", overtaken, host_index=1, host_count=2)
+    dsbuild.derive(data, "z", corners, host_index=1, host_count=2)
+    assert_holds(data, game=game)
+
+
+def test_fewer_hosts_finish_what_more_began(many):
+    done = interrupt(many, corners, 22, host_index=1, host_count=3)
+    dsbuild.derive(many, "z", resumed := Counting())
+    assert set(done) - set(resumed.levels)
+    assert_holds(many, game=MANY)
+
+
+def test_a_resumed_run_needs_room_only_for_what_it_lacks(many, monkeypatch):
+    done = interrupt(many, corners, 55)
+    [begun] = many.glob("columns/z/*/train_00000001_00000060.*.partial")
+    size, inode = begun.stat().st_size, begun.stat().st_ino
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=size // 50))
+    with pytest.raises(dsbuild.RunError, match="Make room"):
+        dsbuild.derive(many, "z", corners)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=size // 3))
+    dsbuild.derive(many, "z", resumed := Counting())
+    assert len(set(done) & set(resumed.levels)) < 20
+    assert begun.with_name("train_00000001_00000060.bin").stat().st_ino == inode  # not a copy
+    assert_holds(many, game=MANY)
+
+
+def test_a_replacement_is_resumed_and_takes_over_only_when_it_is_whole(many):
+    dsbuild.derive(many, "z", corners)
+    done = interrupt(many, other, 50, replace=True)
+    dsbuild.derive(many, "z", corners)
+    assert_holds(many, game=MANY)
+    dsbuild.derive(many, "z", resumed := Counting(other), replace=True)
+    assert len(set(done) & set(resumed.levels)) < 20
+    assert_holds(many, other, MANY)
+    assert len(list((many / "columns/z").iterdir())) == 2
+
+
+@pytest.mark.parametrize("calls", [3, 12])
+def test_a_replacement_keeps_no_row_of_an_interrupted_wrong_run(data, calls):
+    interrupt(data, changed_at(*[e.level_seed for e in played(STATIC)[1:]]), calls, replace=True)
+    with pytest.raises(dsbuild.UsageError, match="is taken"):
+        dsbuild.derive(data, "z", corners)
+    with pytest.warns(UserWarning, match="its work is not used"):
+        dsbuild.derive(data, "z", corners, replace=True)
+    assert_holds(data)
+    assert len(list((data / "columns/z").iterdir())) == 2
+
+
+def test_a_replacement_changes_episodes_that_are_never_compared(derived):
+    dsbuild.derive(derived, "z", again := Counting())
+    subtle = changed_at(*{e.level_seed for e in played(STATIC)} - {*again.levels})
+    dsbuild.derive(derived, "z", subtle, replace=True)
+    assert_holds(derived, subtle)
+
+
+def test_a_wrong_run_that_shows_in_one_dataset_is_dropped_in_all(data, many):
+    def wrong(episode):
+        return (other if episode.dataset_index == 1 else corners)(episode)
+
+    with pytest.warns(UserWarning, match="share"):
+        both = dsbuild.open([many, data])
+    interrupt(both, wrong, 75)
+    with pytest.warns(UserWarning, match="its work is not used"):
+        dsbuild.derive(both, "z", again := Counting(), replace=True)
+    assert len(again.levels) > 62 + NUM_EPISODES
     assert_holds(data)
 
 
-def test_a_replacement_takes_over_only_when_it_is_whole(derived):
-    with pytest.raises(ZeroDivisionError):
-        dsbuild.derive(derived, "z", Counting(other, limit=6), replace=True)
-    dsbuild.derive(derived, "z", corners)
-    assert_holds(derived)
-    dsbuild.derive(derived, "z", resumed := Counting(other), replace=True)
-    assert len(resumed.levels) == 1 + NUM_EPISODES - 6
-    assert_holds(derived, other)
-    assert len(list((derived / "columns/z").iterdir())) == 2
-
-
-def test_a_replacement_never_slips_into_a_running_reader(derived):
-    windows = dsbuild.open(derived)["train"].windows(2, keys=["z"])
-    first = windows[0]["z"]
-    dsbuild.derive(derived, "z", other, replace=True)
-    assert_array_equal(windows[0]["z"], first)
-    with pytest.raises(dsbuild.DataError, match="open the dataset again"):
-        windows[-1]
+@pytest.mark.parametrize("is_there_at_first", [True, False])
+def test_an_open_dataset_and_its_copies_never_read_a_second_version(data, is_there_at_first):
+    if is_there_at_first:
+        dsbuild.derive(data, "z", corners)
+    dataset, unread = dsbuild.open(data), pickle.dumps(dsbuild.open(data))
+    dsbuild.derive(data, "z", corners)
+    windows = dataset["train"].windows(2, keys=["z"])
+    assert_array_equal(windows[0]["z"], corners(played(STATIC)[0])[:2])
+    copied = pickle.dumps(windows)
+    dsbuild.derive(data, "z", other, replace=True)
+    for read in (
+        lambda: windows[-1],
+        lambda: pickle.loads(copied)[0],
+        lambda: dataset["val"].episodes()[0].columns["z"],
+        lambda: dataset["val"].select([1]).windows(2, keys=["z"])[0],
+        lambda: next(dataset["val"].episodes()[0].stream_columns()),
+        lambda: pickle.loads(unread)["train"].episodes()[0].columns["z"],
+    ):
+        with pytest.raises(dsbuild.DataError, match="open the dataset again"):
+            read()
+    assert_holds(data, other)
 
 
 def test_an_open_dataset_sees_what_was_derived_from_it(data):
     dataset = dsbuild.open(data)
     dsbuild.derive(dataset, "z", corners)
+    earlier = dataset["val"].windows(2, keys=["z"])
+    first = earlier[0]["z"]
     dsbuild.derive(dataset, "z", lambda episode: 255 - episode.columns["z"], replace=True)
+    with contextlib.suppress(dsbuild.DataError):  # A file that is still open can still be read.
+        assert_array_equal(earlier[0]["z"], first)
     assert_array_equal(dataset["val"].episodes()[1].columns["z"], other(played(STATIC, "val")[1]))
 
 
@@ -246,8 +435,11 @@ def test_after_an_extension_only_the_new_episodes_are_done(derived):
         assert list(next(dsbuild.open(derived)["train"].episodes()[0].stream_columns())) == [
             "frames"
         ]
+    waiting = dsbuild.open(derived)["train"].episodes()[-1]
+    assert "z" in waiting.columns
     dsbuild.derive(derived, "z", again := Counting())
-    assert len(again.levels) == 1 + 3
+    assert 8 + 3 <= len(again.levels) < NUM_EPISODES
+    assert_array_equal(waiting.columns["z"], corners(waiting))
     assert_holds(derived, game=STATIC | {"total_episodes_train": 17})
 
 
@@ -280,5 +472,5 @@ def test_damage_is_reported_and_only_that_file_is_derived_again(derived):
     assert (finding.code, derived / finding.path) == ("invalid-column", file)
     file.unlink()
     dsbuild.derive(derived, "z", again := Counting())
-    assert len(again.levels) == 1 + 2
+    assert 8 + 2 <= len(again.levels) < NUM_EPISODES
     assert dsbuild.validate(derived, depth="records").findings == ()
