@@ -252,7 +252,7 @@ def test_bfloat16_gets_its_own_rounding_though_it_is_stored_as_float32(data):
         dsbuild.derive(data, "z", lambda e: (corners(e) * 1.02).astype(jnp.bfloat16))
 
 
-def test_values_that_are_not_finite_stop_it_unless_they_are_meant(data):
+def test_values_that_are_not_finite_stop_it_unless_they_are_meant(data, tmp_path):
     def holed(episode):
         values = corners(episode)
         if episode.level_seed == played(STATIC)[5].level_seed:
@@ -265,6 +265,8 @@ def test_values_that_are_not_finite_stop_it_unless_they_are_meant(data):
     assert_holds(data)
     dsbuild.derive(data, "z", holed, replace=True, allow_nonfinite=True)
     assert_holds(data, holed)
+    exported = dsbuild.export(data, tmp_path / "copy", format="array_record", jobs=1)
+    assert_holds(exported, holed)
 
 
 def test_sparse_labels_are_told_from_none(data):

@@ -92,7 +92,7 @@ def _write(
         pass
     warn_of_contents([count(Member(folder), TaskPool(jobs)).publish()])
     for column in derived:
-        derive(to.folder, column, partial(_copy_column, listing, column))
+        derive(to.folder, column, partial(_copy_column, listing, column), allow_nonfinite=True)
 
 
 def _copy_column(listing: Listing, name: str, new: Episode) -> NDArray[Any]:
