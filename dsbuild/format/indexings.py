@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from dsbuild.spec import IndexingName
 from dsbuild.spec.environment import EnvInfo
@@ -24,11 +24,19 @@ class Alignment(NamedTuple):
         """The steps that lie between the frames of some consecutive rows."""
         return rows[1:] if self.shift else rows[:-1]
 
-    def rows(self, steps: NDArray[Any], first: int, count: int, info: EnvInfo) -> NDArray[Any]:
+    def rows(
+        self,
+        steps: NDArray[Any],
+        first: int,
+        count: int,
+        info: EnvInfo,
+        dtype: DTypeLike | None = None,
+    ) -> NDArray[Any]:
         """`count` rows from row `first` on, of an episode with these steps."""
-        rows = np.full((count, *steps.shape[1:]), self.filler(info), steps.dtype)
-        start = max(first - self.shift, 0)
-        some = steps[start : first + count - self.shift]
+        start, dtype = max(first - self.shift, 0), dtype or steps.dtype
+        if len(some := steps[start : first + count - self.shift]) == count:
+            return some.astype(dtype)
+        rows = np.full((count, *steps.shape[1:]), self.filler(info), dtype)
         rows[start + self.shift - first :][: len(some)] = some
         return rows
 

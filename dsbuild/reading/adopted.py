@@ -1,6 +1,7 @@
 """The source of another tool's dataset. Its records don't say which episode they belong to."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from dsbuild.format.indexings import Alignment, Indexing
 from dsbuild.format.manifest import AdoptedManifest
 from dsbuild.format.unpickle import RecordError
 from dsbuild.locations.members import Member
-from dsbuild.reading.provider import EpisodeNumbers, FrameNumbers, StepNumbers, scatter
+from dsbuild.reading.provider import EpisodeNumbers, FrameNumbers, Piece, StepNumbers, scatter
 from dsbuild.reading.rows import Rows
 from dsbuild.reading.source import Extents, Numbers, Source, running_total
 from dsbuild.reading.split_shards import SplitShards
@@ -46,20 +47,22 @@ class AdoptedRecords:
         pass
 
     def gather(self, frames: FrameNumbers, out: Arrays) -> None:
-        origins = self._extents.origins
-        numbers = origins.searchsorted(frames, "right") - 1
+        origins, lengths = self._extents
         kept = {} if "frames" in out else self._steps
 
-        def read(number: int) -> Arrays:
-            columns = kept.get(number) or self.decode(number)
+        def holding(frame: int) -> Piece:
+            number = int(origins.searchsorted(frame, "right")) - 1
+            return Piece(origins.item(number), lengths.item(number), number, number)
+
+        def read(piece: Piece) -> Arrays:
+            columns = kept.get(piece.record) or self.decode(piece.record)
             for key in out:
                 if key not in columns or columns[key].shape[1:] != out[key].shape[2:]:
                     problem = RecordError(f"has no {key} like those of the split's first record")
-                    raise self._shards.damage(number, problem)
+                    raise self._shards.damage(piece.record, problem)
             return columns
 
-        pieces = self._source.folder.storage.map(read, np.unique(numbers).tolist())
-        scatter(frames, origins[numbers], pieces, out)
+        scatter(frames, holding, partial(self._source.folder.storage.map, read), out)
 
     def decode(self, number: int) -> Arrays:
         if (last := self._last) and last[0] == number:

@@ -99,10 +99,11 @@ class BuiltSource(Source):
         steps: StepNumbers,
         out: NDArray[Any],
     ) -> None:
-        lengths = self.index.episodes["length"][episodes, None]
-        taken = np.minimum(np.maximum(steps, 0), lengths - 1)
-        self.steps.gather(self.index.origins[episodes, None] + taken, {key: out})
-        out[taken != steps] = alignment.filler(self.info)
+        frames = self.index.origins.take(episodes)[:, None] + steps
+        out[...] = self.steps.load(episodes)[key].take(frames, axis=0, mode="clip")
+        is_outside = (steps < 0) | (steps >= self.index.lengths.take(episodes)[:, None])
+        if np.count_nonzero(is_outside):
+            out[is_outside] = alignment.filler(self.info)
 
     def extents(self, indexing: Indexing, margin: int = 0, chunks: range | None = None) -> Extents:
         chunks = range(len(self)) if chunks is None else chunks

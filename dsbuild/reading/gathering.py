@@ -44,7 +44,11 @@ class Gatherer:
         discount: float,
     ) -> None:
         self.source = source = mixture.sources[dataset]
+        self._built = cast(BuiltSource, source)
+        """The source, for the keys that only a built dataset offers."""
         self._dataset, self._sampling, self._extents = dataset, sampling, source.episode_extents()
+        self._offsets = np.arange(0, sampling.span, sampling.frame_skip) - sampling.lead
+        """How far each row lies from the frame by which its window is numbered."""
         self._policies = np.array([mixture.policies.index(label) for label in source.policies])
         self._providers = source.providers(key for key in keys if key not in RESERVED_KEYS)
         self._returns = Returns(self._built, discount) if "return_to_go" in keys else None
@@ -76,26 +80,25 @@ class Gatherer:
             else:
                 of_frames[key] = values
         # Last, since the receipts that were read by now also have the records' digests.
-        self.source.gather(self._extents.origins[episodes, None] + rows.shown, of_frames)
+        self.source.gather(self._extents.origins.take(episodes)[:, None] + rows.shown, of_frames)
 
     def frames(self, starts: FrameNumbers) -> FrameNumbers:
         """The frame that each row of these windows shows."""
         episodes, rows = self._locate(starts)
-        return self._extents.origins[episodes, None] + rows.shown
+        return self._extents.origins.take(episodes)[:, None] + rows.shown
 
     def _locate(self, starts: FrameNumbers) -> tuple[EpisodeNumbers, _Rows]:
         episodes = self._extents.origins.searchsorted(starts, "right") - 1
         return episodes, self._rows(episodes, starts - self._extents.origins[episodes])
 
     def _rows(self, episodes: EpisodeNumbers, starts: StepNumbers) -> _Rows:
-        sampling = self._sampling
-        spaced = starts[:, None] + np.arange(0, sampling.span, sampling.frame_skip) - sampling.lead
+        sampling, spaced = self._sampling, starts[:, None] + self._offsets
         if not sampling.pad:
             return _Rows(spaced, spaced, np.ones(spaced.shape, np.bool_))
         last = self._extents.lengths[episodes, None] - 1
         # A skip that passes an end of the episode lands there. Where a tail was dropped, the game
         # went on, so the last stored frame is not where the skip's actions led.
-        is_whole = last == self._built.index.episodes["length"][episodes, None]
+        is_whole = last == self._built.index.lengths[episodes, None]
         valid = (-sampling.margin <= spaced) & (spaced <= last + sampling.margin * is_whole)
         return _Rows(spaced, np.minimum(np.maximum(spaced, 0), last), valid)
 
@@ -104,9 +107,12 @@ class Gatherer:
     ) -> None:
         """A row has the steps up to the next row's frame, or else those since the row before."""
         skip, alignment = self._sampling.frame_skip, self._sampling.indexing.alignments[key]
+        if skip == 1:
+            self.source.gather_steps(key, alignment, episodes, rows - alignment.shift, out)
+            return
         steps = rows[:, :1] - alignment.shift * skip + np.arange(rows.shape[1] * skip)
-        if skip == 1 or key == "actions":
-            each = out.reshape(*steps.shape, *self.source.provider(key).columns[key].shape)
+        if key == "actions":
+            each = out.reshape(*steps.shape, *out.shape[3:])
             self.source.gather_steps(key, alignment, episodes, steps, each)
             return
         rewards = np.empty((*rows.shape, skip), out.dtype)
@@ -131,10 +137,11 @@ class Gatherer:
             case "is_first":
                 return rows.valid & (rows.shown == 0)
             case "is_last":
-                return rows.valid & (rows.shown == source.index.episodes["length"][episodes, None])
+                return rows.valid & (rows.shown == source.index.lengths.take(episodes)[:, None])
             case "is_terminal":
-                terminated = source.steps.load(episodes)["terminated"][episodes, None]
-                return terminated & self._worked_out("is_last", episodes, rows)
+                terminated = source.steps.load(episodes)["terminated"].take(episodes)
+                ends = np.where(terminated, source.index.lengths.take(episodes), -1)
+                return rows.valid & (rows.shown == ends[:, None])
             case "level_seed":
                 return source.steps.load(episodes)["level_seed"][episodes]
             case "policy_index":
@@ -143,11 +150,6 @@ class Gatherer:
                 return source.index.episodes["outcome"][episodes]
         assert self._returns
         return self._returns.at(episodes, source.index.origins[episodes, None] + rows.shown)
-
-    @property
-    def _built(self) -> BuiltSource:
-        """The source, for the keys that only a built dataset offers."""
-        return cast(BuiltSource, self.source)
 
     def _column(self, key: str) -> Column:
         length, skip = self._sampling.length, self._sampling.frame_skip

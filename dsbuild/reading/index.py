@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.indexings import INDEXINGS
-from dsbuild.reading.provider import EpisodeNumbers, FrameNumbers, RecordNumbers
+from dsbuild.reading.provider import EpisodeNumbers, FrameNumbers, Piece, RecordNumbers
 from dsbuild.reading.source import Extents, Numbers, running_total
 from dsbuild.spec import Spec
 
@@ -21,7 +21,9 @@ class Index:
         self._size, self._tail = spec.chunk_size, spec.tail
         self._shared = int(INDEXINGS[spec.indexing].dummy_row)
         self._step = self._size - self._shared
-        frames = episodes["length"].astype(np.int64) + 1
+        self.lengths = episodes["length"].astype(np.int64)
+        """Each episode's number of actions."""
+        frames = self.lengths + 1
         self.origins = running_total(frames)
         """Each episode's first frame, and then the number of all frames."""
         rounding = 0 if self._tail == "drop" else self._step - 1
@@ -54,13 +56,13 @@ class Index:
     def episodes_of_chunks(self, chunks: RecordNumbers) -> EpisodeNumbers:
         return self.first_chunks.searchsorted(chunks, "right") - 1
 
-    def chunks_holding(self, frames: FrameNumbers) -> RecordNumbers:
-        """A chunk for each frame, such that each `frames[i]`, of one episode, needs the fewest."""
-        episodes = self.episodes_of(frames[:, :1])
-        steps = frames - self.origins[episodes]
-        last = np.maximum(0, -((self._size - 1 - steps[:, -1:]) // self._step))
-        last_start = last * self._step
-        if self._tail == "overlap":
-            last_start = np.minimum(last_start, self.episodes["length"][episodes] + 1 - self._size)
-        own = np.where(last_start <= steps[:, :1], last, np.minimum(steps // self._step, last))
-        return np.asarray(self.first_chunks[episodes] + own)
+    def chunk_holding(self, frame: int) -> Piece:
+        """Of the chunks that hold a stored frame, the one that reaches furthest beyond it."""
+        episode = int(self.origins.searchsorted(frame, "right")) - 1
+        origin, stop = self.origins.item(episode), self.origins.item(episode + 1)
+        first, last = self.first_chunks.item(episode), self.first_chunks.item(episode + 1) - 1
+        if self._tail == "overlap" and frame >= (start := max(origin, stop - self._size)):
+            return Piece(start, stop - start, episode, last)
+        number = min(first + (frame - origin) // self._step, last)
+        start = origin + (number - first) * self._step
+        return Piece(start, min(self._size, stop - start), episode, number)

@@ -1,8 +1,9 @@
 """The seam between readers and whatever holds a column: receipts, records, replay or a store."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from typing import Protocol, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,23 +47,35 @@ class Provider(Protocol):
         """
 
 
-def scatter(
-    frames: FrameNumbers, origins: FrameNumbers, pieces: Iterable[Arrays], out: Arrays
-) -> None:
-    """A `gather` from pieces of consecutive frames, such as records, holding one at a time.
+class Piece(NamedTuple):
+    """Consecutive frames of one episode that are decoded together, such as a record."""
 
-    `origins` has the first frame of the piece that supplies each of `frames`, and `pieces` has
-    those pieces, each once and in order.
-    """
-    frames, origins = frames.ravel(), origins.ravel()
-    is_break = (frames[1:] != frames[:-1] + 1) | (origins[1:] != origins[:-1])
-    starts = np.flatnonzero(np.append(True, is_break))
-    stops, rows = np.append(starts[1:], len(frames)), (frames - origins)[starts]
-    copies = defaultdict(list)
-    for origin, *copy in np.stack([origins[starts], starts, stops, rows], axis=1).tolist():
-        copies[origin].append(copy)
+    origin: int
+    """The number of its first frame."""
+    length: int
+    episode: int
+    record: int = 0
+
+
+def scatter(
+    frames: FrameNumbers,
+    piece_holding: Callable[[int], Piece],
+    decode: Callable[[list[Piece]], Iterable[Arrays]],
+    out: Arrays,
+) -> None:
+    """A `gather` from pieces, holding one at a time. `decode` gets them in order, each once."""
+    frames, copies = frames.ravel(), defaultdict(list)
+    breaks = (frames[1:] - frames[:-1] != 1).nonzero()[0] + 1
+    for start, stop in itertools.pairwise([0, *breaks.tolist(), len(frames)]):
+        while start < stop:
+            piece = piece_holding(frame := frames.item(start))
+            row = frame - piece.origin
+            count = min(stop - start, piece.length - row)
+            copies[piece].append((start, row, count))
+            start += count
     targets = {key: values.reshape(len(frames), *values.shape[2:]) for key, values in out.items()}
-    for origin, piece in zip(sorted(copies), pieces, strict=True):
+    pieces = sorted(copies)
+    for piece, columns in zip(pieces, decode(pieces), strict=True):
         for key, target in targets.items():
-            for start, stop, row in copies[origin]:
-                target[start:stop] = piece[key][row : row + stop - start]
+            for start, row, count in copies[piece]:
+                target[start : start + count] = columns[key][row : row + count]

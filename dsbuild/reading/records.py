@@ -13,7 +13,7 @@ from dsbuild.format.chunks import Chunk, Header
 from dsbuild.format.columns import Arrays, frame_columns_of, frame_row_bytes
 from dsbuild.format.riegeli import Packed
 from dsbuild.format.unpickle import RecordError
-from dsbuild.reading.provider import EpisodeNumbers, FrameNumbers, RecordNumbers, scatter
+from dsbuild.reading.provider import EpisodeNumbers, FrameNumbers, Piece, scatter
 from dsbuild.reading.split_shards import SplitShards
 from dsbuild.reading.steps import BuiltSplit
 from dsbuild.spec.episode import OUTCOMES
@@ -51,52 +51,52 @@ class Records:
         pass
 
     def gather(self, frames: FrameNumbers, out: Arrays) -> None:
-        index, is_batch = self._source.index, len(frames) > 1
-        holding = index.chunks_holding(frames)
-        numbers, held = np.unique(holding), self._last
-        missing = [number for number in numbers.tolist() if number not in held]
-        # Streaming an episode loads no steps, so that an export's memory doesn't grow.
-        has_steps = is_batch or self._source.steps.holds(index.episodes_of(frames[:, 0]))
-        fresh = (self._proven if has_steps and len(self.columns) == 1 else self._unpickled)(missing)
+        is_batch, held = len(frames) > 1, self._last
         last = deque[tuple[int, Arrays]](maxlen=0 if is_batch else self._at_once)
 
-        def piece(number: int) -> Arrays:
-            last.append((number, columns := held.get(number) or next(fresh)))
-            return columns
+        def decode(pieces: list[Piece]) -> Iterator[Arrays]:
+            missing = [piece for piece in pieces if piece.record not in held]
+            # Streaming an episode loads no steps, so that an export's memory doesn't grow.
+            has_steps = is_batch or self._source.steps.holds(pieces[0].episode)
+            can_prove = has_steps and len(self.columns) == 1
+            fresh = (self._proven if can_prove else self._unpickled)(missing)
+            for piece in pieces:
+                last.append((piece.record, columns := held.get(piece.record) or next(fresh)))
+                yield columns
 
-        origins = index.chunk_extents(numbers).origins[numbers.searchsorted(holding)]
-        scatter(frames, origins, map(piece, numbers.tolist()), out)
+        scatter(frames, self._source.index.chunk_holding, decode, out)
         self._last = dict(last)
 
     def chunk(self, number: int) -> Chunk:
         [(digest, packed)] = self._fetch(range(number, number + 1))
         return self._decode(number, digest, packed)
 
-    def _unpickled(self, numbers: list[int]) -> Iterator[Arrays]:
+    def _unpickled(self, pieces: list[Piece]) -> Iterator[Arrays]:
         index = self._source.index
-        for number, (digest, packed) in zip(numbers, self._fetched(numbers), strict=True):
-            header = (chunk := self._decode(number, digest, packed)).header
-            episode = int(index.episodes_of_chunks(np.array(number)))
+        for piece, (digest, packed) in zip(pieces, self._fetched(pieces), strict=True):
+            header = (chunk := self._decode(piece.record, digest, packed)).header
             listed = (
-                episode,
-                number - index.first_chunks.item(episode),
-                index.episodes["length"].item(episode),
+                piece.episode,
+                piece.record - index.first_chunks.item(piece.episode),
+                index.episodes["length"].item(piece.episode),
             )
             if listed != (header.episode_index, header.chunk_index, header.episode_length):
                 raise self._source.wrong_index()
             yield chunk.columns
 
-    def _proven(self, numbers: list[int]) -> Iterator[Arrays]:
-        proofs = list(self._proofs(np.array(numbers)))
-        for number, proof, fetched in zip(numbers, proofs, self._fetched(numbers), strict=True):
+    def _proven(self, pieces: list[Piece]) -> Iterator[Arrays]:
+        steps = self._source.steps.load(np.array([piece.episode for piece in pieces]))
+        proofs = [self._proof(piece, steps) for piece in pieces]
+        for piece, proof, fetched in zip(pieces, proofs, self._fetched(pieces), strict=True):
             digest, packed = fetched
             try:
                 frames = proof.frames_in(packed.unpack(), digest) if packed else None
             except ValueError:
                 frames = None
-            yield next(self._unpickled([number])) if frames is None else {"frames": frames}
+            yield next(self._unpickled([piece])) if frames is None else {"frames": frames}
 
-    def _fetched(self, numbers: list[int]) -> Iterator[tuple[bytes, Packed | None]]:
+    def _fetched(self, pieces: list[Piece]) -> Iterator[tuple[bytes, Packed | None]]:
+        numbers = [piece.record for piece in pieces]
         fetches = self._source.folder.storage.map(self._fetch, self._neighbours(numbers))
         while some := list(itertools.islice(fetches, _FETCHES_AHEAD)):
             yield from itertools.chain.from_iterable(some)
@@ -131,39 +131,32 @@ class Records:
             raise self._shards.damage(number, error) from None
         return chunk
 
-    def _proofs(self, numbers: RecordNumbers) -> Iterator[records.Proof]:
-        """What the receipts say of these records."""
-        source, index, indexing = self._source, self._source.index, self._source.indexing
-        episodes, (origins, lengths) = (
-            index.episodes_of_chunks(numbers),
-            index.chunk_extents(numbers),
+    def _proof(self, piece: Piece, steps: Arrays) -> records.Proof:
+        """What the receipts say of a record. `steps` has its episode loaded."""
+        source, index, episode = self._source, self._source.index, piece.episode
+        _, length, outcome, policy = index.episodes.item(episode)
+        origin = index.origins.item(episode)
+        header = Header(
+            indexing=source.indexing.name,
+            episode_index=episode,
+            level_seed=steps["level_seed"].item(episode),
+            chunk_index=piece.record - index.first_chunks.item(episode),
+            start_step=piece.origin - origin,
+            valid_length=piece.length,
+            episode_length=length,
+            outcome=OUTCOMES[outcome],
+            terminated=steps["terminated"].item(episode),
+            policy=source.policies[policy],
         )
-        starts, labels = origins - index.origins[episodes], source.steps.load(episodes)
-        table = index.episodes[episodes]
-        rows = (
-            np.full_like(lengths, source.spec.chunk_size) if source.spec.tail == "pad" else lengths
-        )
-        steps = {}
-        for key, alignment in indexing.alignments.items():
-            dtype, shape = source.steps.columns[key]
-            taken = starts[:, None] + np.arange(rows.max()) - alignment.shift
-            steps[key] = np.empty((*taken.shape, *shape), dtype)
-            source.gather_steps(key, alignment, episodes, taken, steps[key])
-            if indexing.dummy_row:
-                steps[key][:, 0] = alignment.filler(source.info)
-        headers = map(
-            Header,
-            itertools.repeat(indexing.name),
-            episodes.tolist(),
-            labels["level_seed"][episodes].tolist(),
-            (numbers - index.first_chunks[episodes]).tolist(),
-            starts.tolist(),
-            lengths.tolist(),
-            table["length"].tolist(),
-            [OUTCOMES[outcome] for outcome in table["outcome"].tolist()],
-            labels["terminated"][episodes].tolist(),
-            [source.policies[policy] for policy in table["policy"].tolist()],
-        )
-        for at, (header, count) in enumerate(zip(headers, rows.tolist(), strict=True)):
-            own = {key: values[at, :count] for key, values in steps.items()}
-            yield records.Proof(header, own, (count, *source.info.frame_shape))
+        count, own = source.spec.chunk_size if source.spec.tail == "pad" else piece.length, {}
+        for key, alignment in source.indexing.alignments.items():
+            own[key] = alignment.rows(
+                steps[key][origin : origin + length],
+                header.start_step,
+                count,
+                source.info,
+                source.steps.columns[key].dtype,
+            )
+            if source.indexing.dummy_row:
+                own[key][0] = alignment.filler(source.info)
+        return records.Proof(header, own, (count, *source.info.frame_shape))

@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -14,7 +15,7 @@ from dsbuild.locations.members import Member
 from dsbuild.play.playback import DivergenceError, Playback, shared_playback
 from dsbuild.play.requirements import require_engine
 from dsbuild.reading.built import BuiltSource
-from dsbuild.reading.provider import EpisodeNumbers, FrameNumbers, scatter
+from dsbuild.reading.provider import EpisodeNumbers, FrameNumbers, Piece, scatter
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import DataError, UsageError
@@ -58,14 +59,19 @@ class Replay:
         is_first = np.append(True, np.diff(wanted) > 1) | (steps % most == 0)
         first = np.flatnonzero(is_first)
         counts, origins = np.diff(first, append=len(wanted)), wanted[first]
-        pieces = map(self._draw, episodes[first].tolist(), steps[first].tolist(), counts.tolist())
-        scatter(frames, origins[origins.searchsorted(frames, "right") - 1], pieces, out)
 
-    def _draw(self, episode: int, start: int, count: int) -> Arrays:
+        def holding(frame: int) -> Piece:
+            number = int(origins.searchsorted(frame, "right")) - 1
+            return Piece(origins.item(number), counts.item(number), episodes.item(first[number]))
+
+        scatter(frames, holding, partial(map, self._draw), out)
+
+    def _draw(self, piece: Piece) -> Arrays:
         source = self._source
-        trajectory = source.trajectory(episode)
+        trajectory = source.trajectory(piece.episode)
+        start = piece.origin - source.index.origins.item(piece.episode)
         with playback_for(source, source.spec) as playback:
-            columns = playback.read(trajectory, start, start + count)
+            columns = playback.read(trajectory, start, start + piece.length)
         if omitted_entities(columns):
             warnings.warn(
                 f"some frames of {source} show more entities than a row holds; see `num_entities`",

@@ -12,11 +12,11 @@ from numpy.typing import DTypeLike, NDArray
 from dsbuild.format.columns import STEP_COLUMNS, Arrays, Column, columns_of
 from dsbuild.format.episodes import decode_actions
 from dsbuild.format.folder import Folder
-from dsbuild.format.indexings import Alignment, Indexing
+from dsbuild.format.indexings import Indexing
 from dsbuild.format.receipt import Receipt
 from dsbuild.format.tally import SplitSummary
 from dsbuild.reading.index import Index
-from dsbuild.reading.provider import EpisodeNumbers, FrameNumbers, StepNumbers
+from dsbuild.reading.provider import EpisodeNumbers, FrameNumbers
 from dsbuild.reading.receipts import Receipts
 from dsbuild.spec import Spec
 from dsbuild.spec.environment import EnvInfo
@@ -41,15 +41,6 @@ class BuiltSplit(Protocol):
     def index(self) -> Index: ...
 
     def wrong_index(self) -> DataError: ...
-
-    def gather_steps(
-        self,
-        key: str,
-        alignment: Alignment,
-        episodes: EpisodeNumbers,
-        steps: StepNumbers,
-        out: NDArray[Any],
-    ) -> None: ...
 
 
 def _zeros(dtype: DTypeLike, *shape: int) -> NDArray[Any]:
@@ -82,9 +73,8 @@ class Steps:
         for key, values in out.items():
             values[...] = arrays[key].take(frames, axis=0)
 
-    def holds(self, episodes: EpisodeNumbers) -> bool:
-        """Whether these episodes are loaded."""
-        return "_arrays" in vars(self) and bool(self._arrays["is_loaded"][episodes].all())
+    def holds(self, episode: int) -> bool:
+        return "_arrays" in vars(self) and bool(self._arrays["is_loaded"][episode])
 
     def load(self, episodes: EpisodeNumbers) -> Arrays:
         """Arrays in which these episodes are filled in.
@@ -93,7 +83,7 @@ class Steps:
         for each episode.
         """
         source, arrays = self._source, self._arrays
-        if not (is_loaded := arrays["is_loaded"][episodes]).all():
+        if np.count_nonzero(is_loaded := arrays["is_loaded"][episodes]) < len(episodes):
             numbers = np.unique(source.index.episodes["receipt"][episodes[~is_loaded]])
             listed = numbers[numbers < len(source.summary.receipts)].tolist()
             for receipt in source.folder.storage.map(source.receipts.load, listed):

@@ -1,5 +1,6 @@
 """Training windows: runs of rows of one episode, from one dataset or a mixture of them."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, SupportsIndex
@@ -16,9 +17,9 @@ from dsbuild.reading.preference import Preference, preferring
 from dsbuild.reading.provider import FrameNumbers
 from dsbuild.reading.rows import REQUESTED_KEYS, Rows, TorchDataset
 from dsbuild.reading.sampling import MAX_WINDOWS, Sampling
-from dsbuild.reading.sequence import LazySequence
+from dsbuild.reading.sequence import LazySequence, find_part
 from dsbuild.reading.shortfalls import explain_no_windows, warn_of_short_episodes
-from dsbuild.reading.source import Numbers, Source, running_total
+from dsbuild.reading.source import Numbers, Source
 from dsbuild.reading.starts import NumberedStarts, PreferredStarts
 from dsbuild.reading.table import require_episodes
 from dsbuild.spec.model import MAX_CHUNK_BYTES
@@ -96,7 +97,7 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
         ]
         _fill_shares(groups)
         self._parts = [part for parts, _ in groups for part in parts]
-        self._firsts = running_total(np.array([part.size for part in self._parts]))
+        self._firsts = [0, *itertools.accumulate(part.size for part in self._parts)]
         datasets = [part.dataset for part in self._parts]
         keys = _settle_keys(keys, [mixture.sources[n] for n in datasets])
         if discount != 1 and "return_to_go" not in keys:
@@ -118,7 +119,7 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
         self._choice = filters, prefer, share
 
     def __len__(self) -> int:
-        return int(self._firsts[-1])
+        return self._firsts[-1]
 
     def __repr__(self) -> str:
         """Saved states of batches hold this text, so it must not change."""
@@ -137,7 +138,9 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
             yield from self.__getitems__(range(len(self))[start : start + count])
 
     def _read(self, position: int) -> Rows:
-        self._fill(np.array([position]), batch := self._empty(1))
+        part, own = find_part(self._firsts, position)
+        batch = self._empty(1)
+        self._gatherers[part].gather(self._parts[part].first_frames(np.array([own])), batch)
         return {key: values[0, ...] for key, values in batch.items()}
 
     def _empty(self, count: int, allocate: Allocate = np.empty) -> Rows:
@@ -212,7 +215,7 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
         return sum(len(NumberedStarts(sources[n], sampling, c)) for n, c in self._chosen.items())
 
     def _by_part(self, positions: Numbers) -> Iterator[_Share]:
-        parts = self._firsts.searchsorted(positions, "right") - 1
+        parts = np.searchsorted(self._firsts, positions, "right") - 1
         for part in np.bincount(parts).nonzero()[0].tolist():
             places = (parts == part).nonzero()[0]
             starts = self._parts[part].first_frames(positions[places] - self._firsts[part])
