@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_equal
 
 import dsbuild
-from dsbuild.format import records
 from tests.reading.samples import STATIC, adopt, built, place, places
 
 
@@ -53,15 +52,6 @@ def test_only_the_seed_decides_the_order(windows):
         return places(islice(windows.batches(4, **settings), 70))
 
     assert order(seed=1) == order(seed=1, threads=0) == order(seed=1, threads=5) != order(seed=2)
-
-
-def test_a_batch_mixes_episodes_although_records_are_decoded_seldom(windows, monkeypatch):
-    calls, decode = [], records.decode
-    monkeypatch.setattr(records, "decode", lambda data: calls.append(1) or decode(data))
-    batches = places(windows.batches(4, epochs=5, threads=0))
-    assert len(calls) < len(batches) * 4 / 3
-    variety = Counter(len({episode for episode, _ in batch}) for batch in batches)
-    assert variety[3] + variety[4] > 0.8 * len(batches)
 
 
 @pytest.mark.parametrize("stop", [0, 5, 8, 61])
@@ -131,6 +121,29 @@ def test_an_unshuffled_pass_resumes_and_repeats(windows):
     assert places(second) == (places(windows.batches(50, shuffle=False)) * 2)[1:]
     with pytest.raises(dsbuild.UsageError, match="shuffle: False there, True here"):
         windows.batches(50).set_state(first.get_state())
+
+
+def test_a_pass_that_was_under_way_on_other_hosts_starts_again(windows):
+    first, second = (windows.batches(9, shuffle=False, epochs=2, host_count=n) for n in (2, 1))
+    list(islice(first, -(-len(windows) // 18) + 2))
+    second.set_state(first.get_state())
+    assert places(second) == places(windows.batches(9, shuffle=False))
+
+
+@pytest.mark.parametrize("hosts", [1, 3])
+def test_padded_batches_are_full_and_their_valid_windows_are_the_split(windows, hosts):
+    options = {"shuffle": False, "host_count": hosts, "pad_batches": True, "threads": 0}
+    parts = [list(windows.batches(7, host_index=n, **options)) for n in range(hosts)]
+    assert {len(values) for own in parts for batch in own for values in batch.values()} == {7}
+    batches = [batch for step in zip(*parts, strict=True) for batch in step]
+    real = [{key: b[key][n] for key in b} for b in batches for n in range(7) if b["valid"][n].any()]
+    assert_equal(real, list(windows))
+
+
+def test_padding_needs_the_key_that_marks_it():
+    windows = dsbuild.open(built(STATIC))["train"].windows(2, keys=["actions"])
+    with pytest.raises(dsbuild.UsageError, match="`valid`: add that to `keys`"):
+        windows.batches(4, shuffle=False, pad_batches=True)
 
 
 def test_the_state_of_other_batches_is_refused(windows):

@@ -2,13 +2,14 @@
 
 import subprocess
 import sys
+import tracemalloc
+from itertools import islice
 
 import pytest
-from numpy.testing import assert_equal
 
 import dsbuild
 from dsbuild.reading import memory
-from tests.reading.samples import STATIC, built
+from tests.reading.samples import STATIC, built, places
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It limits the address space.")
 
@@ -95,9 +96,45 @@ def test_an_unshuffled_batch_counts_only_the_windows_that_there_are(windows, lim
     assert len(batch["frames"]) == len(windows)
 
 
-def test_little_memory_shortens_the_reads_and_changes_no_batch(windows, limit_group):
-    roomy = list(windows.batches(4, epochs=1))
-    limit_group("job/memory.max", 100_000)
-    tight = list(windows.batches(4, epochs=1))
-    assert_equal(tight, roomy)
-    assert [len(batches[0]["frames"].base) for batches in (roomy, tight)] == [32, 4]
+@pytest.fixture
+def large_frames():
+    """Windows of which 64 MB hold only a few groups."""
+    folder = built(STATIC, env_options={"height": 256, "width": 256}, total_episodes_train=40)
+    return dsbuild.open(folder)["train"].windows(2)
+
+
+def test_a_small_container_gets_a_small_pool(large_frames, limit_group):
+    def peak():
+        tracemalloc.start()
+        try:
+            for _ in large_frames.batches(2, epochs=1, windows_per_record=4, threads=0):
+                pass
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak() > 100 << 20
+    limit_group("job/memory.max", 128 << 20)
+    assert peak() < 48 << 20
+
+
+def test_ranks_with_different_memory_still_share_out_an_epoch(large_frames, limit_group):
+    def epoch(rank):
+        options = {"epochs": 1, "windows_per_record": 2, "host_index": rank, "host_count": 2}
+        return [window for batch in places(large_frames.batches(4, **options)) for window in batch]
+
+    roomy = epoch(0), epoch(1)
+    limit_group("job/memory.max", 64 << 20)
+    tight = epoch(1)
+    assert tight != roomy[1]
+    assert len({*roomy[0], *tight}) == len(large_frames) // 8 * 8
+
+
+def test_a_run_keeps_its_order_when_it_resumes_with_less_memory(large_frames, limit_group):
+    first = large_frames.batches(4, epochs=1)
+    next(first)
+    limit_group("job/memory.max", 128 << 20)
+    second = large_frames.batches(4, epochs=1)
+    assert second.get_state()["groups_per_slot"] < first.get_state()["groups_per_slot"]
+    second.set_state(first.get_state())
+    assert places(islice(second, 9)) == places(islice(first, 9))

@@ -70,7 +70,7 @@ def test_workers_without_shared_memory_name_the_setting(windows, monkeypatch):
         raise RuntimeError("No space left on device")
 
     monkeypatch.setattr(torch.UntypedStorage, "_new_shared", full)
-    loader = windows.torch_loader(32, multiprocessing_context="fork")
+    loader = windows.torch_loader(64, multiprocessing_context="fork")
     with pytest.raises(dsbuild.RunError, match="leave out num_workers"):
         list(loader)
 
@@ -109,6 +109,92 @@ def test_workers_change_neither_the_batches_nor_the_state(windows, start_method)
     there.load_state_dict(state)
     here.load_state_dict(state)
     assert_equal(arrays(there), arrays(here))
+
+
+WAYS_TO_READ = [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]
+
+
+@pytest.mark.parametrize("options", WAYS_TO_READ, ids=str)
+def test_a_look_at_one_batch_changes_neither_the_loop_nor_its_state(windows, options):
+    loader, undisturbed = windows.torch_loader(8, **options), windows.torch_loader(8)
+    for _ in range(2):
+        for number, (batch, expected) in enumerate(zip(loader, undisturbed, strict=True)):
+            assert places([batch]) == places([expected])
+            if number in (3, len(loader) - 1):
+                next(kept := iter(loader))
+                assert loader.state_dict() == undisturbed.state_dict()
+    kept.close()
+
+
+@pytest.mark.parametrize("options", WAYS_TO_READ, ids=str)
+def test_two_loops_at_once_are_both_whole(windows, options):
+    loader = windows.torch_loader(8, **options)
+    for batches in zip(*zip(loader, loader, strict=True), strict=True):
+        assert len({where for batch in places(batches) for where in batch}) == 8 * len(loader)
+
+
+def test_a_look_before_the_loop_leaves_a_resumed_epoch_its_rest(windows):
+    first, second = windows.torch_loader(4), windows.torch_loader(4)
+    loop = iter(first)
+    list(islice(loop, 3))
+    second.load_state_dict(first.state_dict())
+    next(iter(second))
+    assert places(second) == places(loop)
+
+
+def test_a_new_loop_for_each_step_gives_new_batches(windows):
+    loader = windows.torch_loader(4)
+    assert len({tuple(*places(islice(loader, 1))) for _ in range(5)}) == 5
+
+
+def test_set_epoch_chooses_the_order(windows):
+    counted, told = windows.torch_loader(4), windows.torch_loader(4)
+    epochs = [places(counted) for _ in range(3)]
+    for epoch in (2, 0, 0):
+        told.set_epoch(epoch)
+        assert (told.epoch, places(told)) == (epoch, epochs[epoch])
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_a_validation_that_was_left_early_is_whole_after_a_resume_on_any_ranks(windows, ranks):
+    saved = windows.torch_loader(4, shuffle=False)
+    list(islice(saved, 2))
+    resumed, fresh = (
+        windows.torch_loader(4, shuffle=False, rank=0, world_size=ranks) for _ in "12"
+    )
+    resumed.load_state_dict(saved.state_dict())
+    assert places(resumed) == places(fresh)
+
+
+def test_persistent_workers_serve_the_next_loop(windows):
+    loader = windows.torch_loader(8, num_workers=2, persistent_workers=True)
+    before = set(multiprocessing.active_children())
+    list(islice(loader, 2))
+    workers = set(multiprocessing.active_children()) - before
+    assert len(list(loader)) == len(loader)
+    assert len(workers) == 2 and set(multiprocessing.active_children()) - before == workers
+
+
+def test_accelerate_refuses_to_divide_twice_or_to_save_a_state_that_it_does_not_keep(windows):
+    import accelerate
+
+    accelerator = accelerate.Accelerator(cpu=True)
+    with pytest.raises(dsbuild.UsageError, match="leave out rank and world_size"):
+        accelerator.prepare(windows.torch_loader(4, rank=0, world_size=2))
+    next(iter(accelerator.prepare(loader := windows.torch_loader(4))))
+    with pytest.raises(dsbuild.UsageError, match="skip_first_batches"):
+        loader.state_dict()
+
+
+def test_accelerate_goes_on_from_a_state_that_was_loaded_before_prepare(windows):
+    import accelerate
+
+    first, second = windows.torch_loader(4), windows.torch_loader(4)
+    list(first)
+    list(islice(loop := iter(first), 3))
+    second.load_state_dict(first.state_dict())
+    prepared = accelerate.Accelerator(cpu=True).prepare(second)
+    assert [places(prepared) for _ in range(3)] == [places(loop), places(first), places(first)]
 
 
 def test_only_the_seed_decides_the_order_and_the_models_random_numbers_are_left_alone(windows):

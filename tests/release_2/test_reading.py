@@ -93,7 +93,7 @@ def test_a_saved_state_of_batches_goes_on_at_its_place(case):
     windows, options = windows_of(case), case["loader"] | case["resumed_with"]
     resumed, unbroken = windows.batches(**options), windows.batches(**options)
     resumed.set_state(case["state"])
-    assert resumed.get_state() == case["state"]
+    assert resumed.get_state()["batches"] == case["state"]["batches"]
     for _ in range(case["state"]["batches"]):
         next(unbroken)
     then = next_batches(resumed)
@@ -106,7 +106,8 @@ def test_a_saved_state_of_batches_goes_on_at_its_place(case):
 def test_a_saved_state_of_a_torch_loader_goes_on_at_its_place(case):
     resumed = windows_of(case).torch_loader(**case["loader"] | case["resumed_with"])
     resumed.load_state_dict(case["state"])
-    assert (resumed.state_dict(), resumed.epoch) == (case["state"], case["epoch"])
+    assert resumed.state_dict()["torch_batches"] == case["state"]["torch_batches"]
+    assert resumed.epoch == case["epoch"]
     assert len(resumed) == case["gives"][0][0]
     assert [len(list(resumed)), len(list(resumed))] == [count for count, _ in case["then"]]
 
