@@ -74,8 +74,9 @@ def test_examples_pass_mypy_in_a_users_project(tmp_path):
         "dsbuild.open('a')['val'].windows('16')  # type: ignore[arg-type]\n"
         "dsbuild.open('a')['val'].episodes()[0].frame  # type: ignore[attr-defined]\n"
     )
-    untyped = "[mypy-array_record.*,grain.*,h5py.*,minari.*,pyarrow.*,datasets.*]"
-    (tmp_path / "mypy.ini").write_text(f"[mypy]\n{untyped}\nignore_missing_imports = true\n")
+    untyped = "[mypy-array_record.*,grain.*,h5py.*,minari.*,orbax.*,pyarrow.*,datasets.*]"
+    settings = f"[mypy]\nuntyped_calls_exclude = jax\n{untyped}\nignore_missing_imports = true\n"
+    (tmp_path / "mypy.ini").write_text(settings)
     command = [sys.executable, "-m", "mypy", "--strict", "."]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
