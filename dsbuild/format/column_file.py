@@ -5,13 +5,9 @@ the row, plus the frame's number, plus the file's key. So a row that was never w
 belongs to another frame or another column, is damaged like any other.
 """
 
-import mmap
 import os
-import resource
-import weakref
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +16,8 @@ from numpy.typing import NDArray
 
 from dsbuild.format.columns import Column
 from dsbuild.system.errors import FileError
-from dsbuild.system.failures import raise_if_exhausted
+from dsbuild.system.forks import cached_property
+from dsbuild.system.shared_file import SharedFile
 from dsbuild.system.storage import Storage
 
 _Frames: TypeAlias = NDArray[np.int64]
@@ -29,10 +26,6 @@ _Bytes: TypeAlias = NDArray[np.uint8]
 CHECKSUM = np.dtype("<u8")
 _CHECKED_BYTES = 16 << 20
 """How much of a column to hold in memory while going through all of it."""
-
-_MAX_MAPS = min(4096, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4) or 1
-"""Each map holds a file open."""
-_mapped = deque[weakref.ref["ColumnFile"]]()
 
 
 @dataclass(eq=False)
@@ -45,12 +38,6 @@ class ColumnFile:
     frames: range
     key: str
     """At least 16 hexadecimal digits, which say what the rows are of."""
-    _map: mmap.mmap | None = field(default=None, init=False)
-    _is_on_disk: bool = field(default=True, init=False)
-    """Whether the last rows had to be fetched, instead of being in the page cache."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_map": None}
 
     def __str__(self) -> str:
         return self.storage.location(self.name)
@@ -81,20 +68,21 @@ class ColumnFile:
             error.filename = str(path)
             raise
 
-    def copy(self, frames: _Frames, out: NDArray[Any]) -> NDArray[np.uint64]:
-        """Copy the row of `frames[i, j]` to `out[i, j]`, and return the hash that each should have.
+    def copy(self, frames: _Frames, out: NDArray[Any]) -> NDArray[np.bool_]:
+        """Copy the row of `frames[i, j]` to `out[i, j]`. Returns whether each `out[i]` is sound.
 
-        Each `frames[i]` is in order, and `out` is contiguous. A missing file gives wrong hashes.
+        Each `frames[i]` is in order, and `out` is contiguous. It is the copy that is checked, so
+        nothing can change between the check and the trainer.
         """
         rows = _as_bytes(out, self.column)
-        stored = (self._fetch if self.storage.is_remote else self._take)(frames, rows)
-        if stored is None:
-            return ~_hashes(rows).reshape(frames.shape)
-        return stored.reshape(frames.shape) - self._salts(frames)
+        salts = (self._fetch if self.storage.is_remote else self._take)(frames, rows)
+        if salts is None:
+            return np.zeros(len(frames), np.bool_)
+        return np.asarray((salts.reshape(frames.shape) == self._salts(frames)).all(axis=1))
 
     def close(self) -> None:
-        """Let go of its map. The next read maps whatever file has its name then."""
-        self._map = None
+        """Let go of the file. The next read opens whichever has its name then."""
+        self._local.close()
 
     def read(self, frames: range) -> NDArray[Any] | None:
         """The rows of consecutive frames, or None unless all are sound."""
@@ -117,46 +105,30 @@ class ColumnFile:
         row, row_bytes = frame - self.frames.start, self.column.row_bytes
         return row * row_bytes, len(self.frames) * row_bytes + row * CHECKSUM.itemsize
 
+    @cached_property
+    def _local(self) -> SharedFile:
+        return SharedFile(self.storage.local_path(self.name), self.size)
+
     def _take(self, frames: _Frames, rows: _Bytes) -> NDArray[np.uint64] | None:
-        """Fill the rows from the memory map, and return their stored checksums."""
-        if (data := self._mapping()) is None:
-            return None
-        count, blocks_read = len(self.frames), _blocks_read()
-        if self._is_on_disk:
-            self._read_ahead(data, frames)
-        positions = frames.ravel() - self.frames.start
-        values = np.ndarray((count, self.column.row_bytes), np.uint8, data)
-        values.take(positions, axis=0, out=rows, mode="clip")  # The default mode would copy twice.
-        self._is_on_disk = _blocks_read() > blocks_read
-        checksums = np.ndarray(count * CHECKSUM.itemsize, np.uint8, data, values.nbytes)
-        # As bytes, because `take` would first copy all of an array that is not aligned.
-        taken = checksums.reshape(count, -1).take(positions, axis=0, mode="clip")
-        return taken.view(CHECKSUM).ravel()
-
-    def _read_ahead(self, data: mmap.mmap, frames: _Frames) -> None:
-        """Ask the disk for all windows at once. Page faults would fetch more, and one at a time."""
-        for first, last in frames[:, [0, -1]].tolist():
-            start, stop = self._offsets(first)[0], self._offsets(last + 1)[0]
-            start -= start % mmap.PAGESIZE
-            data.madvise(mmap.MADV_WILLNEED, start, stop - start)
-
-    def _mapping(self) -> mmap.mmap | None:
-        try:
-            if (data := self._map) is None:
-                with self.storage.local_path(self.name).open("rb") as file:
-                    data = self._map = mmap.mmap(file.fileno(), self.size, access=mmap.ACCESS_READ)
-                _mapped.append(weakref.ref(self))
-                if len(_mapped) > _MAX_MAPS and (oldest := _mapped.popleft()()):
-                    oldest.close()
-            if data.size() == self.size:  # Reading beyond a file's end would kill the process.
-                return data
-        except (OSError, ValueError) as error:
-            raise_if_exhausted(error)
-        self._map = None
-        return None
+        """Fill the rows from a local file, and return each one's checksum less its hash."""
+        positions, row_bytes = frames.ravel() - self.frames.start, self.column.row_bytes
+        is_edge = np.ones(len(positions) + 1, np.bool_)
+        is_edge[1:-1] = positions[1:] != positions[:-1] + 1
+        edges = is_edge.nonzero()[0]
+        runs = np.empty((len(edges) - 1, 2), np.int64)
+        runs[:, 0], runs[:, 1] = positions[edges[:-1]], edges[1:] - edges[:-1]
+        checksums, their_ranges = np.empty(len(positions), CHECKSUM), runs * CHECKSUM.itemsize
+        their_ranges[:, 0] += len(self.frames) * row_bytes
+        requests = (runs * row_bytes, rows.ravel()), (their_ranges, checksums.view(np.uint8))
+        done, hashes = 0, list[int]()
+        for size in self._local.read(*requests):  # Each is hashed while the core still holds it.
+            done += size
+            hashes += map(xxhash.xxh3_64_intdigest, rows[len(hashes) : done // row_bytes])
+        is_whole = done == rows.nbytes + checksums.nbytes
+        return checksums - np.array(hashes, CHECKSUM) if is_whole else None
 
     def _fetch(self, frames: _Frames, rows: _Bytes) -> NDArray[np.uint64] | None:
-        """Fill the rows from remote storage, and return their stored checksums."""
+        """Fill the rows from remote storage, and return each one's checksum less its hash."""
         spans = [
             span
             for first, last in frames[:, [0, -1]].tolist()
@@ -172,7 +144,7 @@ class ColumnFile:
         for i, positions in enumerate(frames - frames[:, :1]):
             windows[i] = _as_bytes(np.frombuffer(data[2 * i], np.uint8), self.column)[positions]
             checksums[i] = np.frombuffer(data[2 * i + 1], CHECKSUM)[positions]
-        return checksums.ravel()
+        return checksums.ravel() - _hashes(rows)
 
 
 class ColumnFiles:
@@ -190,20 +162,17 @@ class ColumnFiles:
         if not frames.size:
             return np.ones(len(frames), np.bool_)
         numbers = self._stops.searchsorted(frames[:, 0], "right")
-        counts, expected = np.bincount(numbers), np.empty(frames.shape, CHECKSUM)
+        counts, sound = np.bincount(numbers), np.empty(len(frames), np.bool_)
         main = self.files[most := int(counts.argmax())]
         if 2 * counts[most] > len(frames) and not main.storage.is_remote:
             # Most windows go straight to their place. The others get stand-ins for now.
             is_own = (numbers == most)[:, None]
-            expected, counts[most] = main.copy(np.where(is_own, frames, main.frames.start), out), 0
+            sound, counts[most] = main.copy(np.where(is_own, frames, main.frames.start), out), 0
         for number in np.flatnonzero(counts).tolist():
             own = np.flatnonzero(numbers == number)
             taken = np.empty((len(own), *out.shape[1:]), out.dtype)
-            expected[own] = self.files[number].copy(frames[own], taken)
+            sound[own] = self.files[number].copy(frames[own], taken)
             out[own] = taken
-        # The copy is checked, so nothing can change between the check and the trainer.
-        found = _hashes(_as_bytes(out, main.column)).reshape(frames.shape)
-        sound = np.asarray((found == expected).all(axis=1))
         for number in numbers[~sound]:
             self.files[number].close()  # A repair may put another file in its place.
         return sound
@@ -215,7 +184,3 @@ def _as_bytes(values: NDArray[Any], column: Column) -> _Bytes:
 
 def _hashes(rows: _Bytes) -> NDArray[np.uint64]:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, rows), CHECKSUM, len(rows))
-
-
-def _blocks_read() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
