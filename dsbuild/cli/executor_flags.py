@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import click
-from tqdm import tqdm
 
 from dsbuild.building.executors.interface import Executor
 from dsbuild.building.executors.local import LocalExecutor
@@ -14,6 +13,7 @@ from dsbuild.building.executors.slurm import SlurmExecutor, SlurmSettings
 from dsbuild.building.workload import WorkerChoice
 from dsbuild.cli.flags import Choice, combined, jobs_option
 from dsbuild.spec.flags import flag_name
+from dsbuild.system.bar import Terminal
 from dsbuild.system.errors import UsageError
 
 _POSITIVE = click.IntRange(min=1)
@@ -86,7 +86,7 @@ def choose_executor(flags: Mapping[str, Any], recipe_slurm: Mapping[str, Any]) -
         options = {key: value if equals else True for key, equals, value in pairs}
         named = {name: given[name] for name in SlurmSettings.model_fields if name in given}
         settings = SlurmSettings.parse(recipe_slurm, options, named)
-        return SlurmExecutor(settings, flags["jobs"], flags["wait"], say=tqdm.write)
+        return SlurmExecutor(settings, flags["jobs"], flags["wait"], say=Terminal.write)
     return LocalExecutor(flags["jobs"])
 
 

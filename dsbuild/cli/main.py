@@ -40,9 +40,9 @@ In ~/.zshrc, write zsh_source instead. In fish:
 
 
 def _show_warning(message: object, *_: object, **__: object) -> None:
-    from tqdm import tqdm  # `--help` should stay quick.
+    from dsbuild.system.bar import Terminal  # `--help` should stay quick.
 
-    with tqdm.external_write_mode(sys.stderr):  # It goes above a progress bar, and not into it.
+    with Terminal.external_write_mode(sys.stderr):  # It goes above a progress bar, not into it.
         click.echo(f"warning: {message}", err=True)
 
 

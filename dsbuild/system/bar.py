@@ -1,6 +1,8 @@
 """Progress on standard error: a bar on a terminal, and an occasional plain line in a log."""
 
+import os
 import sys
+import threading
 import time
 from typing import Self
 
@@ -11,6 +13,24 @@ _SECONDS_BETWEEN_LINES = 15
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n:,}/{total:,} {unit}{postfix}, {remaining} left"
 
 
+class Terminal(tqdm):  # type: ignore[type-arg]
+    """tqdm for one process, to be used in its place.
+
+    Its own lock would fix the user's start method of `multiprocessing`, and its monitor is a thread
+    that never ends, and that may hold the lock at a fork.
+    """
+
+    monitor_interval = 0
+
+    @classmethod
+    def renew_lock(cls) -> None:
+        cls.set_lock(threading.RLock())
+
+
+Terminal.renew_lock()
+os.register_at_fork(after_in_child=Terminal.renew_lock)
+
+
 class Bar:
     """Counts up to `total` of a `unit`, like "shards". Use it in a `with` statement."""
 
@@ -19,13 +39,14 @@ class Bar:
         self._done = self._skipped = 0
         self._note = ""
         self._started = self._last_line = time.monotonic()
-        self._bar = tqdm(
+        self._bar = Terminal(
             desc=label,
             total=total,
             unit=unit,
             bar_format=_FORMAT,
             dynamic_ncols=True,
             smoothing=0,
+            miniters=1,  # Or else it needs the monitor when the work slows down.
             disable=not (total and sys.stderr.isatty()),
         )
 

@@ -1,5 +1,8 @@
 """The Hub's storage: its commits, and what it says when it refuses."""
 
+import subprocess
+import sys
+
 import pytest
 
 from dsbuild.system.errors import RemoteError
@@ -47,3 +50,11 @@ def test_the_words_of_the_hub_are_one_printable_line_without_secrets(hub, pristi
         r'"No\x1b[2J room for ... or ... at /a, https://...@localhost/b?... '
         r'Why? See https://localhost/plans"'
     )
+
+
+def test_a_push_leaves_the_start_method_open(hub, pristine):
+    script = (
+        "import dsbuild, multiprocessing, sys; dsbuild.push(*sys.argv[1:]);"
+        "dsbuild.open(sys.argv[2])['val'][0]; multiprocessing.set_start_method('spawn')"
+    )
+    subprocess.run([sys.executable, "-c", script, pristine, hub.url], check=True)
