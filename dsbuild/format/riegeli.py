@@ -12,18 +12,22 @@ import itertools
 import struct
 import threading
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import cramjam
 import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from dsbuild.system.storage import Storage
-
 _ZSTD = ord("z")
 _OTHERS = {ord("b"): cramjam.brotli.decompress_into, ord("s"): cramjam.snappy.decompress_raw_into}
 _HAS_SIZE, _FOUR_BYTE_SIZE = 0b11100011, 0b10000000  # in a zstd frame's fifth byte
+
+
+class Files(Protocol):
+    """The one method of `Storage` that is needed here."""
+
+    def read(self, name: str, start: int, stop: int) -> bytes: ...
 
 
 class _PerThread(threading.local):
@@ -114,7 +118,7 @@ class ContainerHeader(NamedTuple):
         return max(position + length + blocks * _BLOCK_HEADER, padded)
 
 
-def record_offsets(storage: Storage, name: str, size: int, count: int) -> NDArray[np.int64]:
+def record_offsets(storage: Files, name: str, size: int, count: int) -> NDArray[np.int64]:
     """Where each of a file's `count` records starts, and where the last one ends."""
     last_block = max(0, size - _BLOCK)
     postscript, _ = _read_list(storage, name, last_block, last_block + _POSTSCRIPT_BYTES, _BLOCK)
@@ -133,7 +137,7 @@ def record_offsets(storage: Storage, name: str, size: int, count: int) -> NDArra
     return offsets
 
 
-def read_packed(storage: Storage, name: str, offsets: Sequence[int], limit: int) -> list[Packed]:
+def read_packed(storage: Files, name: str, offsets: Sequence[int], limit: int) -> list[Packed]:
     """The records between consecutive offsets, with one request. Each has at most `limit` bytes."""
     first = offsets[0]
     raw = _read(storage, name, first, offsets[-1], (limit + _BLOCK) * (len(offsets) - 1))
@@ -146,20 +150,20 @@ def read_packed(storage: Storage, name: str, offsets: Sequence[int], limit: int)
     return records
 
 
-def first_record(storage: Storage, name: str, limit: int) -> memoryview:
+def first_record(storage: Files, name: str, limit: int) -> memoryview:
     """The record that follows the file's signature, if it has at most `limit` bytes."""
     start = HEADER_SPAN
     header = ContainerHeader.parse(storage.read(name, start, start + HEADER_SPAN), start)
     return read_packed(storage, name, [start, header.end(start)], limit)[0].unpack()
 
 
-def _read(storage: Storage, name: str, start: int, stop: int, limit: int) -> memoryview:
+def _read(storage: Files, name: str, start: int, stop: int, limit: int) -> memoryview:
     """Containers that decode to at most `limit` bytes."""
     return memoryview(storage.read(name, start, min(stop, start + 2 * (limit + _BLOCK))))
 
 
 def _read_list(
-    storage: Storage, name: str, start: int, stop: int, limit: int
+    storage: Files, name: str, start: int, stop: int, limit: int
 ) -> tuple[memoryview, memoryview]:
     """The first record of the container at `start`, and all its others in one piece."""
     _, compression, sizes, values = _sections(_read(storage, name, start, stop, limit), start)
