@@ -1,92 +1,60 @@
-"""The cache: a split's decoded columns, in files that are filled in place and memory-mapped.
+"""The cache: a split's decoded columns, in files that are filled in place.
 
-Whoever writes a row writes the same bytes, and every row that is read is checked. So nothing needs
-a lock or a sync. A byte for each episode says whether it has been claimed or filled, which only
+Whoever writes a row writes the same bytes, and every row that is read is checked. So filling needs
+no lock and no sync. A byte for each record says whether it has been claimed or filled, which only
 saves work: a wrong one costs a second decoding.
 """
 
 import contextlib
+import errno
 import functools
-import itertools
-import json
-import os
-import shutil
 import threading
 import time
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.format.column_file import CHECKSUM, ColumnFile, ColumnFiles
+from dsbuild.format.column_file import CHECKSUM, ColumnFiles
 from dsbuild.format.columns import Arrays, Column
-from dsbuild.format.document import sha256_hex
-from dsbuild.format.layout import parse_name
 from dsbuild.format.manifest import Manifest
-from dsbuild.reading.provider import FrameNumbers
-from dsbuild.reading.source import Numbers, Source
-from dsbuild.spec.model import REDRAWN_FIELDS
+from dsbuild.reading.built import BuiltSource
+from dsbuild.reading.cache_entries import (
+    CLAIMED,
+    FILLED,
+    Entry,
+    entries_of,
+    entry_names,
+    is_drawn,
+    runs,
+)
+from dsbuild.reading.cache_folder import RECEIPTS, CacheFolder, NoRoomError
+from dsbuild.reading.cache_folder import require_room as require_room
+from dsbuild.reading.provider import EpisodeNumbers, FrameNumbers, RecordNumbers
+from dsbuild.reading.receipts import copy_name
+from dsbuild.reading.source import Extents, Numbers, Source, running_total
+from dsbuild.reading.split_shards import Downloads
+from dsbuild.spec.episode import SPLITS
 from dsbuild.system.cpus import usable_cpus
-from dsbuild.system.errors import RunError, UsageError
+from dsbuild.system.errors import RemoteError
 from dsbuild.system.forks import cached_property
-from dsbuild.system.local_storage import LocalStorage
 from dsbuild.system.processes import Emit, run_tasks
 from dsbuild.system.task_pool import TaskPool
-from dsbuild.system.version import __version__
 
-_EMPTY, _CLAIMED, _FILLED = range(3)
+_Work: TypeAlias = list[tuple[Entry, RecordNumbers]]
+
 _CLAIM_BYTES = 8 << 20
-"""About how much a thread claims at once, in whole episodes."""
+"""About how much a thread fills at once. Of a remote dataset, it claims what it downloads."""
 _DECODED_BYTES = 24 << 20
 """The most that a thread holds."""
 _BYTES_WORTH_PROCESSES = 2 << 30
 _BYTES_FOR_A_PROCESS = 128 << 20
-_LOCAL_THREADS = 4
-_REMOTE_THREADS = 8
+_THREADS = 4
 _SECONDS_BETWEEN_COUNTS = 0.2
-
-
-@dataclass(frozen=True)
-class _Segment:
-    """The episodes that one build or one extension added. It has a folder of its own."""
-
-    folder: Path
-    episodes: range
-    files: Mapping[str, ColumnFile]
-
-    def is_intact(self) -> bool:
-        return all(file.has_its_size() for file in self.files.values())
-
-    def states(self, episodes: Numbers) -> NDArray[np.uint8]:
-        """The state of each of these episodes, which are in order."""
-        states = np.zeros(episodes[-1] + 1 - episodes[0], np.uint8)
-        with contextlib.suppress(OSError), (self.folder / "states").open("rb") as file:
-            file.seek(episodes[0] - self.episodes.start)
-            file.readinto(states.data)
-        return np.asarray(states[episodes - episodes[0]])
-
-    def mark(self, episodes: Sequence[int], state: int) -> None:
-        with contextlib.suppress(FileNotFoundError):  # The folder has just been deleted.
-            descriptor = os.open(self.folder / "states", os.O_WRONLY | os.O_CREAT, 0o666)
-            try:
-                for episode in episodes:
-                    os.pwrite(descriptor, bytes([state]), episode - self.episodes.start)
-            finally:
-                os.close(descriptor)
-
-    def create(self) -> None:
-        """Make its files, and forget what is filled, unless they are all there."""
-        if not self.is_intact():
-            (self.folder / "states").unlink(missing_ok=True)
-            for key, file in self.files.items():
-                self.write(key, file.frames.start, np.empty((0, *file.column.shape)))
-
-    def write(self, key: str, first: int, values: NDArray[np.generic]) -> None:
-        with contextlib.suppress(FileNotFoundError):  # The folder is just being deleted.
-            self.files[key].write(first, values)
+_SECONDS_WITHOUT_MENDING = 60
 
 
 class Cache:
@@ -95,91 +63,104 @@ class Cache:
     is_random_access = True
 
     def __init__(self, source: Source, folder: Path) -> None:
-        self._source, self._folder = source, folder
-        self._is_full = False
+        self._source, self._folder = source, CacheFolder(folder, self._needs)
+        self._is_full, self._mends_from = False, 0.0
+        self._downloads = None
+        if source.folder.storage.is_remote and not is_drawn(source):
+            self._downloads = Downloads(source.folder, source.manifest.splits[source.split].files)
 
     @property
     def columns(self) -> Mapping[str, Column]:
         return self._source.decoder.columns
 
-    def prepare(self, keys: Collection[str], episodes: Numbers | None = None) -> None:
+    def prepare(self, keys: Collection[str], episodes: EpisodeNumbers | None = None) -> None:
         """Fill in these episodes, or else all. Every column is filled, since all get decoded."""
         if self._is_full or not keys:
             return
-        lengths = self._extents[1]
-        wanted = np.arange(len(lengths)) if episodes is None else np.sort(episodes)
-        if work := self._missing(wanted[(lengths[wanted] > 0) & (np.diff(wanted, prepend=-1) > 0)]):
-            self._fill(work)
+        records = np.arange(len(self._source)) if episodes is None else self._records_of(episodes)
+        self._use()
+        if work := self._missing(records):
+            self._fill(np.concatenate([own for _, own in work]))
         self._is_full = episodes is None
 
     def gather(self, frames: FrameNumbers, out: Arrays) -> None:
+        self._folder.note_read()
         for key, values in out.items():
             if not (sound := self._files[key].take(frames, values)).all():
                 values[~sound] = self._fill_again(key, frames[~sound])
 
     @cached_property
-    def _extents(self) -> tuple[Numbers, Numbers]:
-        origins, lengths = self._source.episode_extents()
-        return origins, lengths
+    def _first_records(self) -> RecordNumbers:
+        return running_total(self._source.chunk_counts())
+
+    @cached_property
+    def _origins(self) -> FrameNumbers:
+        return self._source.episode_extents().origins
 
     @cached_property
     def _row_bytes(self) -> int:
         return sum(column.row_bytes + CHECKSUM.itemsize for column in self.columns.values())
 
     @cached_property
-    def _segments(self) -> list[_Segment]:
-        (origins, lengths), segments = self._extents, []
-        for episodes, content in _contents(self._source):
-            if not episodes:
-                continue
-            frames = range(origins[episodes[0]], origins[episodes[-1]] + lengths[episodes[-1]])
-            layout = [[name, str(dtype), shape] for name, (dtype, shape) in self.columns.items()]
-            identity = json.dumps([__version__, content, frames.start, layout], sort_keys=True)
-            key = sha256_hex(identity.encode())[:32]
-            storage = LocalStorage(self._folder / f"{self._source.split}_{key}")
-            files = {
-                name: ColumnFile(
-                    storage, f"{n}.bin", column, frames, sha256_hex(f"{key}{n}".encode())
-                )
-                for n, (name, column) in enumerate(self.columns.items())
-            }
-            segments.append(_Segment(storage.root, episodes, files))
-        return segments
+    def _entries(self) -> list[Entry]:
+        return list(entries_of(self._source, self._folder.root))
 
     @cached_property
     def _files(self) -> dict[str, ColumnFiles]:
-        return {key: ColumnFiles([s.files[key] for s in self._segments]) for key in self.columns}
+        self._use()  # Episodes and chunks are read without `prepare`.
+        return {key: ColumnFiles([e.files[key] for e in self._entries]) for key in self.columns}
 
-    def _missing(self, episodes: Numbers) -> list[tuple[_Segment, Numbers]]:
-        """The episodes that are not filled, of these, for each segment that has any."""
+    def _needs(self) -> Iterator[str]:
+        """The entries of all the dataset's splits, or else train and val might evict each other."""
+        for split in SPLITS:
+            yield from entry_names(self._source, split)
+            if isinstance(manifest := self._source.manifest, Manifest):
+                receipts = manifest.splits[split].receipts
+                yield from (f"{RECEIPTS}/{copy_name(file)}" for file in receipts)
+
+    def _use(self) -> None:
+        self._folder.use(entry.folder for entry in self._entries)
+
+    def _records_of(self, episodes: EpisodeNumbers) -> RecordNumbers:
+        firsts, episodes = self._first_records, np.unique(episodes)
+        return _ranges(firsts[episodes], firsts[episodes + 1] - firsts[episodes])
+
+    def _extents(self, records: RecordNumbers) -> Extents:
+        """The frames that each record adds to those before it."""
+        if not isinstance(source := self._source, BuiltSource):
+            return Extents(*(values[records] for values in source.episode_extents()))
+        origins, lengths = source.index.chunk_extents(records)
+        ends_before = np.add(*source.index.chunk_extents(np.maximum(records - 1, 0)))
+        starts = np.maximum(origins, ends_before * (records > 0))
+        return Extents(starts, origins + lengths - starts)
+
+    def _size(self, records: RecordNumbers) -> int:
+        return int(self._extents(records).lengths.sum()) * self._row_bytes
+
+    def _by_entry(self, records: RecordNumbers) -> _Work:
+        stops = records.searchsorted([entry.records.stop for entry in self._entries])
+        shares = zip(self._entries, np.split(records, stops), strict=False)
+        return [(entry, own) for entry, own in shares if len(own)]
+
+    def _missing(self, records: RecordNumbers) -> _Work:
+        """The records that are not filled, of these, for each entry that has any."""
         missing = []
-        for segment in self._segments:
-            own = episodes[
-                (segment.episodes.start <= episodes) & (episodes < segment.episodes.stop)
-            ]
-            if len(own) and segment.is_intact():
-                own = own[segment.states(own) != _FILLED]
+        for entry, own in self._by_entry(records):
+            if entry.is_intact():
+                own = own[entry.states(own) != FILLED]
             if len(own):
-                missing.append((segment, own))
+                missing.append((entry, own))
         return missing
 
-    def _fill(self, work: Sequence[tuple[_Segment, Numbers]]) -> None:
+    def _fill(self, records: RecordNumbers) -> None:
+        """Fill what nobody has claimed, and then what others, perhaps killed, have left."""
         from dsbuild.system.bar import Bar  # Importing tqdm would slow every reader's start.
 
-        episodes = np.concatenate([own for _, own in work])
-        size = int(self._extents[1][episodes].sum()) * self._row_bytes
-        require_room(self._folder, size, f"caching {self._source}")
-        for segment, _ in work:
-            segment.create()
-        if len(episodes) == 1:
-            self._fill_episodes(work[0][0], episodes.tolist())
+        missing = functools.partial(self._missing, records)
+        self._make_room(missing)
+        if np.ptp(self._first_records.searchsorted(records, "right")) == 0:  # just one episode
+            self._fill_records(self._by_entry(records)[0][0], records)
             return
-        # Threads start at once, but only a few can decode together.
-        cpus = usable_cpus()
-        jobs = min(cpus, size // _BYTES_FOR_A_PROCESS) if size > _BYTES_WORTH_PROCESSES else 1
-        threads = min(cpus // jobs, _LOCAL_THREADS)
-        if self._source.folder.storage.is_remote:
-            threads = _REMOTE_THREADS
         label = f"caching {self._source.member.prefix}{self._source.split}"
         done, counted_at, lock = 0, 0.0, threading.Lock()
 
@@ -188,59 +169,90 @@ class Cache:
             nonlocal done, counted_at
             with lock:
                 if is_last or time.monotonic() > counted_at + _SECONDS_BETWEEN_COUNTS:
-                    now = len(episodes) - sum(len(own) for _, own in self._missing(episodes))
+                    now = len(records) - sum(len(own) for _, own in missing())
                     bar.advance(now - done)
                     done, counted_at = now, time.monotonic()
 
-        with Bar(label, len(episodes), "episodes") as bar:
-            finished = run_tasks(
-                functools.partial(self._fill_share, episodes, threads),
-                range(jobs),
-                jobs=jobs,
-                on_event=count,
-                warm_up=getattr(self._source, "warm_up", None),
-                name=lambda _: f"a process that was {label}",
-            )
-            with contextlib.closing(finished):
-                list(finished)
+        with Bar(label, len(records), "chunks") as bar:
+            try:
+                self._fill_together(records, {CLAIMED, FILLED}, count)
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+                self._make_room(missing)  # Another program has taken what was free.
+            self._fill_together(records, {FILLED}, count)
             count(True)
 
-    def _fill_share(self, episodes: Numbers, threads: int, _: int, emit: Emit) -> None:
-        """Fill what nobody has claimed, and then what others, perhaps killed, have left."""
-        # The kernel lets one thread at a time write to a file, and the others would wait busily.
-        writing = threading.Lock()
+    def _make_room(self, work: Callable[[], _Work]) -> None:
+        """Make room for the work that is left at each moment, and create its entries."""
 
-        def fill(claim: tuple[_Segment, Numbers], skip: Collection[int]) -> None:
-            segment, own = claim
-            if free := own[~np.isin(segment.states(own), list(skip))].tolist():
-                segment.mark(free, _CLAIMED)
-                self._fill_episodes(segment, free, writing)
-                emit(False)
+        def size() -> int:
+            # What other ranks have under way takes room already, though it is not filled yet.
+            return sum(min(self._size(own), entry.unwritten_bytes()) for entry, own in work())
 
-        for skip in ({_CLAIMED, _FILLED}, {_FILLED}):
-            TaskPool(threads).quietly(functools.partial(fill, skip=skip), [*self._claims(episodes)])
+        self._folder.make_room(size, f"caching {self._source}")
+        for entry, _ in work():
+            entry.create()
+        self._use()
 
-    def _claims(self, episodes: Numbers) -> Iterator[tuple[_Segment, Numbers]]:
-        for segment, own in self._missing(episodes):
-            numbers = np.cumsum(self._extents[1][own]) * self._row_bytes // _CLAIM_BYTES
-            for claim in np.split(own, np.flatnonzero(np.diff(numbers)) + 1):
-                yield segment, claim
+    def _fill_together(self, records: RecordNumbers, skip: Collection[int], count: Emit) -> None:
+        size = sum(self._size(own) for _, own in self._missing(records))
+        # Threads start at once, but only a few can decode together.
+        cpus = usable_cpus()
+        jobs = min(cpus, size // _BYTES_FOR_A_PROCESS) if size > _BYTES_WORTH_PROCESSES else 1
+        threads = _THREADS if self._source.folder.storage.is_remote else min(cpus // jobs, _THREADS)
+        finished = run_tasks(
+            functools.partial(self._fill_share, records, skip, threads),
+            range(jobs),
+            jobs=jobs,
+            on_event=count,
+            warm_up=getattr(self._source, "warm_up", None),
+            name=lambda _: f"a process that was caching {self._source}",
+        )
+        with contextlib.closing(finished):
+            list(finished)
 
-    def _fill_episodes(
-        self, segment: _Segment, episodes: Sequence[int], writing: "threading.Lock | None" = None
+    def _fill_share(
+        self, records: RecordNumbers, skip: Collection[int], threads: int, _: int, emit: Emit
     ) -> None:
-        origins, lengths = self._extents
-        frames = np.concatenate([origins[n] + np.arange(lengths[n]) for n in episodes])
+        # The kernel lets one thread at a time write to a file, and the others would wait busily.
+        writing, downloads = threading.Lock(), self._downloads
+
+        def fill(claim: tuple[Entry, RecordNumbers]) -> None:
+            entry, own = claim
+            if len(free := own[~np.isin(entry.states(own), list(skip))]):
+                entry.mark(free, CLAIMED)
+                with downloads.holding(free) if downloads else contextlib.nullcontext():
+                    for some in self._divide(free):
+                        self._fill_records(entry, some, writing)
+                        emit(False)
+
+        divide = downloads.divide if downloads else self._divide
+        claims = [(entry, some) for entry, own in self._missing(records) for some in divide(own)]
+        TaskPool(threads).quietly(fill, claims)
+
+    def _divide(self, records: RecordNumbers) -> list[RecordNumbers]:
+        """Pieces of whole episodes, since replay plays each from its start."""
+        episodes: Numbers = self._first_records.searchsorted(records, "right")
+        numbers = np.cumsum(self._extents(records).lengths) * self._row_bytes // _CLAIM_BYTES
+        numbers = numbers[episodes.searchsorted(episodes, "right") - 1]
+        return np.split(records, np.flatnonzero(np.diff(numbers)) + 1)
+
+    def _fill_records(
+        self, entry: Entry, records: RecordNumbers, writing: "threading.Lock | None" = None
+    ) -> None:
+        origins, lengths = self._extents(records)
+        frames = _ranges(origins, lengths)
         step = max(1, _DECODED_BYTES // self._row_bytes)
-        for piece in np.split(frames, range(step, len(frames), step)):
+        for first in range(0, len(frames), step):
+            piece = frames[first : first + step]
             # Each frame is a window of its own, so that short episodes are decoded together.
             decoded = self._decode(piece[:, None], self.columns)
-            breaks = np.flatnonzero(np.diff(piece) > 1) + 1
             with writing or contextlib.nullcontext():
-                for start, stop in itertools.pairwise([0, *breaks, len(piece)]):
+                for run in runs(piece):
                     for key, values in decoded.items():
-                        segment.write(key, int(piece[start]), values[start:stop, 0])
-        segment.mark(episodes, _FILLED)
+                        entry.write(key, int(piece[run.start]), values[run, 0])
+        entry.mark(records, FILLED)
 
     def _decode(self, frames: FrameNumbers, columns: Mapping[str, Column]) -> Arrays:
         out = {key: np.empty((*frames.shape, *c.shape), c.dtype) for key, c in columns.items()}
@@ -249,53 +261,32 @@ class Cache:
 
     def _fill_again(self, key: str, frames: FrameNumbers) -> NDArray[np.generic]:
         """The windows that were missing or damaged, after mending their episodes."""
-        episodes = np.unique(self._extents[0].searchsorted(frames[:, 0], "right") - 1).tolist()
-        try:
-            for segment, episode in itertools.product(self._segments, episodes):
-                if episode in segment.episodes:
-                    segment.create()
-                    self._fill_episodes(segment, [episode])
-        except OSError as error:
-            if isinstance(error, RunError):  # The source failed, and not the cache.
-                raise
-            problem = f"the cache in {self._folder} can't be mended: {error.strerror}"
-            warnings.warn(f"{problem}. What it lacks is decoded each time.", stacklevel=1)
+        if time.monotonic() >= self._mends_from:
+            self._mend(self._origins.searchsorted(frames[:, 0], "right") - 1)
         column = self.columns[key]
         values = np.empty((*frames.shape, *column.shape), column.dtype)
         if not (sound := self._files[key].take(frames, values)).all():
             values[~sound] = self._decode(frames[~sound], {key: column})[key]
         return values
 
+    def _mend(self, episodes: EpisodeNumbers) -> None:
+        work = self._by_entry(self._records_of(episodes))
+        try:
+            self._make_room(lambda: work)
+            for entry, own in work:
+                for some in self._divide(own):
+                    self._fill_records(entry, some)
+        except (OSError, NoRoomError) as error:
+            if isinstance(error, RemoteError):  # The source failed, and not the cache.
+                raise
+            # Or else each batch would decode whole episodes in vain.
+            self._mends_from = time.monotonic() + _SECONDS_WITHOUT_MENDING
+            reason = error.strerror if isinstance(error, OSError) else "it has no room"
+            problem = f"the cache in {self._folder.root} can't be mended: {reason}"
+            warnings.warn(f"{problem}. What it lacks is decoded each time.", stacklevel=1)
 
-def require_room(folder: Path, size: int, purpose: str) -> None:
-    """Raises unless the folder, which need not exist, has room for so many bytes."""
-    there = next(path for path in (folder, *folder.parents) if path.exists())
-    if not there.is_dir():
-        raise UsageError(f"{purpose} needs a folder, and {there} is a file")
-    if (free := shutil.disk_usage(there).free) < size:
-        raise RunError(
-            f"{purpose} needs {_amount(size)} more in {folder}, which has {_amount(free)} free.\n"
-            f"Make room there, or name another folder."
-        )
 
-
-def _amount(size: int) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
-
-
-def _contents(source: Source) -> Iterator[tuple[range, object]]:
-    """The episodes of the build and of each extension, with all that decides their rows."""
-    if not isinstance(manifest := source.manifest, Manifest):
-        files = manifest.splits[source.split].files
-        yield range(len(source)), [file.sha256 for file in files]
-        return
-    # A receipt holds the hash of the spec, the actions, and the digests of the stored records.
-    frozen, summary = source.member.published_spec, manifest.splits[source.split]
-    drawing = manifest.spec.model_dump(mode="json", include={*REDRAWN_FIELDS})
-    workers = [key[1] if (key := parse_name(file.path)) else 0 for file in summary.receipts]
-    sizes = [(s.total_episodes[source.split], s.num_workers) for s in frozen.earlier_sizes]
-    sizes = [(0, 0), *sizes, (summary.num_episodes, len(frozen.worker_ids))]
-    for (first, first_worker), (stop, stop_worker) in itertools.pairwise(sizes):
-        is_own = (first_worker <= worker < stop_worker for worker in workers)
-        hashes = [file.sha256 for file in itertools.compress(summary.receipts, is_own)]
-        yield range(first, stop), [hashes, drawing, type(source).__name__]
+def _ranges(starts: Numbers, lengths: Numbers) -> Numbers:
+    """The numbers of all these ranges, one after another."""
+    before = running_total(lengths)
+    return np.repeat(starts - before[:-1], lengths) + np.arange(before[-1])

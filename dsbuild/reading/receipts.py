@@ -29,6 +29,11 @@ _RECEIPTS_WORTH_CACHING = 200
 """An index that takes fewer is made again each time."""
 
 
+def copy_name(file: ReceiptFile) -> str:
+    """What a remote receipt is called in the cache."""
+    return f"{file.sha256}.json"
+
+
 class _RecentEpisodes:
     """The episodes of the receipts that were read last, as JSON, which is their smallest form."""
 
@@ -125,7 +130,7 @@ class Receipts:
                 receipt = self._folder.listed_receipt(self._frozen, file, self._summary.files)
             if self._copies:
                 with contextlib.suppress(OSError):
-                    self._copies.replace_bytes(receipt.to_bytes(), f"{file.sha256}.json")
+                    self._copies.replace_bytes(receipt.to_bytes(), copy_name(file))
         if receipt.shard:
             self._digests[receipt.shard.path] = receipt.digest_bytes
         return receipt
@@ -133,7 +138,9 @@ class Receipts:
     def _copy_of(self, file: ReceiptFile) -> Receipt | None:
         if self._copies:
             with contextlib.suppress(FileError):
-                if sha256_hex(data := self._copies.read(f"{file.sha256}.json")) == file.sha256:
+                if sha256_hex(data := self._copies.read(copy_name(file))) == file.sha256:
+                    with contextlib.suppress(OSError):  # The cache keeps what was used last.
+                        os.utime(self._copies.local_path(copy_name(file)))
                     return Receipt.parse(data, file.path)
         return None
 

@@ -8,6 +8,8 @@ import shutil
 import signal
 import threading
 from collections import Counter
+from hashlib import sha256
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,10 +19,12 @@ from numpy.testing import assert_array_equal
 import dsbuild
 from dsbuild.reading import cache as cache_module
 from dsbuild.reading.cache import Cache
-from tests.datasets import files_in
+from tests.datasets import files_in, read_records
 from tests.reading.samples import COINRUN, STATIC, adopt, built, each_tail, played
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*give no window")
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def assert_same_windows(cached, plain, length=3, **options):
@@ -47,13 +51,13 @@ def filled(path, cache, **options):
 @pytest.fixture
 def decoded(monkeypatch):
     """The episodes that are decoded into a cache from now on."""
-    episodes, fill = [], Cache._fill_episodes
+    episodes, fill = [], Cache._fill_records
 
-    def counting(self, segment, some, *lock):
-        episodes.extend(some)
-        fill(self, segment, some, *lock)
+    def counting(self, entry, records, *lock):
+        episodes.extend(set(self._first_records.searchsorted(records, "right") - 1))
+        fill(self, entry, records, *lock)
 
-    monkeypatch.setattr(Cache, "_fill_episodes", counting)
+    monkeypatch.setattr(Cache, "_fill_records", counting)
     return episodes
 
 
@@ -92,7 +96,8 @@ def test_each_drawing_has_its_own(tmp_path):
 def test_a_full_cache_needs_no_shard(tmp_path, decoded, capsys):
     folder = shutil.copytree(built(STATIC), tmp_path / "data")
     filled(folder, tmp_path / "cache")
-    assert "caching train: 14/14 episodes" in capsys.readouterr().err
+    chunks = len([*read_records(folder, "train")])
+    assert f"caching train: {chunks}/{chunks} chunks" in capsys.readouterr().err
     shutil.rmtree(folder / "train")
     assert_true_frames(filled(folder, tmp_path / "cache"))
     assert sorted(decoded) == list(range(14))
@@ -181,13 +186,46 @@ def test_a_file_in_place_of_the_folder_is_refused(tmp_path):
         filled(built(STATIC), tmp_path / "notes")
 
 
+def fingerprint(folder):
+    """A hash of its files' names and bytes, which are pinned as release 3.0 made them."""
+    return sha256(repr(sorted(files_in(folder).items())).encode()).hexdigest()[:16]
+
+
+def test_a_release_that_stores_the_same_rows_finds_them(tmp_path):
+    """If this fails, raise `_LAYOUT`, so that two releases don't overwrite each other's rows."""
+    filled(FIXTURES / "release_2/tails/keep", tmp_path)
+    filled(FIXTURES / "release_1/adopted", tmp_path)
+    assert fingerprint(tmp_path) == "0b094f421d87fbef"
+
+
+@pytest.mark.official_engine
+def test_a_release_that_draws_the_same_rows_finds_them(tmp_path):
+    """If this fails, raise `_DRAWING`, or else caches keep what earlier releases drew."""
+    drawing = {"render_size": 96, "ground_truth": "mask,state,instances"}
+    dataset = dsbuild.open(FIXTURES / "format_1", cache=tmp_path, replay=True, **drawing)
+    dataset["train"].select([0]).windows(2)
+    assert fingerprint(tmp_path) == "3c5e99460a711a15"
+
+
+@pytest.mark.official_engine
+def test_another_engine_or_scaler_draws_its_own(tmp_path, monkeypatch):
+    folder = built(COINRUN, total_episodes_train=2, max_episode_length=6)
+    filled(folder, tmp_path, replay=True, resize="32x32")
+    monkeypatch.setattr("cv2.__version__", "99")
+    filled(folder, tmp_path, replay=True, resize="32x32")
+    monkeypatch.setattr("dsbuild.engines.procgen.engine.versions", lambda _: {"procgen": "99"})
+    with pytest.warns(UserWarning, match="may play differently"):
+        filled(folder, tmp_path, replay=True, resize="32x32")
+    assert len(list(tmp_path.iterdir())) == 3
+
+
 def test_a_kill_loses_only_the_episode_under_way(tmp_path, decoded, monkeypatch):
     monkeypatch.setattr(cache_module, "_CLAIM_BYTES", 1)
     monkeypatch.setattr(cache_module, "usable_cpus", lambda: 1)
 
     def killed_at_the_sixth():
-        fill = Cache._fill_episodes
-        Cache._fill_episodes = lambda *a: signal.raise_signal(9) if len(decoded) == 5 else fill(*a)
+        fill = Cache._fill_records
+        Cache._fill_records = lambda *a: signal.raise_signal(9) if len(decoded) == 5 else fill(*a)
         filled(folder, tmp_path)
 
     folder = built(STATIC)
@@ -202,14 +240,14 @@ def test_a_kill_loses_only_the_episode_under_way(tmp_path, decoded, monkeypatch)
 def test_a_rank_that_starts_meanwhile_shares_the_work(tmp_path, decoded, monkeypatch):
     monkeypatch.setattr(cache_module, "_CLAIM_BYTES", 20_000)
     monkeypatch.setattr(cache_module, "usable_cpus", lambda: 1)
-    fill, others = Cache._fill_episodes, [lambda: filled(built(STATIC), tmp_path)]
+    fill, others = Cache._fill_records, [lambda: filled(built(STATIC), tmp_path)]
 
     def interrupted(*arguments):
         fill(*arguments)
         if others:
             others.pop()()
 
-    monkeypatch.setattr(Cache, "_fill_episodes", interrupted)
+    monkeypatch.setattr(Cache, "_fill_records", interrupted)
     assert_true_frames(filled(built(STATIC), tmp_path))
     assert Counter(decoded) == Counter(range(14))
 
