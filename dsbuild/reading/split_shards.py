@@ -24,6 +24,8 @@ from dsbuild.system.storage import Storage
 _DOWNLOAD_BYTES = 32 << 20
 """About the most that one thread holds of a shard."""
 _SHARE_WORTH_A_DOWNLOAD = 0.25
+_RECORDS_WORTH_A_PIECE = 12
+"""To fetch a piece of a shard takes three more requests, for its index."""
 
 
 _downloaded: dict[tuple[str, int], bytes] = {}
@@ -136,7 +138,7 @@ class Downloads(SplitShards):
                     (file.sha256, 0),
                     file.size_bytes + 1,
                 )  # That shows one that is too long.
-            elif _is_dense(numbers, span):
+            elif len(numbers) >= _RECORDS_WORTH_A_PIECE and _is_dense(numbers, span):
                 start, stop = self._offsets_in(file)[[first, first + span]].tolist()
                 key = file.sha256, start
             if key:
