@@ -6,6 +6,7 @@ belongs to another frame or another column, is damaged like any other.
 """
 
 import os
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -76,9 +77,12 @@ class ColumnFile:
         """
         rows = _as_bytes(out, self.column)
         salts = (self._fetch if self.storage.is_remote else self._take)(frames, rows)
-        if salts is None:
-            return np.zeros(len(frames), np.bool_)
-        return np.asarray((salts.reshape(frames.shape) == self._salts(frames)).all(axis=1))
+        sound = np.zeros(len(frames), np.bool_)
+        if salts is not None:
+            sound[:] = (salts.reshape(frames.shape) == self._salts(frames)).all(axis=1)
+        if not sound.all():
+            self.close()  # A repair may put another file in its place.
+        return sound
 
     def close(self) -> None:
         """Let go of the file. The next read opens whichever has its name then."""
@@ -120,12 +124,12 @@ class ColumnFile:
         checksums, their_ranges = np.empty(len(positions), CHECKSUM), runs * CHECKSUM.itemsize
         their_ranges[:, 0] += len(self.frames) * row_bytes
         requests = (runs * row_bytes, rows.ravel()), (their_ranges, checksums.view(np.uint8))
-        done, hashes = 0, list[int]()
+        done, hashes = 0, array("Q")
         for size in self._local.read(*requests):  # Each is hashed while the core still holds it.
             done += size
-            hashes += map(xxhash.xxh3_64_intdigest, rows[len(hashes) : done // row_bytes])
+            hashes.extend(map(xxhash.xxh3_64_intdigest, rows[len(hashes) : done // row_bytes]))
         is_whole = done == rows.nbytes + checksums.nbytes
-        return checksums - np.array(hashes, CHECKSUM) if is_whole else None
+        return checksums - np.frombuffer(hashes, np.uint64) if is_whole else None
 
     def _fetch(self, frames: _Frames, rows: _Bytes) -> NDArray[np.uint64] | None:
         """Fill the rows from remote storage, and return each one's checksum less its hash."""
@@ -161,6 +165,8 @@ class ColumnFiles:
         """Copy the row of `frames[i, j]` to `out[i, j]`. Returns whether each `out[i]` is sound."""
         if not frames.size:
             return np.ones(len(frames), np.bool_)
+        if len(self.files) == 1:
+            return self.files[0].copy(frames, out)
         numbers = self._stops.searchsorted(frames[:, 0], "right")
         counts, sound = np.bincount(numbers), np.empty(len(frames), np.bool_)
         main = self.files[most := int(counts.argmax())]
@@ -173,8 +179,6 @@ class ColumnFiles:
             taken = np.empty((len(own), *out.shape[1:]), out.dtype)
             sound[own] = self.files[number].copy(frames[own], taken)
             out[own] = taken
-        for number in numbers[~sound]:
-            self.files[number].close()  # A repair may put another file in its place.
         return sound
 
 

@@ -48,15 +48,14 @@ class SharedFile:
     def read(self, *requests: tuple[Ranges, NDArray[np.uint8]]) -> Iterator[int]:
         """Fill each flat array with its ranges, and yield the size of each piece that is done.
 
-        It ends early if the file is missing or lacks a range.
+        It ends early if the file is missing or lacks a range. The first request should be the
+        large one, since only that is read ahead.
         """
         try:
             file, blocks_read = self._file or self._open(), _blocks_read()
-            if self._is_on_disk:
-                for ranges, _ in requests:
-                    file.read_ahead(ranges)
-            for ranges, out in requests:
-                yield from file.read(ranges, out)
+            for number, (ranges, out) in enumerate(requests):
+                read = file.fetch if self._is_on_disk and not number else file.read
+                yield from read(ranges, out)
             self._is_on_disk = _blocks_read() > blocks_read
         except (OSError, EOFError) as error:
             raise_if_exhausted(error)
@@ -80,11 +79,12 @@ class _OpenFile:
         self._descriptor, self._size = os.open(path, os.O_RDONLY), size
         weakref.finalize(self, os.close, self._descriptor).atexit = False
 
-    def read_ahead(self, ranges: Ranges) -> None:
-        """Ask the disk for all at once. Reading would fetch more, and one range at a time."""
+    def fetch(self, ranges: Ranges, out: NDArray[np.uint8]) -> Iterator[int]:
+        """`read` from the disk, which is asked for all at once. A map would only add faults."""
         if hasattr(os, "posix_fadvise"):
             for start, size in ranges.tolist():
                 os.posix_fadvise(self._descriptor, start, size, os.POSIX_FADV_WILLNEED)
+        return self._pread(ranges, out.data)
 
     def read(self, ranges: Ranges, out: NDArray[np.uint8]) -> Iterator[int]:
         if len(ranges) > max(_FEW_RANGES, len(out) // _LONG_RANGE_BYTES) and self._address != -1:

@@ -29,7 +29,9 @@ def path(request, tmp_path, monkeypatch):
 
 def read(file, ranges):
     out = np.empty(sum(size for _, size in ranges), np.uint8)
-    return out.tobytes() if sum(file.read((np.array(ranges), out))) == len(out) else None
+    # A first request may be read ahead from the disk, which is another way than the second's.
+    done = sum(file.read((np.array([(0, 1)]), np.empty(1, np.uint8)), (np.array(ranges), out)))
+    return out.tobytes() if done == 1 + len(out) else None
 
 
 @pytest.mark.parametrize("ranges", [FEW, MANY], ids=["few", "many"])
