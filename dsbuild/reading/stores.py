@@ -19,7 +19,8 @@ from dsbuild.locations.columns import (
     num_missing,
     parts_within,
 )
-from dsbuild.reading.cache import Cache, require_room
+from dsbuild.reading.cache import Cache
+from dsbuild.reading.cache_folder import COLUMNS, CacheFolder
 from dsbuild.reading.provider import FrameNumbers
 from dsbuild.reading.source import Numbers, Source
 from dsbuild.system.errors import DataError, FileError, UsageError, counted
@@ -35,7 +36,8 @@ class DerivedColumns:
     is_random_access = True
 
     def __init__(self, source: Source, elsewhere: Folder | None, cache: Path | None) -> None:
-        self._source, self._cache = source, cache
+        self._source = source
+        self._cache = CacheFolder(cache, self._copies) if cache else None
         self.elsewhere = elsewhere
         """The folder that `columns=` named."""
         self.forget()
@@ -68,6 +70,8 @@ class DerivedColumns:
 
     def gather(self, frames: FrameNumbers, out: Arrays) -> None:
         self.prepare(out)
+        if self._cache:
+            self._cache.note_read()
         for key, values in out.items():
             files, mended = self._files[key], set()
             while not (sound := files.take(frames, values)).all():
@@ -120,17 +124,24 @@ class DerivedColumns:
         files = [folder.file(column, part) for part in parts_within(member, column, splits)]
         if self._cache is None or not folder.parent.storage.is_remote:
             return ColumnFiles(files)
-        copies = [replace(file, storage=LocalStorage(self._cache / "columns")) for file in files]
+        copies = [replace(file, storage=LocalStorage(self._cache.root / COLUMNS)) for file in files]
         self._originals |= {str(copy): file for copy, file in zip(copies, files, strict=True)}
         if absent := [copy for copy in copies if not copy.has_its_size()]:
-            self._download_all(absent, key)
+            self._download_all(absent, key, self._cache)
+        self._cache.use([self._cache.root / COLUMNS / key / column.id])
         return ColumnFiles(copies)
 
-    def _download_all(self, copies: Sequence[ColumnFile], key: str) -> None:
+    def _copies(self) -> list[str]:
+        return [f"{COLUMNS}/{name}/{column.id}" for name, (_, column) in self._look().items()]
+
+    def _download_all(self, copies: Sequence[ColumnFile], key: str, cache: CacheFolder) -> None:
         from dsbuild.system.bar import Bar  # Importing tqdm would slow every reader's start.
 
-        size, purpose = sum(copy.size for copy in copies), f"caching {key}"
-        require_room(copies[0].storage.local_path(), size, f"{purpose} of {self._source}")
+        purpose = f"caching {key}"
+        cache.make_room(
+            lambda: sum(copy.size for copy in copies if not copy.has_its_size()),
+            f"{purpose} of {self._source}",
+        )
         with Bar(purpose, len(copies), "files") as bar:
             for copy in copies:
                 if not copy.has_its_size():  # Another rank may have fetched it by now.

@@ -1,6 +1,8 @@
 """Filling a cache from a URL takes about as few requests as `pull`, and only what is needed."""
 
+import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from numpy.testing import assert_array_equal
@@ -77,3 +79,18 @@ def test_a_shard_of_another_size_is_reported(web, tmp_path, change):
 def test_replay_fetches_no_shard(web, pristine, tmp_path):
     dsbuild.open(web.fill(pristine), replay=True, cache=tmp_path)["val"].windows(1)
     assert not for_shards(web)
+
+
+def test_a_copy_of_a_column_gets_room_and_then_keeps_it(web, dataset, tmp_path, monkeypatch):
+    dsbuild.derive(dataset, "z", lambda episode: episode.frames)
+    url, folder = web.fill(dataset), tmp_path / "cache"
+    (old := folder / f"val_{0:032x}").mkdir(parents=True)
+    (old / "0.bin").write_bytes(b"x" * (4 << 20))
+    free = lambda: 0 if old.exists() else 4 << 20  # noqa: E731
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free()))
+    dsbuild.open(url, cache=folder)["val"].windows(1, keys=["z", "actions"])[0]
+    copies = [*folder.glob("columns/z/*/*"), *folder.glob("receipts/*.json")]
+    old.mkdir()
+    with pytest.raises(dsbuild.RunError, match="Make room there"):
+        dsbuild.open(url, cache=folder)["val"].select([0]).windows(1, keys=["frames"])
+    assert len(copies) > 1 and all(copy.exists() for copy in copies)
