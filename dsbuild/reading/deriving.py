@@ -14,7 +14,7 @@ from dsbuild.format.folder import Folder
 from dsbuild.locations.columns import ColumnFolder, columns_folder, columns_in
 from dsbuild.locations.members import Member
 from dsbuild.reading.built import BuiltSource
-from dsbuild.reading.cache import require_room
+from dsbuild.reading.cache_folder import require_room
 from dsbuild.reading.chunks import Chunks, sources_of
 from dsbuild.reading.column_writer import ColumnWriter
 from dsbuild.reading.dataset import Dataset, take_up_column
