@@ -1,16 +1,17 @@
 """The pool: decoded frames, which are kept for the other windows of their group."""
 
+import contextlib
 import threading
 from abc import ABC, abstractmethod
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.format.columns import Arrays
+from dsbuild.format.columns import Arrays, Column
 from dsbuild.reading.order import Groups
 from dsbuild.reading.rows import Rows
 from dsbuild.reading.source import Numbers
@@ -19,13 +20,25 @@ from dsbuild.system.storage import REQUESTS_AT_ONCE, map_ahead
 
 Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
+_PLACE = np.dtype(np.int32)
+
+
+class Shown(NamedTuple):
+    """The distinct frames that some windows show."""
+
+    num_frames: int
+    rows: Numbers
+    """For each row of each window, which of those frames it shows."""
+    decode: Callable[[], Arrays]
+
 
 class Poolable(ABC):
     """What a pool needs of `Windows`."""
 
     _is_remote: bool
-    _decoded_keys: Sequence[str]
-    """The keys whose rows have to be decoded or drawn."""
+    _length: int
+    _decoded_columns: Mapping[str, Column]
+    """One row of each key that has to be decoded or drawn."""
 
     @abstractmethod
     def _empty(self, count: int, allocate: Allocate = np.empty) -> Rows:
@@ -36,89 +49,114 @@ class Poolable(ABC):
         """Write the windows at these positions into `out`, for each of its keys."""
 
     @abstractmethod
-    def _decode(self, positions: Numbers) -> tuple[Arrays, Numbers]:
-        """The `_decoded_keys` of the frames that these windows show, and each window's rows there.
+    def _shown(self, positions: Numbers) -> Shown: ...
 
-        The positions are in order.
-        """
+    @property
+    def _bytes_for_a_frame(self) -> int:
+        """What a frame takes in a pool, with the numbers that lead to it."""
+        columns = self._decoded_columns.values()
+        return sum(column.row_bytes for column in columns) + _PLACE.itemsize * (self._length + 2)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Entry:
     """One group. Whoever needs it first decodes it, while the others wait."""
 
+    group: int
     lock: threading.Lock = field(default_factory=threading.Lock)
-    decoded: tuple[Arrays, Numbers] | None = None
-    size_bytes: int = 0
+    places: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, _PLACE))
+    """The pool's rows that it takes."""
+    rows: NDArray[np.int32] | None = None
+    """The pool's row for each row of each of its windows, once they are there."""
     draws: int = 0
+    users: int = 0
 
 
 class Pool:
-    """Gives batches of windows, and keeps about `capacity` bytes of the groups used last.
+    """Gives batches of windows, and keeps the frames of the groups that were used last.
 
-    Threads may share it. A process must make its own, or unpickle one, which is then empty.
+    They lie in one array of `size_bytes`, so that memory never fragments, and one call copies a
+    batch. Threads may share a pool. A process must make its own, or unpickle one, which is empty.
     """
 
-    def __init__(self, windows: Poolable, groups: Groups, capacity: int) -> None:
-        self._windows, self._groups, self._capacity = windows, groups, capacity
-        self._entries = OrderedDict[int, _Entry]()
-        self._lock, self._used_bytes = threading.Lock(), 0
+    def __init__(self, windows: Poolable, groups: Groups, size_bytes: int) -> None:
+        self.windows, self._groups, self._size_bytes = windows, groups, size_bytes
+        count = size_bytes // windows._bytes_for_a_frame if groups.size > 1 else 0
+        columns = windows._decoded_columns.items() if count else ()
+        self._frames = {key: np.empty((count, *c.shape), c.dtype) for key, c in columns}
+        self._free = np.arange(count, dtype=_PLACE)
+        self._entries, self._lock = OrderedDict[int, _Entry](), threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pool, (self._windows, self._groups, self._capacity)
+        return Pool, (self.windows, self._groups, self._size_bytes)
 
-    def batch(self, positions: Numbers, allocate: Allocate = np.empty) -> Rows:
-        """The windows at these positions, in new arrays."""
-        windows = self._windows
-        pooled = windows._decoded_keys if self._groups.size > 1 else ()
+    def fill(self, positions: Numbers, out: Rows) -> None:
+        """Write the windows at these positions into `out`, which has all their keys."""
         try:
-            batch = windows._empty(len(positions), allocate)
-            if pooled:
-                self._copy(positions, {key: batch[key] for key in pooled})
-            windows._fill(positions, {key: batch[key] for key in batch if key not in pooled})
+            if self._frames and len(positions):
+                self._copy(positions, {key: out[key] for key in self._frames})
+            self.windows._fill(positions, {key: out[key] for key in out if key not in self._frames})
         except Exception as error:  # As `public` does, whose look at the arguments is slow.
             if (ours := as_ours(error)) is None or ours is error:
                 raise
             raise ours from error
-        return batch
 
     def _copy(self, positions: Numbers, out: Rows) -> None:
-        wanted = defaultdict(list)
         groups, members = self._groups.locate(positions)
-        for slot, (group, member) in enumerate(zip(groups.tolist(), members.tolist(), strict=True)):
-            wanted[group].append((slot, member))
-
-        def copy(group: int) -> None:
-            columns, rows = self._draw(group, len(wanted[group]))
+        rows, left_out = np.zeros((len(positions), self.windows._length), np.intp), []
+        with self._using(groups.tolist()) as entries:
+            missing = [entry for entry in dict.fromkeys(entries) if entry.rows is None]
+            at_once = min(len(missing), REQUESTS_AT_ONCE) if self.windows._is_remote else 1
+            list(map_ahead(self._load, missing, at_once))
+            for slot, (entry, member) in enumerate(zip(entries, members.tolist(), strict=True)):
+                if entry.rows is None:
+                    left_out.append(slot)
+                else:
+                    rows[slot] = entry.rows[member]
             for key, values in out.items():
-                for slot, member in wanted[group]:
-                    # The default mode would copy twice.
-                    columns[key].take(rows[member], 0, values[slot], "clip")
+                self._frames[key].take(rows, 0, values, "clip")  # The default would copy twice.
+        if left_out:
+            own = {key: values[left_out] for key, values in out.items()}
+            self.windows._fill(positions[left_out], own)
+            for key, values in own.items():
+                out[key][left_out] = values
 
-        missing = [group for group in wanted if group not in self._entries]
-        for group in wanted.keys() - missing:
-            copy(group)
-        at_once = min(len(missing), REQUESTS_AT_ONCE) if self._windows._is_remote else 1
-        list(map_ahead(copy, missing, at_once))
-
-    def _draw(self, group: int, count: int) -> tuple[Arrays, Numbers]:
-        """A group's decoded frames, from which `count` windows are about to be taken."""
+    @contextlib.contextmanager
+    def _using(self, groups: list[int]) -> Iterator[list[_Entry]]:
+        """An entry for each draw from these groups. They stay in the pool until the block ends."""
+        entries = []
         with self._lock:
-            if (entry := self._entries.get(group)) is None:
-                entry = self._entries[group] = _Entry()
-            entry.draws += count
-            # A group that has given all its windows is the first to make room.
-            self._entries.move_to_end(group, last=entry.draws % self._groups.size != 0)
+            for group in groups:
+                entries.append(entry := self._entries.get(group) or _Entry(group))
+                self._entries[group] = entry
+                entry.users += 1
+                entry.draws += 1
+                # A group that has given all its windows is the first to make room.
+                self._entries.move_to_end(group, last=entry.draws % self._groups.size != 0)
+        try:
+            yield entries
+        finally:
+            with self._lock:
+                for entry in entries:
+                    entry.users -= 1
+
+    def _load(self, entry: _Entry) -> None:
+        """Decode a group, unless it finds no room, as with frames of which few fit."""
         with entry.lock:
-            if entry.decoded is None:
-                entry.decoded = columns, rows = self._windows._decode(self._groups.members(group))
-                self._admit(group, entry, sum(a.nbytes for a in (rows, *columns.values())))
-            return entry.decoded
+            if entry.rows is not None:
+                return
+            shown = self.windows._shown(self._groups.members(entry.group))
+            if len(entry.places) or self._make_room(entry, shown.num_frames):
+                for key, values in shown.decode().items():
+                    self._frames[key][entry.places] = values
+                entry.rows = entry.places[shown.rows]
 
-    def _admit(self, group: int, entry: _Entry, size_bytes: int) -> None:
+    def _make_room(self, entry: _Entry, count: int) -> bool:
         with self._lock:
-            if self._entries.get(group) is entry:
-                entry.size_bytes = size_bytes
-                self._used_bytes += size_bytes
-            while self._used_bytes > self._capacity and len(self._entries) > 1:
-                self._used_bytes -= self._entries.popitem(last=False)[1].size_bytes
+            while len(self._free) < count:
+                oldest = next((other for other in self._entries.values() if not other.users), None)
+                if oldest is None:
+                    return False
+                self._free = np.concatenate([self._entries.pop(oldest.group).places, self._free])
+            entry.places, self._free = self._free[:count].copy(), self._free[count:]
+            return True

@@ -5,17 +5,17 @@ Neither needs shared memory, and neither runs the user's script again.
 
 import contextlib
 import itertools
-import operator
 import os
 import pickle
 import socket
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsbuild.reading.pool import Pool
 from dsbuild.reading.rows import Rows
@@ -39,6 +39,9 @@ class Reading(Iterator[Batch]):
     """
 
     def __init__(self, start: Callable[[int], Any], first: int) -> None:
+        # Once glibc has seen a block this large freed, it reuses smaller ones. Until then it hands
+        # each batch's memory back to the kernel, and the next costs a fault for every page.
+        np.empty(_LARGEST_REUSED_BLOCK, np.uint8)
         self._start, self._next = start, first
         self._begin()
 
@@ -62,18 +65,6 @@ def _close(batches: Any, pid: int) -> None:
         _inherited.append(batches)
 
 
-def cut(batches: Iterable[Numbers], parts: int) -> Iterator[Numbers]:
-    """Each batch in so many parts. Workers that take them in turn always get the same slots."""
-    return (part for batch in batches for part in np.array_split(batch, parts))
-
-
-def joined(pieces: Iterable[Any], parts: int) -> Iterator[Rows]:
-    """Whole batches, from the parts of them."""
-    pieces = iter(pieces)
-    while own := list(itertools.islice(pieces, parts)):
-        yield {key: np.concatenate([p[key] for p in own]) for key in own[0]} if own[1:] else own[0]
-
-
 def batches_ahead(threads: int, processes: int) -> int:
     """How many are under way at most: `threads` of them, or that many for each process."""
     return max(threads, 1) * processes if processes else threads
@@ -85,46 +76,51 @@ class ReadAhead(Iterator[Rows]):
     def __init__(
         self, schedule: Schedule, epoch: int, threads: int, processes: int, first: int
     ) -> None:
-        # Once glibc has seen a block this large freed, it reuses smaller ones. Until then it hands
-        # each batch's memory back to the kernel, and the next costs a fault for every page.
-        np.empty(_LARGEST_REUSED_BLOCK, np.uint8)
-        processes, parts = schedule.divided_among(processes)
-        pool, batches = schedule.pool(max(processes, 1)), schedule.batches(first, epoch)
+        processes, self._parts = schedule.divided_among(processes)
+        self._pool = schedule.pool(max(processes, 1))
+        self._unstarted = schedule.batches(first, epoch)
+        self._under_way = deque[tuple[Rows, list[Future[None]]]]()
         with contextlib.ExitStack() as stack:
-            if processes:
-                workers = [stack.enter_context(_Worker(pool)) for _ in range(processes)]
-                readers = [_in_threads(worker.batch, 1, stack) for worker in workers]
-            else:
-                readers = [_in_threads(pool.batch, max(threads, 1), stack)]
-            unstarted = map(operator.call, itertools.cycle(readers), cut(batches, parts))
-            under_way = deque(itertools.islice(unstarted, batches_ahead(threads, processes)))
+            workers = [stack.enter_context(_Worker(self._pool)) for _ in range(processes)]
+            fills = [worker.fill for worker in workers] or [self._pool.fill]
+            each = 1 if workers else max(threads, 1)
+            readers = [(fill, ThreadPoolExecutor(each, "dsbuild")) for fill in fills]
+            for _, executor in readers:
+                # The collector may close this from one of the threads, which can't wait for itself.
+                stack.callback(executor.shutdown, wait=False, cancel_futures=True)
+            self._readers = itertools.cycle(readers)
+            self._start(batches_ahead(threads, processes))
             self.close = stack.pop_all().close
-        self._batches: Iterator[Rows] = joined(_results(under_way, unstarted), parts)
-        if not threads and not processes:
-            self._batches = map(pool.batch, batches)
 
     def __next__(self) -> Rows:
-        return next(self._batches)
+        if not self._under_way:
+            positions = next(self._unstarted)
+            self._pool.fill(positions, batch := self._pool.windows._empty(len(positions)))
+            return batch
+        batch, parts = self._under_way.popleft()
+        for part in parts:
+            part.result()
+        self._start(1)
+        return batch
+
+    def _start(self, count: int) -> None:
+        for positions in itertools.islice(self._unstarted, count):
+            batch, parts = self._pool.windows._empty(len(positions)), []
+            for own in parts_of(len(positions), self._parts):
+                fill, executor = next(self._readers)
+                out = {key: values[own] for key, values in batch.items()}
+                parts.append(executor.submit(fill, positions[own], out))
+            self._under_way.append((batch, parts))
 
 
-def _in_threads(
-    read: Callable[[Numbers], Rows], count: int, stack: contextlib.ExitStack
-) -> Callable[[Numbers], Future[Rows]]:
-    executor = ThreadPoolExecutor(count, "dsbuild")
-    # The collector may close this from one of those threads, which can't wait for itself.
-    stack.callback(executor.shutdown, wait=False, cancel_futures=True)
-    return lambda positions: executor.submit(read, positions)
-
-
-def _results(under_way: deque[Future[Rows]], unstarted: Iterator[Future[Rows]]) -> Iterator[Rows]:
-    while under_way:
-        result = under_way.popleft().result()
-        under_way += itertools.islice(unstarted, 1)
-        yield result
+def parts_of(batch_size: int, count: int) -> list[slice]:
+    """Even parts of a batch. Workers that take them in turn always get the same slots."""
+    bounds = [batch_size * number // count for number in range(count + 1)]
+    return list(itertools.starmap(slice, itertools.pairwise(bounds)))
 
 
 class _Worker(contextlib.AbstractContextManager["_Worker"]):
-    """A fresh interpreter. Pickling straight into a socket copies no array on either side."""
+    """A fresh interpreter. Its arrays come through a socket, straight into their batch."""
 
     def __init__(self, pool: Pool) -> None:
         connection, self._process = start_interpreter(__name__)
@@ -133,19 +129,21 @@ class _Worker(contextlib.AbstractContextManager["_Worker"]):
         self._socket.setblocking(True)
         self._unsent = [pool]
 
-    def batch(self, positions: Numbers) -> Rows:
+    def fill(self, positions: Numbers, out: Rows) -> None:
         try:
             with self._socket.makefile("rwb") as stream:
                 while self._unsent:
                     pickle.dump(self._unsent.pop(), stream, protocol=5)
                 pickle.dump(positions, stream)
                 stream.flush()
-                answer: Rows | DsbuildError = pickle.load(stream)
+                if (error := pickle.load(stream)) is None:
+                    for values in out.values():
+                        if stream.readinto(_bytes_of(values)) < values.nbytes:
+                            raise EOFError
         except (EOFError, ConnectionError, pickle.UnpicklingError):
             raise RunError(f"a reading process ended with status {self._process.wait()}") from None
-        if isinstance(answer, DsbuildError):
-            raise answer
-        return answer
+        if error:
+            raise error
 
     def __exit__(self, *_: object) -> None:
         self._process.kill()
@@ -159,9 +157,16 @@ def serve(descriptor: int) -> None:
     with contextlib.suppress(EOFError, ConnectionError), caller.makefile("rwb") as stream:
         pool = pickle.load(stream)
         while True:
+            positions = pickle.load(stream)
             try:
-                answer: Rows | DsbuildError = pool.batch(pickle.load(stream))
+                pool.fill(positions, batch := pool.windows._empty(len(positions)))
             except DsbuildError as error:
-                answer = error
-            pickle.dump(answer, stream, protocol=5)
+                pickle.dump(error, stream)
+            else:
+                pickle.dump(None, stream)
+                stream.writelines(map(_bytes_of, batch.values()))
             stream.flush()
+
+
+def _bytes_of(values: NDArray[Any]) -> memoryview:
+    return values.reshape(-1).view(np.uint8).data

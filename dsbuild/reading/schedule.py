@@ -41,7 +41,6 @@ class Schedulable(Poolable):
 
     _is_random_access: bool
     """Whether no key needs a record to be decoded."""
-    _length: int
     _window_bytes: int
     """About the memory that reading one window takes."""
 
@@ -51,10 +50,6 @@ class Schedulable(Poolable):
     @abstractmethod
     def _windows_in_a_record(self) -> float:
         """The mean over the records that have any."""
-
-    @abstractmethod
-    def _decoded_bytes(self, positions: Numbers) -> int:
-        """The size of what `_decode` would give."""
 
     @abstractmethod
     def _difference_from(self, saved: object) -> str | None:
@@ -171,13 +166,14 @@ class Schedule:
         groups, group_bytes = self._groups
         needed = int(self.batch_size * self._groups_per_slot * group_bytes * _SPARE_ROOM)
         room = max(room, memory_for_pool(self.host_count, needed))
-        return Pool(self.windows, groups, room // workers)
+        return Pool(self.windows, groups, min(room // workers, 2 * len(groups) * group_bytes))
 
     def threads_for(self, wanted: int | None) -> int:
         """If any threads read ahead, there are enough of them to hide the network's latency."""
         windows = self.windows
-        if wanted is None:  # Copying from a cache is so quick that two would mostly pass the GIL.
-            wanted = 1 if windows._is_random_access and not windows._is_remote else 2
+        if wanted is None:  # Where little is decoded, a second thread would mostly pass the GIL.
+            is_pooled = self.shuffle and self._windows_per_record >= _MANY
+            wanted = 1 if (windows._is_random_access or is_pooled) and not windows._is_remote else 2
         if not wanted or not windows._is_remote:
             return wanted
         threads = -(-REQUESTS_AT_ONCE // self.batch_size)
@@ -278,20 +274,21 @@ class Schedule:
         return min(fitting / self.batch_size, -(-groups.total // self.global_batch_size))
 
     def _groups_giving(self, per_record: int) -> Groups:
-        """A group is spread over two records' worth of windows, which lie in three records.
+        """A group is spread over the windows of a few records, and so touches one record more.
 
         Where records have too few windows for that, it has all the windows of up to eight.
         """
-        if per_record == 1:
+        if per_record == _PERFECT:
             return Groups(len(self.windows), 1)
+        records = 2 if per_record <= _FEW else 3  # Fewer take less room, and more waste less.
         in_a_record = self.windows._windows_in_a_record()
-        size = min(3 * per_record, round(8 * in_a_record), self._largest_group)
-        return Groups(len(self.windows), size, max(1, round(2 * in_a_record / size)))
+        size = min((records + 1) * per_record, round(8 * in_a_record), self._largest_group)
+        return Groups(len(self.windows), size, max(1, round(records * in_a_record / size)))
 
     def _bytes_in(self, groups: Groups) -> int:
         some = spread(max(1, groups.total // groups.size), 16)
-        sizes = [self.windows._decoded_bytes(groups.members(group)) for group in some]
-        return max(sum(sizes) // len(sizes), _LEAST_GROUP_BYTES)
+        frames = sum(self.windows._shown(groups.members(group)).num_frames for group in some)
+        return max(frames * self.windows._bytes_for_a_frame // len(some), _LEAST_GROUP_BYTES)
 
     @property
     def _largest_group(self) -> int:

@@ -1,6 +1,7 @@
 """Batches of windows, as a PyTorch `DataLoader` that frameworks can treat like any other."""
 
 import contextlib
+import itertools
 import math
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from torch.utils import data
 
 from dsbuild.reading.pool import Pool
-from dsbuild.reading.read_ahead import ReadAhead, Reading, cut, joined
+from dsbuild.reading.read_ahead import ReadAhead, Reading, parts_of
 from dsbuild.reading.rows import Rows
 from dsbuild.reading.schedule import Schedule
 from dsbuild.reading.source import Numbers
@@ -141,13 +142,19 @@ class TorchLoader(data.DataLoader[Rows]):
             [workers] = idle
         else:
             options = {name: getattr(self, name) for name in (*_FOR_WORKERS, "generator")}
-            windows = _Windows(EpochSampler(schedule, True, count), 0)
+            # We copy each part as it comes, before its worker is this many further.
+            turns = (self.prefetch_factor or 0) + 2
+            windows = _Windows(EpochSampler(schedule, True, count), reuses_after=turns)
             workers = data.DataLoader(
                 windows, batch_sampler=_Stream(()), num_workers=count, collate_fn=dict, **options
             )
-        vars(workers.batch_sampler)["items"] = cut(schedule.batches(first, epoch), parts)
+        batches = schedule.batches(first, epoch)
+        pieces = (batch[own] for batch in batches for own in parts_of(len(batch), parts))
+        vars(workers.batch_sampler)["items"] = pieces
         with contextlib.suppress(GeneratorExit):
-            yield from joined(workers, parts)
+            arriving = iter(workers)
+            while sent := list(itertools.islice(arriving, parts)):
+                yield {key: np.concatenate([part[key] for part in sent]) for key in sent[0]}
         self._idle_workers = [workers]
 
 
@@ -164,8 +171,12 @@ class _Windows(data.Dataset[Any]):
     """The windows, as a `DataLoader` fetches them: a batch at a time, through a pool."""
 
     sampler: EpochSampler
-    threads: int
+    threads: int = 0
     """How many read ahead in the loader's own loop."""
+    reuses_after: int = 0
+    """After how many batches a worker may overwrite its shared memory, if ever. New is slow."""
+    _shared: dict[tuple[int, ...], Any] = field(default_factory=dict, init=False)
+    _fetches: int = field(default=0, init=False)
     _pool: tuple[int, Schedule, Pool] | None = field(default=None, init=False)
     _made_by: int = field(default_factory=os.getpid, init=False)
 
@@ -186,12 +197,14 @@ class _Windows(data.Dataset[Any]):
             empty = np.empty(0, dtype)
             if not worker or (size := math.prod(shape) * empty.itemsize) < _SHARED_FROM_BYTES:
                 return np.empty(shape, dtype)
-            tensor = torch.from_numpy(empty).set_(_shared_memory(size)).view(shape)
+            tensor = torch.from_numpy(empty).set_(self._memory(len(shared), size)).view(shape)
             array: NDArray[Any] = tensor.numpy()
             shared[id(array)] = tensor
             return array
 
-        rows = self._pool[2].batch(np.asarray(positions, np.int64), allocate)
+        self._fetches += 1
+        rows = self._pool[2].windows._empty(len(positions), allocate)
+        self._pool[2].fill(np.asarray(positions, np.int64), rows)
         return {key: shared.get(id(array), array) for key, array in rows.items()}
 
     def is_for(self, schedule: Schedule) -> bool:
@@ -200,6 +213,14 @@ class _Windows(data.Dataset[Any]):
     def set_epoch(self, epoch: int) -> None:
         """Accelerate tells the dataset where it can't find the sampler."""
         self.sampler.set_epoch(epoch)
+
+    def _memory(self, number: int, size: int) -> Any:
+        """Shared memory for the current batch's array with this number."""
+        if not self.reuses_after:
+            return _shared_memory(size)
+        if (use := (self._fetches % self.reuses_after, number, size)) not in self._shared:
+            self._shared[use] = _shared_memory(size)
+        return self._shared[use]
 
 
 def _shared_memory(size: int) -> Any:

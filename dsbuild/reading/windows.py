@@ -12,7 +12,7 @@ from dsbuild.format.columns import Arrays, Column
 from dsbuild.reading.gathering import Gatherer
 from dsbuild.reading.loading import Batchable
 from dsbuild.reading.mixture import Filters, Mixture, common_keys
-from dsbuild.reading.pool import Allocate
+from dsbuild.reading.pool import Allocate, Shown
 from dsbuild.reading.preference import Preference, preferring
 from dsbuild.reading.provider import FrameNumbers
 from dsbuild.reading.rows import REQUESTED_KEYS, Rows, TorchDataset
@@ -109,8 +109,12 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
             gatherer.prepare(chosen[dataset])
         self._is_remote = any(gatherer.is_remote for gatherer in own)
         self._is_random_access = all(gatherer.is_random_access for gatherer in own)
-        self._decoded_keys = [key for key in keys if any(key in g.decoded_keys for g in own)]
         self._length, self._columns = sampling.length, own[0].columns
+        self._decoded_columns = {
+            key: Column(column.dtype, column.shape[1:])
+            for key, column in self._columns.items()
+            if any(key in gatherer.decoded_keys for gatherer in own)
+        }
         self._window_bytes = (
             sum(column.row_bytes for column in own[0].columns.values())
             + _BYTES_FOR_A_WINDOW
@@ -159,33 +163,22 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
         shares = list(self._by_part(positions))
         list(map_ahead(fill, shares, min(len(shares), REQUESTS_AT_ONCE) if self._is_remote else 1))
 
-    def _decode(self, positions: Numbers) -> tuple[Arrays, Numbers]:
-        shown, rows = self._shown(positions)
-        count = sum(len(frames) for _, frames in shown)
-        columns = {key: self._columns[key] for key in self._decoded_keys}
-        out = {key: np.empty((count, *c.shape[1:]), c.dtype) for key, c in columns.items()}
-        start = 0
-        for gatherer, frames in shown:
-            own = slice(start, start := start + len(frames))
-            gatherer.source.gather(frames[:, None], {key: out[key][own, None] for key in out})
-        return out, rows
-
-    def _decoded_bytes(self, positions: Numbers) -> int:
-        shown, rows = self._shown(positions)
-        frame_bytes = (
-            sum(self._columns[key].row_bytes for key in self._decoded_keys) // self._length
-        )
-        return rows.nbytes + frame_bytes * sum(len(frames) for _, frames in shown)
-
-    def _shown(self, positions: Numbers) -> tuple[list[tuple[Gatherer, FrameNumbers]], Numbers]:
-        """The distinct frames that some windows show in each part, and their rows among those."""
-        shown, rows, before = [], np.empty((len(positions), self._length), np.int64), 0
+    def _shown(self, positions: Numbers) -> Shown:
+        rows, count = np.empty((len(positions), self._length), np.int64), 0
+        pieces: list[tuple[Source, FrameNumbers, slice]] = []
         for gatherer, places, starts in self._by_part(positions):
-            distinct = np.unique(frames := gatherer.frames(starts))
-            rows[places] = before + distinct.searchsorted(frames)
-            shown.append((gatherer, distinct))
-            before += len(distinct)
-        return shown, rows
+            distinct, own = np.unique(gatherer.frames(starts).ravel(), return_inverse=True)
+            rows[places] = count + own.reshape(len(places), -1)
+            pieces.append((gatherer.source, distinct, slice(count, count := count + len(distinct))))
+
+        def decode() -> Arrays:
+            columns = self._decoded_columns.items()
+            out = {key: np.empty((count, *c.shape), c.dtype) for key, c in columns}
+            for source, frames, own in pieces:  # Each frame is a window of its own.
+                source.gather(frames[:, None], {key: out[key][own, None] for key in out})
+            return out
+
+        return Shown(count, rows, decode)
 
     def _windows_in_a_record(self) -> float:
         counts = [len(p.starts) / np.count_nonzero(np.diff(p.starts.offsets)) for p in self._parts]

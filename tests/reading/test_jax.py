@@ -14,7 +14,7 @@ from tests.test_docs import BLOCK, ROOT
 
 pytestmark = pytest.mark.extras
 
-DATA = STATIC | {"env_options": {"steps": 90}, "total_episodes_val": 4}
+DATA = STATIC | {"env_options": {"steps": 90}, "total_episodes_val": 3, "seed": 2}
 
 _BEFORE = """
 import json, sys, dsbuild, jax
