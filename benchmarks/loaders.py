@@ -24,7 +24,9 @@ from benchmarks.measure import CORES, processor_seconds
 from benchmarks.reading import Data
 from benchmarks.tables import Rows, print_table
 
-WINDOW, BATCH, STRETCH, WARM_UP = 16, 32, 32, 16
+WINDOW, BATCH, STRETCH = 16, 32, 32
+EPISODES = 700
+"""They decode to 5 GB, which is far more than a pool holds."""
 CLIP = 160
 """Variety is counted in clips of this many frames, whatever the records hold."""
 
@@ -70,6 +72,7 @@ def loaders(data: Data) -> dict[str, Loader]:
         dsbuild.open(folder, cache=cache)["train"].windows(WINDOW)
         for folder, cache in [(data.default, None), (data.small, None), (data.default, data.cache)]
     )
+    transitions = dsbuild.open(data.default)["train"].windows(2)
     perfect: Any = {"windows_per_record": 1}
     return {
         "a record for each window": partial(one_record_per_window, data.default),
@@ -77,6 +80,10 @@ def loaders(data: Data) -> dict[str, Loader]:
         "default chunks": partial(default.batches, BATCH),
         "the same, `torch_loader`": partial(_torch, default),
         f"the same, `num_workers={CORES}`": partial(_torch, default, num_workers=CORES),
+        f"the same, `batches` with `processes={CORES}`": partial(
+            default.batches, BATCH, processes=CORES
+        ),
+        "default chunks, transitions, 256 a batch": partial(transitions.batches, 256),
         "small-chunks.toml, perfect shuffle": partial(small.batches, BATCH, **perfect),
         f"the same, `processes={CORES}`": partial(small.batches, BATCH, processes=CORES, **perfect),
         "cached": partial(cached.batches, BATCH),
@@ -94,9 +101,11 @@ def run(loader: Loader, seconds: float) -> Run:
     """It times whole stretches after a warm-up, so that what was read ahead counts for little."""
     batches: Any = loader()
     with contextlib.closing(batches):
-        for _ in range(WARM_UP):
+        # It lasts until a pool is full, since memory is slow when it is first used.
+        warm_at = time.perf_counter() + 3 * seconds
+        while time.perf_counter() < warm_at:
             next(batches)
-        clips: list[int] = []
+        clips, count = list[int](), 0
         started, used = time.perf_counter(), processor_seconds()
         while time.perf_counter() - started < seconds:
             places = set[tuple[int, int]]()
@@ -104,9 +113,9 @@ def run(loader: Loader, seconds: float) -> Run:
                 np.asarray(batch["frames"]).ravel()[::4096].sum()  # A trainer touches every page.
                 episodes, steps = batch["episode_index"], batch["start_step"] // CLIP
                 places.update(zip(episodes.tolist(), steps.tolist(), strict=True))
+                count += len(episodes)
             clips.append(len(places))
         spent = time.perf_counter() - started, processor_seconds() - used
-    count = BATCH * STRETCH * len(clips)
     return Run(count / spent[0], count / spent[1], statistics.mean(clips))
 
 
@@ -126,8 +135,8 @@ def by_the_clock(data: Data, seconds: float) -> Rows:
 def main(quick: bool, keep: Path | None) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     with scratch_folder() as scratch:
-        data = Data.at((keep or scratch).resolve(), quick)
-        print_table(by_the_clock(data, 0.3 if quick else 1.5))
+        data = Data.at((keep or scratch).resolve(), 20 if quick else EPISODES)
+        print_table(by_the_clock(data, 0.3 if quick else 4))
 
 
 if __name__ == "__main__":

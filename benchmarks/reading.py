@@ -43,10 +43,10 @@ class Data(NamedTuple):
     arrays: Path
 
     @classmethod
-    def at(cls, folder: Path, quick: bool) -> "Data":
+    def at(cls, folder: Path, episodes: int) -> "Data":
         """It builds the datasets, unless they are there."""
         data = cls(*(folder / name for name in cls._fields))
-        totals = {"total_episodes_train": 20 if quick else 150, "total_episodes_val": 0}
+        totals = {"total_episodes_train": episodes, "total_episodes_val": 0}
         dsbuild.build(totals | {"total_episodes_test": 0, "policy": "random"}, data.default)
         if not data.small.exists():
             fields = read_recipe(ROOT / "manifests/small-chunks.toml").fields
@@ -191,7 +191,7 @@ def beyond_memory(data: Data, group: Path, seconds: float) -> Rows:
 def main(quick: bool, keep: Path | None) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     with scratch_folder() as scratch:
-        data, turns = Data.at((keep or scratch).resolve(), quick), 1 if quick else 3
+        data, turns = Data.at((keep or scratch).resolve(), 20 if quick else 150), 1 if quick else 3
         write_columns(data)
         peer = None if quick else install_peer((keep or scratch).resolve() / "peer")
         with reader() as read:

@@ -17,7 +17,7 @@ import click
 import numpy as np
 
 import dsbuild
-from benchmarks.loaders import BATCH, WINDOW, Run, run
+from benchmarks.loaders import BATCH, EPISODES, WINDOW, Run, run
 from benchmarks.tables import Rows, print_table
 from dsbuild.system.remote.signed_links import SignedLinks
 
@@ -83,12 +83,12 @@ def speeds(folder: str, seconds: float, rounds: int) -> Rows:
 
 
 @click.command(help=__doc__)
-@click.option("--quick", is_flag=True, help="One round, on a tenth of the episodes.")
+@click.option("--quick", is_flag=True, help="One round, on few episodes.")
 def main(quick: bool) -> None:
     if [name for _, name in socket.if_nameindex()] != ["lo"]:  # The client would look around.
         raise click.UsageError("it needs a network of its own: run `python -m benchmarks remote`")
     with _slow_bucket(), tempfile.TemporaryDirectory() as folder:
-        dsbuild.build(SPEC | {"total_episodes_train": 20 if quick else 200}, folder)
+        dsbuild.build(SPEC | {"total_episodes_train": 20 if quick else EPISODES}, folder)
         dsbuild.push(folder, URL)
         print_table(speeds(folder, SECONDS, 1 if quick else 3))
 

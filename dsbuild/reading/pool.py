@@ -81,7 +81,8 @@ class Pool:
 
     def __init__(self, windows: Poolable, groups: Groups, size_bytes: int) -> None:
         self.windows, self._groups, self._size_bytes = windows, groups, size_bytes
-        count = size_bytes // windows._bytes_for_a_frame if groups.size > 1 else 0
+        is_useful = groups.size > 1 and windows._decoded_columns
+        count = size_bytes // windows._bytes_for_a_frame if is_useful else 0
         columns = windows._decoded_columns.items() if count else ()
         self._frames = {key: np.empty((count, *c.shape), c.dtype) for key, c in columns}
         self._free = np.arange(count, dtype=_PLACE)

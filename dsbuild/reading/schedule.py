@@ -1,6 +1,5 @@
 """Which windows each batch holds. It follows from the batch's number, so a state is one count."""
 
-import math
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
@@ -9,10 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from dsbuild.reading.memory import POOL_BYTES, memory_for_pool, memory_limit
-from dsbuild.reading.order import Groups, Order
-from dsbuild.reading.pool import Pool, Poolable
-from dsbuild.reading.sequence import spread
+from dsbuild.reading.grouping import MANY, PERFECT, Groupable, Grouping, pool_for_a_pass
+from dsbuild.reading.memory import memory_limit
+from dsbuild.reading.pool import Pool
 from dsbuild.reading.shuffle import seed_key, subkeys
 from dsbuild.reading.source import Numbers
 from dsbuild.system.arguments import whole_number
@@ -23,33 +21,16 @@ from dsbuild.system.storage import REQUESTS_AT_ONCE
 MOST_WINDOWS_PER_RECORD = 10_000
 
 _ENDLESS = 2**48
-_PERFECT, _FEW, _MANY = 1, 12, 48
-"""The defaults of `windows_per_record`. Few let a pool of large frames turn over sooner."""
-_GROUPS_IN_A_LARGE_POOL = 64
-_MOST_ROWS_IN_A_GROUP = 1 << 20
-_LEAST_GROUP_BYTES = 1 << 20
-"""So that a pool of tiny frames has no more groups than do any good."""
-_SPARE_ROOM = 1.1
-"""Groups differ in size."""
 _MOST_THREADS, _BYTES_AHEAD = 16, 128 << 20
 _DRAWS_AT_ONCE = 16_384
 """Enough that the cost of each call of NumPy, which passes the GIL, doesn't count."""
 
 
-class Schedulable(Poolable):
+class Schedulable(Groupable):
     """What a schedule needs of `Windows`."""
 
-    _is_random_access: bool
-    """Whether no key needs a record to be decoded."""
     _window_bytes: int
     """About the memory that reading one window takes."""
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def _windows_in_a_record(self) -> float:
-        """The mean over the records that have any."""
 
     @abstractmethod
     def _difference_from(self, saved: object) -> str | None:
@@ -109,7 +90,7 @@ class Schedule:
         if not self.shuffle:
             yield from map(self._in_order, range(first, self.num_batches))
             return
-        order, total = self.order(), len(self.windows)
+        order, total = self._grouping.order(), len(self.windows)
         slots = self.host_index * self.batch_size + np.arange(self.batch_size)
         step = -(-min(_DRAWS_AT_ONCE, total) // self.batch_size)
         for start in range(first, self.num_batches, step):
@@ -123,61 +104,38 @@ class Schedule:
 
         It must deal whole batches in turn to the hosts, and each host its own to its `workers`.
         """
-        total, order = len(self.windows), self.order(workers)
+        total, order = len(self.windows), self._grouping.order(workers)
         for start in range(first * self.global_batch_size, total, _DRAWS_AT_ONCE):
             draws = np.arange(start, min(start + _DRAWS_AT_ONCE, total))
             keys = subkeys(seed_key(self.seed), np.full_like(draws, epoch))
             yield from (order.positions(draws, keys) if self.shuffle else draws).tolist()
 
-    def order(self, workers: int = 1) -> Order:
-        """The shuffle. Workers that take whole batches in turn get groups of their own."""
-        groups, group_bytes = self._groups
-        room = memory_for_pool(self.host_count)
-        if len(groups) * group_bytes * workers <= room:  # Each can hold them all.
-            workers = 1
-        per_slot = self._groups_per_slot / workers
-        # Powers of two, so that slots which share a group seldom lie on different hosts.
-        per_slot = math.floor(per_slot) or 2.0 ** math.floor(math.log2(per_slot))
-        return Order(groups, self.global_batch_size * workers, per_slot)
-
     def divided_among(self, workers: int) -> tuple[int, int]:
         """How many of these workers to use, and into how many parts to cut each batch for them.
 
-        With a part of every batch each, no two workers need the same group.
+        With a part of every batch each, no two workers decode the same group.
         """
-        if not workers or not self.shuffle or self._windows_per_record == _PERFECT:
+        if not workers or not self.shuffle or self._grouping.windows_per_record == PERFECT:
             return workers, 1
-        workers = max(1, min(workers, int(self.batch_size * min(1, self._groups_per_slot))))
+        workers = min(workers, self._grouping.most_parts())
         return workers, workers
 
     def pool(self, workers: int = 1) -> Pool:
         """An empty pool, for one of so many processes that read this host's batches."""
-        if self.windows._is_random_access:
-            return Pool(self.windows, Groups(len(self.windows), 1), 0)
-        room = memory_for_pool(self.host_count)
-        if not self.shuffle:
-            # A group pays only if each reader takes several batches from it.
-            step = self.global_batch_size * workers
-            steps = int(2 * self.windows._windows_in_a_record()) // step
-            size = min(steps * step, self._largest_group) if steps > 1 else 1
-            groups = Groups(len(self.windows), size)
-            return Pool(self.windows, groups, min(room, self._bytes_in(groups) * _MOST_THREADS))
-        # A run that was resumed on fewer hosts needs more.
-        groups, group_bytes = self._groups
-        needed = int(self.batch_size * self._groups_per_slot * group_bytes * _SPARE_ROOM)
-        room = max(room, memory_for_pool(self.host_count, needed))
-        return Pool(self.windows, groups, min(room // workers, 2 * len(groups) * group_bytes))
+        if self.shuffle:
+            return self._grouping.pool(workers)
+        return pool_for_a_pass(self.windows, self.global_batch_size * workers, self.host_count)
 
     def threads_for(self, wanted: int | None) -> int:
         """If any threads read ahead, there are enough of them to hide the network's latency."""
         windows = self.windows
         if wanted is None:  # Where little is decoded, a second thread would mostly pass the GIL.
-            is_pooled = self.shuffle and self._windows_per_record >= _MANY
+            is_pooled = self.shuffle and self._grouping.windows_per_record >= MANY
             wanted = 1 if (windows._is_random_access or is_pooled) and not windows._is_remote else 2
         if not wanted or not windows._is_remote:
             return wanted
         threads = -(-REQUESTS_AT_ONCE // self.batch_size)
-        if self._windows_per_record > 1:  # Few batches make a request.
+        if self._grouping.windows_per_record > PERFECT:  # Few batches make a request.
             fitting = _BYTES_AHEAD // (self.batch_size * windows._window_bytes)
             threads = max(threads, min(fitting, _MOST_THREADS))
         return max(wanted, threads)
@@ -203,8 +161,11 @@ class Schedule:
         settings = {"windows": repr(self.windows), "global_batch_size": self.global_batch_size}
         if not self.shuffle:
             return settings | {"host_count": self.host_count}
-        order = {"windows_per_record": self._windows_per_record, "seed": self.seed}
-        return settings | order | {"groups_per_slot": self.order().groups_per_slot}
+        return settings | {
+            "seed": self.seed,
+            "windows_per_record": self._grouping.windows_per_record,
+            "groups_per_slot": self._grouping.groups_per_slot,
+        }
 
     def resumed(self, state: Mapping[str, Any], key: str) -> tuple[Self, int]:
         """The schedule that goes on from a saved state, and the state's count of batches.
@@ -246,53 +207,9 @@ class Schedule:
         return self, served
 
     @cached_property
-    def _windows_per_record(self) -> int:
-        """The default is the same on every machine, or their ranks would disagree on the order."""
-        if self.saved_order:
-            return self.saved_order[0]
-        if self.windows_per_record:
-            return self.windows_per_record
-        if self.windows._is_random_access:
-            return _PERFECT
-        group_bytes = self._bytes_in(self._groups_giving(_MANY))
-        return _MANY if group_bytes * _GROUPS_IN_A_LARGE_POOL <= POOL_BYTES else _FEW
-
-    @cached_property
-    def _groups(self) -> tuple[Groups, int]:
-        """The groups of the shuffle, and the bytes that one takes in a pool."""
-        groups = self._groups_giving(self._windows_per_record)
-        return groups, self._bytes_in(groups)
-
-    @cached_property
-    def _groups_per_slot(self) -> float:
-        if self.saved_order:
-            return self.saved_order[1]
-        groups, group_bytes = self._groups
-        if groups.size == 1:
-            return 1
-        fitting = max(1, memory_for_pool(self.host_count) / (group_bytes * _SPARE_ROOM))
-        return min(fitting / self.batch_size, -(-groups.total // self.global_batch_size))
-
-    def _groups_giving(self, per_record: int) -> Groups:
-        """A group is spread over the windows of a few records, and so touches one record more.
-
-        Where records have too few windows for that, it has all the windows of up to eight.
-        """
-        if per_record == _PERFECT:
-            return Groups(len(self.windows), 1)
-        records = 2 if per_record <= _FEW else 3  # Fewer take less room, and more waste less.
-        in_a_record = self.windows._windows_in_a_record()
-        size = min((records + 1) * per_record, round(8 * in_a_record), self._largest_group)
-        return Groups(len(self.windows), size, max(1, round(records * in_a_record / size)))
-
-    def _bytes_in(self, groups: Groups) -> int:
-        some = spread(max(1, groups.total // groups.size), 16)
-        frames = sum(self.windows._shown(groups.members(group)).num_frames for group in some)
-        return max(frames * self.windows._bytes_for_a_frame // len(some), _LEAST_GROUP_BYTES)
-
-    @property
-    def _largest_group(self) -> int:
-        return max(1, _MOST_ROWS_IN_A_GROUP // self.windows._length)
+    def _grouping(self) -> Grouping:
+        chosen = self.saved_order or (self.windows_per_record, None)
+        return Grouping.choose(self.windows, self.batch_size, self.host_count, *chosen)
 
     @property
     def _batches_in_a_pass(self) -> int:

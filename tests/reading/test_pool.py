@@ -11,7 +11,7 @@ from numpy.testing import assert_equal
 
 import dsbuild
 from dsbuild.format.riegeli import Packed
-from dsbuild.reading import schedule
+from dsbuild.reading import grouping
 from dsbuild.reading.order import Groups, Order
 from dsbuild.reading.shuffle import seed_key
 from tests.reading.samples import COINRUN, STATIC, adopt, built, place, places
@@ -46,8 +46,8 @@ def test_a_group_has_every_other_window_of_a_stretch():
 @pytest.fixture
 def windows(monkeypatch):
     """Over 100 groups, of which a pool holds about 30."""
-    monkeypatch.setattr(schedule, "_LEAST_GROUP_BYTES", 1)
-    monkeypatch.setattr(schedule, "memory_for_pool", lambda *_: 4 << 20)
+    monkeypatch.setattr(grouping, "_LEAST_GROUP_BYTES", 1)
+    monkeypatch.setattr(grouping, "memory_for_pool", lambda *_: 4 << 20)
     return dsbuild.open(built(LONG))["train"].windows(16)
 
 
