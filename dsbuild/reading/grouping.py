@@ -67,11 +67,15 @@ class Grouping:
             per_record = MANY if group_bytes * _GROUPS_IN_A_LARGE_POOL <= POOL_BYTES else FEW
         groups = _groups_giving(windows, per_record)
         group_bytes = _bytes_in(windows, groups)
-        if per_slot is None:
-            fitting = max(1, memory_for_pool(host_count) / (group_bytes * _SPARE_ROOM))
+        if per_slot is None and groups.size > 1:
             steps = -(-len(windows) // (batch_size * host_count))
-            per_slot = _rounded(min(fitting / batch_size, steps)) if groups.size > 1 else 1
-        return cls(windows, batch_size, host_count, per_record, groups, group_bytes, per_slot)
+            here, at_most = (
+                _rounded(min(max(1, room / (group_bytes * _SPARE_ROOM)) / batch_size, steps))
+                for room in (memory_for_pool(host_count), POOL_BYTES)
+            )
+            # Slots that share a group on one host alone must not reach into the next host's.
+            per_slot = max(here, min(at_most, 1 / math.gcd(batch_size, 1 << 20)))
+        return cls(windows, batch_size, host_count, per_record, groups, group_bytes, per_slot or 1)
 
     def order(self, workers: int = 1) -> Order:
         """The shuffle. Workers that take whole batches in turn get groups of their own."""
@@ -128,5 +132,5 @@ def _bytes_in(windows: Groupable, groups: Groups) -> int:
 
 
 def _rounded(per_slot: float) -> float:
-    """A whole number, or else a power of two, so that slots which share a group share a host."""
+    """A whole number, or else a power of two, which divides most batch sizes."""
     return math.floor(per_slot) or 2.0 ** math.floor(math.log2(per_slot))

@@ -90,14 +90,16 @@ class TorchLoader(data.DataLoader[Rows]):
         return self.dataset.sampler.schedule.num_batches
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
-        if self.sampler is not self.dataset.sampler:  # Lightning's `predict` brings its own.
+        own = self.dataset.sampler
+        # Lightning's `predict` brings a sampler, and Accelerate expects a validation undivided.
+        if self.sampler is not own or (own.is_left_to_accelerate and not own.schedule.shuffle):
             return super().__iter__()
-        return self.dataset.sampler.loop(self._read)
+        return own.loop(self._read)
 
     @property
     def epoch(self) -> int:
         """The epoch of the next batch, from 0."""
-        return self.dataset.sampler.epoch
+        return self.dataset.sampler.position.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Make that the epoch of the next loops. Without this, each loop is the next epoch."""
@@ -155,7 +157,8 @@ class TorchLoader(data.DataLoader[Rows]):
             arriving = iter(workers)
             while sent := list(itertools.islice(arriving, parts)):
                 yield {key: np.concatenate([part[key] for part in sent]) for key in sent[0]}
-        self._idle_workers = [workers]
+        if self.persistent_workers:
+            self._idle_workers = [workers]
 
 
 def _tensors(arrays: Mapping[str, Any]) -> Batch:

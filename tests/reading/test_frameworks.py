@@ -23,7 +23,7 @@ WHOLE_EPOCHS = [
 ]
 OTHER_RUNS = [
     *("lightning limited", "lightning overfit", "lightning predict", "accelerate left early"),
-    *("accelerate val", "accelerate within an epoch"),
+    *("accelerate val", "accelerate val unprepared", "accelerate within an epoch"),
     *("trainer after an epoch", "trainer within an epoch"),
 ]
 

@@ -118,16 +118,19 @@ def test_a_small_container_gets_a_small_pool(large_frames, limit_group):
     assert peak() < 48 << 20
 
 
-def test_ranks_with_different_memory_still_share_out_an_epoch(large_frames, limit_group):
+@pytest.mark.parametrize("size", [4, 5])
+def test_ranks_with_different_memory_still_share_out_an_epoch(large_frames, limit_group, size):
     def epoch(rank):
         options = {"epochs": 1, "windows_per_record": 2, "host_index": rank, "host_count": 2}
-        return [window for batch in places(large_frames.batches(4, **options)) for window in batch]
+        return [
+            window for batch in places(large_frames.batches(size, **options)) for window in batch
+        ]
 
     roomy = epoch(0), epoch(1)
     limit_group("job/memory.max", 64 << 20)
     tight = epoch(1)
     assert tight != roomy[1]
-    assert len({*roomy[0], *tight}) == len(large_frames) // 8 * 8
+    assert len({*roomy[0], *tight}) == len(large_frames) // (2 * size) * 2 * size
 
 
 def test_a_run_keeps_its_order_when_it_resumes_with_less_memory(large_frames, limit_group):

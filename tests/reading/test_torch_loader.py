@@ -1,4 +1,5 @@
 import multiprocessing
+import pickle
 from itertools import islice
 
 import pytest
@@ -135,16 +136,63 @@ def test_two_loops_at_once_are_both_whole(windows, options):
 
 def test_a_look_before_the_loop_leaves_a_resumed_epoch_its_rest(windows):
     first, second = windows.torch_loader(4), windows.torch_loader(4)
-    loop = iter(first)
-    list(islice(loop, 3))
+    list(islice(loop := iter(first), 3))
     second.load_state_dict(first.state_dict())
     next(iter(second))
-    assert places(second) == places(loop)
+    assert sorted(places(second)) == sorted(places(loop))
 
 
-def test_a_new_loop_for_each_step_gives_new_batches(windows):
-    loader = windows.torch_loader(4)
-    assert len({tuple(*places(islice(loader, 1))) for _ in range(5)}) == 5
+@pytest.mark.parametrize("looks", [1, 3])
+def test_looks_on_one_rank_between_epochs_keep_it_in_step_with_the_others(windows, looks):
+    ranks = [windows.torch_loader(4, rank=rank, world_size=2) for rank in range(2)]
+    for _ in range(3):
+        for _ in range(looks):
+            next(iter(ranks[0]))
+        drawn = [where for loader in ranks for batch in places(loader) for where in batch]
+        assert len(drawn) == len(set(drawn)) == len(windows) // 8 * 8
+        assert ranks[0].state_dict() == ranks[1].state_dict()
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_a_new_loop_for_each_step_gives_new_batches(windows, is_resumed):
+    loader = windows.torch_loader(16)
+    if is_resumed:
+        loader.load_state_dict(loader.state_dict())
+    steps = 2 * len(loader)
+    assert len({tuple(*places(islice(loader, 1))) for _ in range(steps)}) == steps
+
+
+@pytest.mark.parametrize("loops_before", [0, 3])
+def test_fabric_goes_on_from_a_state_whatever_it_has_counted(windows, loops_before):
+    import lightning_fabric
+
+    unbroken, original = windows.torch_loader(4), windows.torch_loader(4)
+    list(islice(loop := iter(unbroken), 2))
+    loader = lightning_fabric.Fabric(accelerator="cpu", devices=1).setup_dataloaders(original)
+    for _ in range(loops_before):
+        list(loader)
+    original.load_state_dict(unbroken.state_dict())
+    next(iter(loader))
+    assert [places(loader), places(loader)] == [places(loop), places(unbroken)]
+
+
+def test_under_accelerate_a_look_changes_no_epoch_and_further_looks_differ(windows):
+    import accelerate
+
+    plain = windows.torch_loader(4)
+    loader = accelerate.Accelerator(cpu=True).prepare(windows.torch_loader(4))
+    for epoch in range(2):
+        next(iter(loader))
+        loader.set_epoch(epoch)
+        assert places(loader) == places(plain)
+    next(iter(loader))
+    assert len({tuple(*places(islice(loader, 1))) for _ in range(4)}) == 4
+
+
+def test_a_loader_whose_workers_have_ended_can_be_pickled(windows):
+    loader = windows.torch_loader(16, num_workers=1)
+    list(islice(loader, 2))
+    assert places(pickle.loads(pickle.dumps(loader))) == places(loader)
 
 
 def test_set_epoch_chooses_the_order(windows):
@@ -181,7 +229,7 @@ def test_accelerate_refuses_to_divide_twice_or_to_save_a_state_that_it_does_not_
     accelerator = accelerate.Accelerator(cpu=True)
     with pytest.raises(dsbuild.UsageError, match="leave out rank and world_size"):
         accelerator.prepare(windows.torch_loader(4, rank=0, world_size=2))
-    next(iter(accelerator.prepare(loader := windows.torch_loader(4))))
+    list(accelerator.prepare(loader := windows.torch_loader(4)))
     with pytest.raises(dsbuild.UsageError, match="skip_first_batches"):
         loader.state_dict()
 

@@ -209,6 +209,8 @@ def accelerated():
     accelerator = train("accelerate")
     for batch in accelerator.prepare(kind.val()):
         note("accelerate val", accelerator.gather_for_metrics(batch))
+    for batch in (whole := kind.val()):
+        note("accelerate val unprepared", batch, length=len(whole))
     train("accelerate split", split_batches=True)
     train("accelerate dispatched", dispatch_batches=True)
     train("accelerate accumulating", accumulate=3)
