@@ -10,7 +10,7 @@ from dsbuild.reading.order import Groups, Order
 from dsbuild.reading.pool import Pool, Poolable
 from dsbuild.reading.sequence import spread
 
-PERFECT, FEW, MANY = 1, 12, 48
+PERFECT, FEW, MANY = 1, 16, 48
 """The defaults of `windows_per_record`. Few let a pool of large frames turn over sooner."""
 
 _GROUPS_IN_A_LARGE_POOL = 64

@@ -41,7 +41,7 @@ class Batchable(Schedulable):
         `shuffle=False` is one pass over all windows in order, with a short last batch, unless
         `pad_batches` fills short batches up with windows of zeros, whose `valid` is false.
         A record gives about `windows_per_record` windows each time that it is decoded: by default
-        48, or 12 if frames are large, or 1, a perfect shuffle, if nothing needs decoding.
+        48, or 16 if frames are large, or 1, a perfect shuffle, if nothing needs decoding.
         `threads` read ahead, or else `processes` do; neither changes the batches. The default is
         two threads, or one where nothing is decoded.
         Resume with `get_state` and `set_state`.

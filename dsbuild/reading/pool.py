@@ -108,7 +108,7 @@ class Pool:
         with self._using(groups.tolist()) as entries:
             missing = [entry for entry in dict.fromkeys(entries) if entry.rows is None]
             at_once = min(len(missing), REQUESTS_AT_ONCE) if self.windows._is_remote else 1
-            list(map_ahead(self._load, missing, at_once))
+            list(map_ahead(self._load, _unclaimed_first(missing), at_once))
             for slot, (entry, member) in enumerate(zip(entries, members.tolist(), strict=True)):
                 if entry.rows is None:
                     left_out.append(slot)
@@ -161,3 +161,11 @@ class Pool:
                 self._free = np.concatenate([self._entries.pop(oldest.group).places, self._free])
             entry.places, self._free = self._free[:count].copy(), self._free[count:]
             return True
+
+
+def _unclaimed_first(entries: list[_Entry]) -> Iterator[_Entry]:
+    """Consecutive batches need the same groups, and their threads should not wait in line."""
+    while entries:
+        entry = next((entry for entry in entries if not entry.lock.locked()), entries[0])
+        entries.remove(entry)
+        yield entry

@@ -74,8 +74,10 @@ def scatter(
             copies[piece].append((start, row, count))
             start += count
     targets = {key: values.reshape(len(frames), *values.shape[2:]) for key, values in out.items()}
-    pieces = sorted(copies)
-    for piece, columns in zip(pieces, decode(pieces), strict=True):
+    decoded = iter(decode(pieces := sorted(copies)))
+    for piece in pieces:
+        columns = next(decoded)
         for key, target in targets.items():
             for start, row, count in copies[piece]:
                 target[start : start + count] = columns[key][row : row + count]
+        del columns  # The next piece can then have its memory, and needs no fresh pages.

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections import deque
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from dsbuild.reading.split_shards import SplitShards
 from dsbuild.reading.steps import BuiltSplit
 from dsbuild.spec.episode import OUTCOMES
 from dsbuild.system.errors import FileError
+
+_Fetched: TypeAlias = tuple[bytes, Packed | None]
+"""A record's digest, and the record as it is stored, if we can find that ourselves."""
 
 _BYTES_AT_ONCE = 8 << 20
 """Consecutive records are fetched together, until they decode to about this much."""
@@ -60,9 +63,11 @@ class Records:
             has_steps = is_batch or self._source.steps.holds(pieces[0].episode)
             can_prove = has_steps and len(self.columns) == 1
             fresh = (self._proven if can_prove else self._unpickled)(missing)
-            for piece in pieces:
-                last.append((piece.record, columns := held.get(piece.record) or next(fresh)))
-                yield columns
+            return (kept(piece.record, held.get(piece.record) or next(fresh)) for piece in pieces)
+
+        def kept(record: int, columns: Arrays) -> Arrays:
+            last.append((record, columns))
+            return columns
 
         scatter(frames, self._source.index.chunk_holding, decode, out)
         self._last = dict(last)
@@ -87,15 +92,18 @@ class Records:
     def _proven(self, pieces: list[Piece]) -> Iterator[Arrays]:
         steps = self._source.steps.load(np.array([piece.episode for piece in pieces]))
         proofs = [self._proof(piece, steps) for piece in pieces]
-        for piece, proof, fetched in zip(pieces, proofs, self._fetched(pieces), strict=True):
+
+        def prove(piece: Piece, proof: records.Proof, fetched: _Fetched) -> Arrays:
             digest, packed = fetched
             try:
                 frames = proof.frames_in(packed.unpack(), digest) if packed else None
             except ValueError:
                 frames = None
-            yield next(self._unpickled([piece])) if frames is None else {"frames": frames}
+            return next(self._unpickled([piece])) if frames is None else {"frames": frames}
 
-    def _fetched(self, pieces: list[Piece]) -> Iterator[tuple[bytes, Packed | None]]:
+        yield from map(prove, pieces, proofs, self._fetched(pieces))
+
+    def _fetched(self, pieces: list[Piece]) -> Iterator[_Fetched]:
         numbers = [piece.record for piece in pieces]
         fetches = self._source.folder.storage.map(self._fetch, self._neighbours(numbers))
         while some := list(itertools.islice(fetches, _FETCHES_AHEAD)):
@@ -110,9 +118,8 @@ class Records:
             last = number
         yield range(first, last + 1)
 
-    def _fetch(self, numbers: range) -> list[tuple[bytes, Packed | None]]:
-        """Each record's digest, and the record as it is stored, if we can find that ourselves."""
-        fetched: list[tuple[bytes, Packed | None]] = []
+    def _fetch(self, numbers: range) -> list[_Fetched]:
+        fetched: list[_Fetched] = []
         for some, file, position in self._shards.by_shard(numbers):
             digests = self._source.receipts.digests(file, position, len(some))
             fetched += zip(digests, self._shards.read_packed(some, file, position), strict=True)
