@@ -66,6 +66,13 @@ def _torch(windows: Any, **options: Any) -> Iterator[Any]:
         yield from loader
 
 
+def _from_memory(windows: Any) -> Any:
+    """A first pass reads the cache back in, since a machine may drop pages that have lain idle."""
+    for _ in windows.batches(BATCH, shuffle=False):
+        pass
+    return windows.batches(BATCH)
+
+
 def loaders(data: Data) -> dict[str, Loader]:
     """The first is what the others are compared with."""
     default, small, cached = (
@@ -86,7 +93,7 @@ def loaders(data: Data) -> dict[str, Loader]:
         "default chunks, transitions, 256 a batch": partial(transitions.batches, 256),
         "small-chunks.toml, perfect shuffle": partial(small.batches, BATCH, **perfect),
         f"the same, `processes={CORES}`": partial(small.batches, BATCH, processes=CORES, **perfect),
-        "cached": partial(cached.batches, BATCH),
+        "cached": partial(_from_memory, cached),
     }
 
 
