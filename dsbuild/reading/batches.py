@@ -5,6 +5,7 @@ from typing import Any
 
 import grain
 import numpy as np
+from numpy.typing import NDArray
 
 from dsbuild.reading.read_ahead import ReadAhead, Reading, batches_ahead
 from dsbuild.reading.rows import Rows
@@ -64,7 +65,7 @@ class Batches(grain.DatasetIterator[Rows]):  # type: ignore[misc]
         self._reading = None
 
 
-def _padded(values: np.typing.NDArray[Any], size: int) -> np.typing.NDArray[Any]:
+def _padded(values: NDArray[Any], size: int) -> NDArray[Any]:
     """With zeros up to this many windows. In `valid`, a zero is false."""
     if len(values) == size:
         return values

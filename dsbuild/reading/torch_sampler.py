@@ -51,6 +51,7 @@ class EpochSampler(Sampler[int]):
         self._may_be_over = False
         """Whether a framework may still say that the loaded state's epoch has ended early."""
         self._is_taken_whole = False
+        """Whether the last real loop was another loader's, which took all ranks' windows."""
 
     @property
     def schedule(self) -> Schedule:
@@ -95,6 +96,8 @@ class EpochSampler(Sampler[int]):
                 "\nResume with `set_epoch` and `accelerator.skip_first_batches`."
             )
         epoch, batch = self.position
+        if not self._schedule.shuffle:  # A validation after a resume must be whole.
+            batch = 0
         return {_COUNT: epoch * self._count + batch, **self.schedule.settings}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -110,17 +113,18 @@ class EpochSampler(Sampler[int]):
         self.schedule.warn_of_empty_batch()
         batches = read(self.schedule, epoch, first)
         # Each look shows another batch, so the loop after some of them starts out of turn.
-        if ahead := self._looks * self._schedule.shuffle * (self._told is None):
+        ahead = self._looks if self._schedule.shuffle and self._told is None else 0
+        if ahead:
             others = (batch for number, batch in enumerate(batches) if number != ahead)
             one = itertools.islice(read(self.schedule, epoch, first + ahead), 1)
             batches = itertools.chain(one, others)
         try:
             for served, batch in enumerate(batches, first + 1):
                 is_a_look = served == first + 1 and served + ahead < count
-                if is_a_look:
-                    self._looks += self._leader is None
-                else:
+                if not is_a_look:
                     self._note_real_loop(epoch, is_taken_whole=False)
+                elif self._leader is None:
+                    self._looks += 1
                 if not is_a_look or self._leader is None:
                     self._leader = token
                     self.position = _Position(*divmod(epoch * count + served, count))
@@ -129,8 +133,6 @@ class EpochSampler(Sampler[int]):
         finally:
             if self._leader is token:
                 self._leader = None
-                if not self._schedule.shuffle:  # No later validation finishes this one.
-                    self.position = _Position(epoch + 1, 0)
 
     def __len__(self) -> int:
         return len(self._schedule.windows)
@@ -163,9 +165,8 @@ class EpochSampler(Sampler[int]):
     def _begin(self) -> _Position:
         """Where a loop starts."""
         if self._loaded is not None:
-            self.schedule.resumed(
-                self._loaded, _COUNT
-            )  # It is refused if ranks have started since.
+            # It is refused if other ranks have started since it was loaded.
+            self.schedule.resumed(self._loaded, _COUNT)
             self._may_be_over = False
             if self._told is not None:
                 self._untold = self._start.epoch - self._told

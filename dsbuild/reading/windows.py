@@ -181,7 +181,8 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
         return Shown(count, rows, decode)
 
     def _windows_in_a_record(self) -> float:
-        counts = [len(p.starts) / np.count_nonzero(np.diff(p.starts.offsets)) for p in self._parts]
+        offsets = (part.starts.offsets for part in self._parts)
+        counts = [own[-1] / np.count_nonzero(own[1:] != own[:-1]) for own in offsets]
         return float(np.average(counts, weights=[part.size for part in self._parts]))
 
     def _difference_from(self, saved: object) -> str | None:

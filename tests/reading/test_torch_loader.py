@@ -204,14 +204,15 @@ def test_set_epoch_chooses_the_order(windows):
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
-def test_a_validation_that_was_left_early_is_whole_after_a_resume_on_any_ranks(windows, ranks):
+def test_a_validation_that_was_under_way_is_whole_after_a_resume_on_any_ranks(windows, ranks):
     saved = windows.torch_loader(4, shuffle=False)
-    list(islice(saved, 2))
+    list(islice(under_way := iter(saved), 2))
     resumed, fresh = (
         windows.torch_loader(4, shuffle=False, rank=0, world_size=ranks) for _ in "12"
     )
     resumed.load_state_dict(saved.state_dict())
     assert places(resumed) == places(fresh)
+    under_way.close()
 
 
 def test_persistent_workers_serve_the_next_loop(windows):
