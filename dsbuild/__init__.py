@@ -15,10 +15,8 @@ from dsbuild.system.version import __version__ as __version__
 if TYPE_CHECKING:
     from dsbuild.building.builder import build as build
     from dsbuild.building.builder import extend as extend
-    from dsbuild.checking.merging import merge as merge
-    from dsbuild.checking.repairing import Repairs as Repairs
-    from dsbuild.checking.repairing import repair as repair
     from dsbuild.checking.validation import validate as validate
+    from dsbuild.exporting.converting import export as export
     from dsbuild.format.manifest import AdoptedManifest as AdoptedManifest
     from dsbuild.format.manifest import Manifest as Manifest
     from dsbuild.locations.findings import Finding as Finding
@@ -27,21 +25,19 @@ if TYPE_CHECKING:
     from dsbuild.measuring.results import Evaluation as Evaluation
     from dsbuild.measuring.scoring.routes import score as score
     from dsbuild.measuring.scoring.scores import Scores as Scores
-    from dsbuild.outputs.export.converting import export as export
     from dsbuild.outputs.preview.writing import preview as preview
     from dsbuild.outputs.report.page import report as report
     from dsbuild.play.policies.interface import EpisodeContext as EpisodeContext
     from dsbuild.play.policies.interface import Policy as Policy
     from dsbuild.play.policies.interface import PolicyContext as PolicyContext
-    from dsbuild.reading.batches import Batches as Batches
     from dsbuild.reading.chunks import Chunks as Chunks
     from dsbuild.reading.dataset import Dataset as Dataset
     from dsbuild.reading.dataset import open as open
-    from dsbuild.reading.deriving import derive as derive
     from dsbuild.reading.episodes import Branch as Branch
     from dsbuild.reading.episodes import Episode as Episode
-    from dsbuild.reading.torch_loader import TorchLoader as TorchLoader
-    from dsbuild.reading.windows import Windows as Windows
+    from dsbuild.reading.loaders.batches import Batches as Batches
+    from dsbuild.reading.loaders.torch_loader import TorchLoader as TorchLoader
+    from dsbuild.reading.windows.reader import Windows as Windows
     from dsbuild.spec import Spec as Spec
     from dsbuild.spec.environment import EnvInfo as EnvInfo
     from dsbuild.system.errors import DataError as DataError
@@ -51,29 +47,33 @@ if TYPE_CHECKING:
     from dsbuild.transfer.copying import Transfer as Transfer
     from dsbuild.transfer.pulling import pull as pull
     from dsbuild.transfer.pushing import push as push
+    from dsbuild.writing.derived.deriving import derive as derive
+    from dsbuild.writing.merging import merge as merge
+    from dsbuild.writing.repairing import Repairs as Repairs
+    from dsbuild.writing.repairing import repair as repair
 
 _HOMES = {
     "build": "building.builder",
     "extend": "building.builder",
-    "merge": "checking.merging",
+    "merge": "writing.merging",
     "validate": "checking.validation",
-    "repair": "checking.repairing",
+    "repair": "writing.repairing",
     "evaluate": "measuring.evaluation",
     "Evaluation": "measuring.results",
     "push": "transfer.pushing",
     "pull": "transfer.pulling",
     "preview": "outputs.preview.writing",
     "report": "outputs.report.page",
-    "export": "outputs.export.converting",
+    "export": "exporting.converting",
     "score": "measuring.scoring.routes",
     "Scores": "measuring.scoring.scores",
     "open": "reading.dataset",
-    "derive": "reading.deriving",
+    "derive": "writing.derived.deriving",
     "Dataset": "reading.dataset",
     "Chunks": "reading.chunks",
-    "Windows": "reading.windows",
-    "Batches": "reading.batches",
-    "TorchLoader": "reading.torch_loader",
+    "Windows": "reading.windows.reader",
+    "Batches": "reading.loaders.batches",
+    "TorchLoader": "reading.loaders.torch_loader",
     "Episode": "reading.episodes",
     "Branch": "reading.episodes",
     "Spec": "spec",
@@ -81,7 +81,7 @@ _HOMES = {
     "AdoptedManifest": "format.manifest",
     "Report": "locations.findings",
     "Finding": "locations.findings",
-    "Repairs": "checking.repairing",
+    "Repairs": "writing.repairing",
     "Transfer": "transfer.copying",
     "Policy": "play.policies.interface",
     "PolicyContext": "play.policies.interface",

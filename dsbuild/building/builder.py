@@ -17,10 +17,8 @@ from dsbuild.building.extension import (
     extension_flags,
     plan_extensions,
 )
-from dsbuild.building.merging import as_returned, count, merge_members
 from dsbuild.building.plan import Plan, Requests, claim_folder, describe_inherited, plan_builds
 from dsbuild.building.requests import divide, divide_existing, read_spec_file, warn_of_unused_tables
-from dsbuild.building.starting import StartNote, require_whole_start
 from dsbuild.building.workload import Task, WorkerChoice, Workload
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import MANIFEST
@@ -37,6 +35,8 @@ from dsbuild.system.errors import DataError, UsageError, printable
 from dsbuild.system.forks import cached_property
 from dsbuild.system.progress import OnProgress, ignore
 from dsbuild.system.task_pool import TaskPool
+from dsbuild.writing.manifests import as_returned, count, merge_members
+from dsbuild.writing.starting import StartNote, require_whole_start
 
 Built: TypeAlias = Manifest | dict[str, Manifest] | None
 """A dataset's manifest, or those of a collection by game. None while workers are unfinished."""

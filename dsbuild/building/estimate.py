@@ -9,12 +9,12 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 from dsbuild.building.plan import Plan
-from dsbuild.building.writer import ShareWriter
 from dsbuild.engines.backends import backend
 from dsbuild.format.folder import Folder
 from dsbuild.play.player import PolicyMixture
 from dsbuild.play.recorder import Recorder
 from dsbuild.spec.episode import SPLITS
+from dsbuild.writing.shares import ShareWriter
 
 SAMPLE_SECONDS = 8.0
 _MAX_GROWTH = 8

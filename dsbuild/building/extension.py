@@ -16,7 +16,6 @@ from dsbuild.building.logs import forget_run
 from dsbuild.building.pilot import in_episodes, without_frames
 from dsbuild.building.plan import Plan, require_shards, resume
 from dsbuild.building.requests import divide_existing
-from dsbuild.building.starting import StartNote, writing_to
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import extension_name
@@ -36,6 +35,7 @@ from dsbuild.spec.policies import with_weights
 from dsbuild.spec.recipe import overlay
 from dsbuild.spec.versions import FORMAT_VERSION
 from dsbuild.system.errors import DataError, FileError, MissingFileError, UsageError
+from dsbuild.writing.starting import StartNote, writing_to
 
 TOTALS = tuple(OTHER_TOTAL)
 

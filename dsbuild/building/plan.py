@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 from dsbuild.building.freeze import as_stored, freeze, policy_origin, require_same_engine
 from dsbuild.building.pilot import in_episodes, needs_pilot, without_frames
-from dsbuild.building.starting import writing_to
 from dsbuild.engines.backends import backend
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
@@ -35,6 +34,7 @@ from dsbuild.spec.model import OTHER_TOTAL
 from dsbuild.spec.recipe import overlay
 from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.errors import DataError, UsageError
+from dsbuild.writing.starting import writing_to
 
 Requests: TypeAlias = Mapping[Folder, Mapping[str, Any]]
 """The spec fields that the user gave, for each dataset."""

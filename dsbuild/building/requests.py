@@ -9,7 +9,6 @@ from typing import Any
 
 from dsbuild.building.freeze import policy_origin
 from dsbuild.building.plan import Requests, require_empty, show_field
-from dsbuild.building.starting import require_whole_start
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.locations.advice import last_seen_policies, required_flags
@@ -19,6 +18,7 @@ from dsbuild.spec.model import OTHER_TOTAL
 from dsbuild.spec.recipe import Recipe, overlay, read_recipe
 from dsbuild.spec.values import as_list
 from dsbuild.system.errors import FileError, UsageError, printable, suggest
+from dsbuild.writing.starting import require_whole_start
 
 _NOT_SHARED = ("env", "engine", "num_workers")
 

@@ -2,7 +2,6 @@
 
 from dsbuild.building.logs import forget_run, record_run
 from dsbuild.building.plan import Plan, require_same_policy_files
-from dsbuild.building.writer import ShareWriter
 from dsbuild.locations.publishing import cancelled, is_cancelled
 from dsbuild.play.player import PolicyMixture
 from dsbuild.play.policy_checks import require_same_agent
@@ -10,6 +9,7 @@ from dsbuild.play.recorder import Recorder
 from dsbuild.system.errors import DataError, RunError
 from dsbuild.system.failures import as_ours
 from dsbuild.system.progress import OnProgress, ignore
+from dsbuild.writing.shares import ShareWriter
 
 
 def run_worker(plan: Plan, worker_id: int, on_progress: OnProgress = ignore) -> None:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from dsbuild.checking.columns import check_columns
+from dsbuild.checking.column_checks import check_columns
 from dsbuild.checking.contents import check_contents, inspect_shards
 from dsbuild.checking.held_out import check_held_out
 from dsbuild.checking.layouts import check_layouts

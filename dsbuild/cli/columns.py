@@ -5,7 +5,12 @@ from typing import Any
 
 import click
 
-from dsbuild.locations.columns import columns_folder, num_missing, parts_within, published_columns
+from dsbuild.locations.derived_columns import (
+    columns_folder,
+    num_missing,
+    parts_within,
+    published_columns,
+)
 from dsbuild.locations.members import Member
 from dsbuild.system.errors import DataError
 from dsbuild.system.tables import table

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from dsbuild.cli.flags import Choice, Decorator, combined
-from dsbuild.outputs.options import Number
 from dsbuild.spec.episode import OUTCOMES
 from dsbuild.spec.flags import flag_name
+from dsbuild.system.options import Number
 
 episode_filters = combined(
     [

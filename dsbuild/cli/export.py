@@ -17,9 +17,9 @@ from dsbuild.cli.flags import (
 from dsbuild.cli.progress import Bar
 from dsbuild.cli.spec_flags import given_flags, spec_flags
 from dsbuild.cli.summary import print_finished
+from dsbuild.exporting.converting import FILTERS, prepare_export
+from dsbuild.exporting.formats import FORMATS, takers
 from dsbuild.format.folder import Folder
-from dsbuild.outputs.export.converting import FILTERS, prepare_export
-from dsbuild.outputs.export.formats import FORMATS, takers
 from dsbuild.spec.episode import SPLITS
 from dsbuild.spec.model import REDRAWN_FIELDS
 from dsbuild.system.files import local_path

@@ -11,7 +11,6 @@ from typing import Any
 import click
 
 from dsbuild.building.logs import WorkerStatus, unfinished_statuses
-from dsbuild.building.starting import stopped_early
 from dsbuild.cli.columns import describe_columns, print_columns
 from dsbuild.cli.flags import (
     folder_argument,
@@ -35,6 +34,7 @@ from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.worker_ids import format_ids, name_workers
 from dsbuild.system.errors import UsageError, counted, printable
 from dsbuild.system.tables import table
+from dsbuild.writing.starting import stopped_early
 
 
 @click.command("info")
@@ -83,7 +83,7 @@ def command(path: str, as_json: bool, episodes: bool, **options: Any) -> None:
 
 def _print_episodes(path: str, splits: Sequence[str]) -> None:
     # Plain `info` should stay quick.
-    from dsbuild.outputs.export.episode_file import write_tables
+    from dsbuild.exporting.episode_file import write_tables
     from dsbuild.reading.dataset import Dataset
 
     dataset = Dataset(path)

@@ -2,7 +2,6 @@
 
 import click
 
-from dsbuild.checking.merging import merge
 from dsbuild.cli.flags import (
     folder_argument,
     jobs_option,
@@ -11,6 +10,7 @@ from dsbuild.cli.progress import Bar
 from dsbuild.cli.summary import print_summary
 from dsbuild.format.folder import Folder
 from dsbuild.system.task_pool import show_progress
+from dsbuild.writing.merging import merge
 
 
 @click.command("merge")

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from dsbuild.checking.repairing import Repairs, repair
 from dsbuild.cli.flags import (
     allow_import_option,
     depth_option,
@@ -17,6 +16,7 @@ from dsbuild.format.folder import Folder
 from dsbuild.locations.members import members_of
 from dsbuild.system.errors import counted
 from dsbuild.system.task_pool import show_progress
+from dsbuild.writing.repairing import Repairs, repair
 
 
 @click.command("repair")

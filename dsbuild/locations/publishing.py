@@ -37,7 +37,7 @@ from dsbuild.format.layout import (
     shard_name,
 )
 from dsbuild.format.manifest import Collection, Manifest
-from dsbuild.locations.columns import trim_columns
+from dsbuild.locations.derived_columns import trim_columns
 from dsbuild.locations.members import Member, Members, member_at
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.errors import DataError, FileError, RunError

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.manifest import Manifest
-from dsbuild.reading.built import BuiltSource
 from dsbuild.reading.chunks import Chunks, sources_of
-from dsbuild.reading.rows import Rows
-from dsbuild.reading.sequence import find_part
-from dsbuild.reading.source import Source, running_total
-from dsbuild.reading.starts import window_starts
+from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.rows import Rows
+from dsbuild.reading.sources.sequence import find_part
+from dsbuild.reading.sources.source import Source, running_total
+from dsbuild.reading.windows.starts import window_starts
 from dsbuild.system.errors import UsageError
 from dsbuild.system.task_pool import TaskPool, open_bar
 

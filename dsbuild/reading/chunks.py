@@ -13,14 +13,14 @@ from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.manifest import describe
 from dsbuild.reading import notebook
 from dsbuild.reading.episodes import Episode, Episodes, passing, require_whole_episodes
-from dsbuild.reading.mixture import Filters, Mixture
-from dsbuild.reading.preference import EVENTS, Preference
-from dsbuild.reading.rows import Rows, TorchDataset, copy_rows
-from dsbuild.reading.sampling import Padding, Sampling
-from dsbuild.reading.sequence import LazySequence, find_part
-from dsbuild.reading.source import Numbers, Source, running_total
-from dsbuild.reading.table import positions_of, require_episodes, table_of
-from dsbuild.reading.windows import Windows
+from dsbuild.reading.sources.mixture import Filters, Mixture
+from dsbuild.reading.sources.rows import Rows, TorchDataset, copy_rows
+from dsbuild.reading.sources.sequence import LazySequence, find_part
+from dsbuild.reading.sources.source import Numbers, Source, running_total
+from dsbuild.reading.sources.table import positions_of, require_episodes, table_of
+from dsbuild.reading.windows.preference import EVENTS, Preference
+from dsbuild.reading.windows.reader import Windows
+from dsbuild.reading.windows.sampling import Padding, Sampling
 from dsbuild.spec import IndexingName
 from dsbuild.spec.episode import OUTCOMES, Outcome
 from dsbuild.spec.model import MAX_EPISODE_LENGTH

@@ -13,13 +13,13 @@ from dsbuild.format.folder import Folder
 from dsbuild.format.manifest import AdoptedManifest, Manifest, describe
 from dsbuild.locations.members import Member, members_of
 from dsbuild.reading import notebook
-from dsbuild.reading.adopted import AdoptedSource
-from dsbuild.reading.built import BuiltSource
 from dsbuild.reading.chunks import Chunks, sources_of
-from dsbuild.reading.mixture import Mixture, Share
-from dsbuild.reading.overlaps import holding_out, warn_of_shared_episodes
-from dsbuild.reading.source import Source
-from dsbuild.reading.stores import ColumnVersions, add_stores
+from dsbuild.reading.sources.adopted import AdoptedSource
+from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.mixture import Mixture, Share
+from dsbuild.reading.sources.overlaps import holding_out, warn_of_shared_episodes
+from dsbuild.reading.sources.source import Source
+from dsbuild.reading.sources.stores import ColumnVersions, add_stores
 from dsbuild.spec.episode import SPLITS
 from dsbuild.spec.model import REDRAWN_FIELDS
 from dsbuild.system.errors import UsageError, counted, suggest
@@ -256,7 +256,7 @@ def _open_sources(member: Member) -> list[Source]:
 
 
 def _replay(drawing: Mapping[str, Any], member: Member) -> Sequence[Source]:
-    from dsbuild.reading.replay import replay_sources  # It loads an engine.
+    from dsbuild.reading.sources.replay import replay_sources  # It loads an engine.
 
     if isinstance(manifest := member.manifest, AdoptedManifest):
         raise UsageError(f"another tool wrote {member.folder}, so it has no receipts to play again")

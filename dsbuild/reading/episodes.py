@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from dsbuild.format.chunks import spans, stored_frames
 from dsbuild.format.columns import Arrays, frame_columns_of
 from dsbuild.reading import notebook
-from dsbuild.reading.built import BuiltSource
-from dsbuild.reading.mixture import Filters, Mixture
-from dsbuild.reading.sequence import LazySequence, find_part
-from dsbuild.reading.source import Numbers, Source
-from dsbuild.reading.stores import derived_columns
+from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.mixture import Filters, Mixture
+from dsbuild.reading.sources.sequence import LazySequence, find_part
+from dsbuild.reading.sources.source import Numbers, Source
+from dsbuild.reading.sources.stores import derived_columns
 from dsbuild.spec.environment import Actions, Frames
 from dsbuild.spec.episode import CUT, Outcome
 from dsbuild.system.arguments import whole_number
@@ -195,7 +195,10 @@ class Episode(_WithFrames):
 
         `allow_import` names the module of an environment `gymnasium:MODULE:ID`, if you trust it.
         """
-        from dsbuild.reading.branching import checked_actions, play_branch  # It loads an engine.
+        from dsbuild.reading.sources.branching import (  # It loads an engine.
+            checked_actions,
+            play_branch,
+        )
 
         if (step := whole_number("step", step, 0)) > self.length:
             raise UsageError(f"episode {self.index} has frames 0 to {self.length}, and no {step}")

@@ -5,9 +5,9 @@ import html
 import io
 from collections.abc import Iterable, Iterator, Sequence
 
-from dsbuild.reading.rows import Rows
-from dsbuild.reading.sequence import spread
-from dsbuild.reading.source import Source
+from dsbuild.reading.sources.rows import Rows
+from dsbuild.reading.sources.sequence import spread
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Frames
 from dsbuild.system.errors import DsbuildError
 

@@ -12,7 +12,7 @@ from dsbuild.format.layout import HUB_FILES, LOGS, MANIFEST, SPEC, original_name
 from dsbuild.format.manifest import AnyManifest, Manifest
 from dsbuild.format.receipt import Receipt
 from dsbuild.locations.advice import cancel_advice
-from dsbuild.locations.columns import superseded_column_files
+from dsbuild.locations.derived_columns import superseded_column_files
 from dsbuild.locations.inventory import Remains
 from dsbuild.locations.members import Member, members_of
 from dsbuild.locations.publishing import (

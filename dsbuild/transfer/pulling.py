@@ -3,8 +3,6 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from dsbuild.building.merging import count
-from dsbuild.checking.repairing import repair_member
 from dsbuild.format.document import sha256_hex
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import CARD, MANIFEST
@@ -17,11 +15,13 @@ from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.arguments import known
 from dsbuild.system.errors import DataError, FileError
 from dsbuild.system.task_pool import TaskPool
-from dsbuild.transfer.columns import column_files
+from dsbuild.transfer.column_files import column_files
 from dsbuild.transfer.contents import File, Kind, listing_file, read_contents
 from dsbuild.transfer.copying import DEFAULT_JOBS, Copier, Transfer, resumable
 from dsbuild.transfer.destination import Destination, require_outside
 from dsbuild.transfer.readme import card_files, read_card
+from dsbuild.writing.manifests import count
+from dsbuild.writing.repairing import repair_member
 
 
 @resumable()

@@ -9,7 +9,7 @@ from dsbuild.system.errors import UsageError, counted
 from dsbuild.system.remote.hub import HubStorage
 from dsbuild.system.task_pool import TaskPool
 from dsbuild.transfer import hub
-from dsbuild.transfer.columns import column_files
+from dsbuild.transfer.column_files import column_files
 from dsbuild.transfer.contents import Contents, File, Kind, read_contents, read_export
 from dsbuild.transfer.copying import DEFAULT_JOBS, Copier, Transfer, require_present, resumable
 from dsbuild.transfer.destination import Destination, require_outside

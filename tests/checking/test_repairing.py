@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import dsbuild
-from dsbuild.checking import repairing
 from dsbuild.format.shards import shard_writer
+from dsbuild.writing import repairing
 from tests.checking.damage import (
     OTHER_SHARD,
     RECEIPT,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dsbuild
-from dsbuild.reading.rows import RESERVED_KEYS
+from dsbuild.reading.sources.rows import RESERVED_KEYS
 from dsbuild.spec.environment import RESERVED_NAMES
 from tests.datasets import read_records
 from tests.engines.robot import MODULE, ROBOT

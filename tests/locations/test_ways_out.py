@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 import dsbuild
-from dsbuild.building import merging, pilot
-from dsbuild.building.merging import merge_members
+from dsbuild.building import pilot
 from dsbuild.locations.members import members_of
 from dsbuild.play.recorder import Recording
 from dsbuild.system.local_storage import LocalStorage
 from dsbuild.system.task_pool import TaskPool
+from dsbuild.writing import manifests as merging
+from dsbuild.writing.manifests import merge_members
 from tests.datasets import files_in, flags
 from tests.locations.machine import SPEC, observe, run
 

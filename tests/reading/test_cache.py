@@ -17,8 +17,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dsbuild
-from dsbuild.reading import cache as cache_module
-from dsbuild.reading.cache import Cache
+from dsbuild.reading.sources import cache as cache_module
+from dsbuild.reading.sources.cache import Cache
 from tests.datasets import files_in, read_records
 from tests.reading.samples import COINRUN, STATIC, adopt, built, each_tail, played
 

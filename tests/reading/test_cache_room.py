@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import dsbuild
-from dsbuild.reading import cache_folder
+from dsbuild.reading.sources import cache_folder
 from tests.datasets import files_in
 from tests.reading.samples import STATIC, built, played
 
@@ -178,7 +178,7 @@ def test_ranks_that_start_together_make_room_once(tmp_path, disk):
 ON_A_SMALL_DISK = """
 import contextlib, os, pathlib, sys
 import dsbuild
-from dsbuild.reading.cache import Cache
+from dsbuild.reading.sources.cache import Cache
 
 def take_all_room():
     with contextlib.suppress(OSError), open("disk/ballast", "ab", buffering=0) as file:

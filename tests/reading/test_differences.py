@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dsbuild.reading.differences import Result, difference
+from dsbuild.writing.derived.differences import Result, difference
 
 RNG = np.random.default_rng(0)
 LATENTS, NOISE = RNG.normal(size=(2, 50, 40)).astype(np.float32)

@@ -6,7 +6,7 @@ import pytest
 
 import dsbuild
 from dsbuild.format.folder import Folder
-from dsbuild.reading import receipts
+from dsbuild.reading.sources import receipts
 from tests.datasets import files_in
 from tests.reading.samples import STATIC, built, place
 

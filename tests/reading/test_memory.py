@@ -8,7 +8,7 @@ from itertools import islice
 import pytest
 
 import dsbuild
-from dsbuild.reading import memory
+from dsbuild.reading.loaders import memory
 from tests.reading.samples import STATIC, built, places
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It limits the address space.")

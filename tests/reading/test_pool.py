@@ -11,9 +11,9 @@ from numpy.testing import assert_equal
 
 import dsbuild
 from dsbuild.format.riegeli import Packed
-from dsbuild.reading import grouping
-from dsbuild.reading.order import Groups, Order
-from dsbuild.reading.shuffle import seed_key
+from dsbuild.reading.loaders import grouping
+from dsbuild.reading.loaders.order import Groups, Order
+from dsbuild.reading.loaders.shuffle import seed_key
 from tests.reading.samples import COINRUN, STATIC, adopt, built, place, places
 
 LONG = STATIC | {"env_options": {"steps": 600}, "chunk_size": 160, "total_episodes_train": 60}

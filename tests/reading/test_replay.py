@@ -125,7 +125,7 @@ def test_replay_works_in_threads_and_in_forked_and_spawned_workers(light, pristi
 def test_a_game_that_goes_differently_than_its_receipt_is_refused(
     light, monkeypatch, change, message
 ):
-    from dsbuild.reading.replay import ReplaySource
+    from dsbuild.reading.sources.replay import ReplaySource
 
     episode, entry = dsbuild.open(light, replay=True)["train"].episodes()[0], ReplaySource.entry
     monkeypatch.setattr(ReplaySource, "entry", lambda *a: entry(*a).model_copy(update=change))

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dsbuild
-from dsbuild.reading import cache, split_shards
+from dsbuild.reading.sources import cache, split_shards
 from tests.reading.samples import STATIC, adopt, built, each_tail
 
 

@@ -43,7 +43,7 @@ def test_a_light_copy_has_the_statistics_of_the_whole_one(cli, copies):
 
 def test_a_split_that_is_here_is_shown_from_its_shards(cli, copies, tmp_path, monkeypatch):
     dsbuild.pull(copies[0], tmp_path / "part", split="val")
-    monkeypatch.delattr("dsbuild.reading.replay.replay_sources")
+    monkeypatch.delattr("dsbuild.reading.sources.replay.replay_sources")
     assert cli("preview", tmp_path / "part", "--split=val", "-o", tmp_path / "a.png").exit_code == 0
 
 

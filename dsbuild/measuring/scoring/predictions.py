@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.columns import Arrays
-from dsbuild.outputs.cases.case import Case
-from dsbuild.outputs.cases.files import read_arrays
+from dsbuild.measuring.cases.case import Case
+from dsbuild.measuring.cases.files import read_arrays
 from dsbuild.system.arrays import as_numpy
 from dsbuild.system.errors import MissingFileError, UsageError
 

@@ -17,7 +17,7 @@ from dsbuild.measuring.scoring.tally import Figure
 from dsbuild.outputs.report.clips import CLIP_BYTES, LARGEST_SIDE, Clip, strip_of, webp
 from dsbuild.outputs.report.page import fill, page_file, write_page
 from dsbuild.reading.dataset import Location
-from dsbuild.reading.sequence import spread
+from dsbuild.reading.sources.sequence import spread
 from dsbuild.system.errors import UsageError
 
 _COLOURS = ("var(--all)", "#e9853a", "#2fb380", "#d95fa8", "#2aa9c9", "#a97be0", "#c2a416")

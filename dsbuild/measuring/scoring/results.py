@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from dsbuild.measuring.cases.case import CaseSet, Description, hash_of
 from dsbuild.measuring.scoring.predictions import Predictor
 from dsbuild.measuring.scoring.samples import Samples, pooled
 from dsbuild.measuring.scoring.tally import SHIFT_GAINS, CaseTally, Figure, figures_of, terms_of
-from dsbuild.outputs.cases.case import CaseSet, Description, hash_of
 
 _RULES = {"reward": "rewards", "ending": "terminated"}
 _SMALLEST_GAIN = 0.02  # Less than this share of the error is no reason to suspect a bug.

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from dsbuild.measuring.cases.choosing import DEFAULT_COUNT, ChosenCases, NoCasesError
+from dsbuild.measuring.cases.files import stored_cases
+from dsbuild.measuring.cases.sampling import RANGES, Settings
 from dsbuild.measuring.scoring.predictions import from_files, from_function
 from dsbuild.measuring.scoring.results import Measured, result_of
 from dsbuild.measuring.scoring.scores import Scores
-from dsbuild.outputs.cases.choosing import DEFAULT_COUNT, ChosenCases, NoCasesError
-from dsbuild.outputs.cases.files import stored_cases
-from dsbuild.outputs.cases.sampling import RANGES, Settings
-from dsbuild.outputs.choosing import parts_of
 from dsbuild.reading.chunks import Chunks, sources_of
 from dsbuild.reading.dataset import Dataset, Location
+from dsbuild.reading.selections import parts_of
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.arguments import known, whole_number
 from dsbuild.system.errors import UsageError

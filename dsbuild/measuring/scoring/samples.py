@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dsbuild.format.columns import Arrays
+from dsbuild.measuring.cases.case import FIRST_BRANCH, RECORDED, Case, Description
 from dsbuild.measuring.scoring import metrics
 from dsbuild.measuring.scoring.metrics import Floats, as_floats
-from dsbuild.outputs.cases.case import FIRST_BRANCH, RECORDED, Case, Description
 from dsbuild.spec.environment import Frames
 
 _MAX_KEPT = 12

@@ -7,10 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dsbuild.format.columns import Arrays
-from dsbuild.measuring.intervals import bootstrap
-from dsbuild.measuring.scoring import metrics
-from dsbuild.measuring.scoring.metrics import Floats, as_floats
-from dsbuild.outputs.cases.case import (
+from dsbuild.measuring.cases.case import (
     EARLIER,
     FIRST_BRANCH,
     LATER,
@@ -19,6 +16,9 @@ from dsbuild.outputs.cases.case import (
     Case,
     Description,
 )
+from dsbuild.measuring.intervals import bootstrap
+from dsbuild.measuring.scoring import metrics
+from dsbuild.measuring.scoring.metrics import Floats, as_floats
 
 Term: TypeAlias = tuple[str, ArrayLike, ArrayLike]
 """A figure's name, and what one case adds to its numerator and its denominator."""

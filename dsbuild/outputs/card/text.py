@@ -24,7 +24,7 @@ from dsbuild.outputs.preview.scenes import choose_scenes
 from dsbuild.outputs.preview.writing import write_preview
 from dsbuild.reading.chunks import source_of
 from dsbuild.reading.dataset import first_with_frames, open_member
-from dsbuild.reading.source import Source
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import Split
 from dsbuild.spec.flags import as_flags

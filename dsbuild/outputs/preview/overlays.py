@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw
 
 from dsbuild.format.columns import Arrays
-from dsbuild.outputs.choosing import drawn_again
-from dsbuild.reading.built import BuiltSource
-from dsbuild.reading.source import Source
+from dsbuild.reading.selections import drawn_again
+from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import GroundTruthKind
 from dsbuild.system.arguments import known
 

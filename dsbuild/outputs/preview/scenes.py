@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from dsbuild.format.chunks import spans
 from dsbuild.format.columns import Arrays
-from dsbuild.outputs.choosing import pieces
-from dsbuild.reading.built import BuiltSource
 from dsbuild.reading.episodes import Branch, Episode
-from dsbuild.reading.mixture import Filters
-from dsbuild.reading.sequence import spread
-from dsbuild.reading.source import Numbers, Source
+from dsbuild.reading.selections import pieces
+from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.mixture import Filters
+from dsbuild.reading.sources.sequence import spread
+from dsbuild.reading.sources.source import Numbers, Source
 from dsbuild.spec.environment import Actions
 from dsbuild.spec.episode import Outcome
 from dsbuild.system.errors import UsageError

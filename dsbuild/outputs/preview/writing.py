@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsbuild.format.folder import Folder
-from dsbuild.outputs.choosing import Part, Splits, location_of, parts_of
-from dsbuild.outputs.options import Number
 from dsbuild.outputs.output_file import output_file
 from dsbuild.outputs.preview.animation import Animation, write_gif, write_mp4
 from dsbuild.outputs.preview.drawing import Tiles, draw_sheet
@@ -16,11 +14,13 @@ from dsbuild.outputs.preview.overlays import NO_OVERLAY, Overlay, overlaid
 from dsbuild.outputs.preview.scenes import Scene, branch_scene, choose_scenes, scenes_by_game
 from dsbuild.reading.dataset import Location, open_to_show
 from dsbuild.reading.episodes import Branch, Episode
-from dsbuild.reading.source import Source
+from dsbuild.reading.selections import Part, Splits, location_of, parts_of
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.arguments import known, whole_number
 from dsbuild.system.errors import UsageError
 from dsbuild.system.files import publish, staged
+from dsbuild.system.options import Number
 from dsbuild.system.task_pool import open_bar
 
 _FPS, _SCENES = 15, 6

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.reading.built import BuiltSource
-from dsbuild.reading.source import Source
+from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Actions
 from dsbuild.spec.episode import OUTCOMES
 

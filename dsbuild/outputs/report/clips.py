@@ -11,8 +11,8 @@ from PIL import Image
 
 from dsbuild.outputs.preview.overlays import NO_OVERLAY, Overlay
 from dsbuild.outputs.preview.scenes import Scene, episode_scene, record_scene, visible_episodes
-from dsbuild.reading.built import BuiltSource
-from dsbuild.reading.source import Source
+from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import OUTCOMES, Outcome
 
 CLIP_BYTES = 330_000

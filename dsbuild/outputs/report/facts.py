@@ -7,9 +7,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from dsbuild.format.manifest import AdoptedManifest, Manifest
-from dsbuild.reading.built import BuiltSource
-from dsbuild.reading.source import Source
-from dsbuild.reading.starts import count_reached, window_starts
+from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.source import Source
+from dsbuild.reading.windows.starts import count_reached, window_starts
 from dsbuild.spec.episode import Outcome
 
 WINDOW_LENGTHS = (4, 8, 16, 32, 64, 128)

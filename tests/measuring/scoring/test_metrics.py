@@ -3,9 +3,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dsbuild
+from dsbuild.measuring.cases.scrolling import view_of
 from dsbuild.measuring.scoring import metrics
 from dsbuild.measuring.scoring.tally import CaseTally, figures_of
-from dsbuild.outputs.cases.scrolling import view_of
 from dsbuild.spec.games import MODES
 from tests.measuring.scoring.predictors import COINRUN, coinrun
 from tests.reading.samples import built

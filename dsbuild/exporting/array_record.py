@@ -1,0 +1,133 @@
+"""A new dataset of stored episodes. That of a whole dataset equals a direct build."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from dsbuild.building.freeze import opencv_version
+from dsbuild.exporting.interface import Conversion, Destination, Format, Request
+from dsbuild.exporting.listing import STORAGE_FIELDS, Listing
+from dsbuild.format.chunks import spans
+from dsbuild.format.columns import frame_columns_of
+from dsbuild.format.episodes import PlayedEpisode
+from dsbuild.format.folder import Folder
+from dsbuild.format.frozen import FrozenSpec, check_chunk_size
+from dsbuild.format.layout import MANIFEST, SPEC
+from dsbuild.format.manifest import Manifest
+from dsbuild.locations.cautions import warn_of_contents
+from dsbuild.locations.members import Member, members_of
+from dsbuild.locations.publishing import publish_listing
+from dsbuild.reading.episodes import Episode
+from dsbuild.reading.sources.built import BuiltSource, EpisodeFrames
+from dsbuild.spec.episode import Rejections, Split
+from dsbuild.spec.versions import FORMAT_VERSION
+from dsbuild.system.cpus import usable_cpus
+from dsbuild.system.errors import RunError, UsageError
+from dsbuild.system.processes import Emit, run_tasks
+from dsbuild.system.task_pool import TaskPool
+from dsbuild.writing.derived.deriving import derive
+from dsbuild.writing.manifests import count
+from dsbuild.writing.shares import ShareWriter
+
+
+def _plan(request: Request) -> Conversion:
+    changes = dict(request.options)
+    jobs = changes.pop("jobs", None) or usable_cpus()
+    source = request.all_sources[0]
+    frozen = _new_spec(source, changes, request.target)
+    listing = Listing(request.splits)
+    if not listing.is_whole_dataset:
+        frozen = listing.frozen(frozen)
+    longest = max(int(split.lengths.max()) for split in request.splits.values())
+    if not spans(longest, frozen.spec):
+        raise UsageError(
+            f"the export would be empty: `--tail drop` leaves nothing of episodes with at most "
+            f"{longest + 1:,} frames, in chunks of {frozen.spec.chunk_size:,}"
+        )
+    columns = next(iter(request.splits.values())).columns
+    derived = [name for name in columns if name not in frame_columns_of(source.info)]
+    if derived and frozen.spec.tail == "drop":
+        warnings.warn(
+            f"left out: {', '.join(derived)}, which `--tail drop` can't hold", stacklevel=1
+        )
+        derived = []
+    return Conversion(request.counts, partial(_write, listing, frozen, derived, jobs))
+
+
+def _new_spec(source: BuiltSource, changes: Mapping[str, Any], target: Path) -> FrozenSpec:
+    """The source's spec.json, with these changes. The provenance stays that of whoever played."""
+    old = source.frozen.with_spec(source.spec.redrawn(changes))
+    spec = old.spec
+    check_chunk_size(spec, old.environment)
+    paths = {
+        name: os.path.relpath(source.folder.path / path, target)
+        for name, path in old.policy_paths.items()
+    }
+    libraries = old.provenance.libraries
+    if spec.resize != source.frozen.spec.resize:
+        libraries = dict(sorted((libraries | {"opencv": opencv_version()}).items()))
+    return old.updated(
+        schema_version=FORMAT_VERSION,
+        provenance=old.provenance.model_copy(update={"libraries": libraries}),
+        policy_paths=paths,
+        earlier_sizes=(),
+    )
+
+
+def _write(
+    listing: Listing, frozen: FrozenSpec, derived: Sequence[str], jobs: int, to: Destination
+) -> None:
+    folder = Folder.at(to.folder)
+    folder.publish(frozen, SPEC)
+    task = partial(_write_share, listing, folder, frozen)
+    name, warm_up = "worker {}".format, listing.sources[0].warm_up
+    workers = frozen.worker_ids
+    for _ in run_tasks(task, workers, jobs=jobs, warm_up=warm_up, on_event=to.advance, name=name):
+        pass
+    warn_of_contents([count(Member(folder), TaskPool(jobs)).publish()])
+    for column in derived:
+        derive(to.folder, column, partial(_copy_column, listing, column), allow_nonfinite=True)
+
+
+def _copy_column(listing: Listing, name: str, new: Episode) -> NDArray[Any]:
+    return Episode(*listing.find(new._source.split, new.index)).columns[name]
+
+
+def _write_share(
+    listing: Listing, folder: Folder, frozen: FrozenSpec, worker_id: int, emit: Emit
+) -> None:
+    def episodes(split: Split, indices: range, _: object) -> Iterator[PlayedEpisode]:
+        for index in indices:
+            emit(1)
+            source, own_index = listing.find(split, index)
+            old = source.trajectory(own_index)
+            if frozen.is_listed:
+                label = listing.label(source, old.policy)
+                old = replace(old, index=index, policy=label, rejected=Rejections())
+            yield old.with_frames(EpisodeFrames(source, own_index))
+
+    origin_of = listing.origin if frozen.is_listed else None
+    try:
+        ShareWriter(folder, frozen, worker_id, origin_of=origin_of).write(episodes)
+    except OSError as error:
+        raise RunError(f"worker {worker_id} can't write: {error}") from error
+
+
+def _list_games(folder: Path, _: Mapping[str, Request]) -> None:
+    members = members_of(folder)
+    publish_listing(members, {m.name: m.folder.load(Manifest, MANIFEST) for m in members})
+
+
+FORMAT = Format(
+    description="a new dsbuild dataset",
+    plan=_plan,
+    finish=_list_games,
+    shared_options=[*STORAGE_FIELDS, "jobs"],
+    is_dataset=True,
+)

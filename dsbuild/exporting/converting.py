@@ -1,0 +1,196 @@
+"""`dsbuild.export`: from a caller's options to a folder that appears once it is complete."""
+
+import contextlib
+import glob
+import os
+import secrets
+import shutil
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from dsbuild.exporting.formats import FORMATS, takers
+from dsbuild.exporting.interface import Conversion, Destination, Format, Request
+from dsbuild.exporting.splits import ExportedSplit, choose_episodes, shared_columns
+from dsbuild.play.playback import close_idle_playbacks
+from dsbuild.reading.chunks import Chunks
+from dsbuild.reading.dataset import Dataset, Location
+from dsbuild.reading.episodes import require_whole_episodes
+from dsbuild.reading.selections import Splits, location_of, parts_of
+from dsbuild.reading.sources.source import Source
+from dsbuild.spec import Spec
+from dsbuild.spec.episode import SPLITS, Split
+from dsbuild.spec.flags import flag_name
+from dsbuild.spec.model import REDRAWN_FIELDS
+from dsbuild.spec.values import respell
+from dsbuild.system.arguments import known, whole_number
+from dsbuild.system.errors import RunError, UsageError
+from dsbuild.system.files import local_path, sync
+from dsbuild.system.progress import ignore
+
+FILTERS = ("split", "outcome", "policy", "min_length", "episodes")
+# `jobs` is the most processes to use, which a format that writes in one process also keeps to.
+_COMMON_OPTIONS = (*FILTERS, "replay", "jobs", *REDRAWN_FIELDS)
+
+
+@dataclass(frozen=True)
+class Export:
+    """An export that has been checked, and has written nothing yet.
+
+    Its parts are a collection's games by name, or one dataset under the name "".
+    """
+
+    format: Format
+    target: Path
+    requests: Mapping[str, Request]
+    conversions: Mapping[str, Conversion]
+
+    @property
+    def total(self) -> int:
+        """How many of the format's units it will write."""
+        return sum(sum(conversion.counts.values()) for conversion in self.conversions.values())
+
+    def run(self, advance: Callable[[int], None]) -> None:
+        with _staged_folder(self.target) as folder:
+            for name, conversion in self.conversions.items():
+                if name:
+                    close_idle_playbacks()  # of the collection's other games
+                (folder / name).mkdir(exist_ok=True)
+                conversion.write(Destination(folder / name, self.requests[name].target, advance))
+            if self.format.finish:
+                self.format.finish(folder, self.requests)
+
+
+def export(
+    path: Splits,
+    output_dir: Location,
+    *,
+    format: str,
+    split: str | Iterable[str] | None = None,
+    outcome: str | Iterable[str] | None = None,
+    policy: str | Iterable[str] | None = None,
+    min_length: int | None = None,
+    episodes: Location | None = None,
+    replay: bool = False,
+    jobs: int | None = None,
+    **options: Any,
+) -> Path:
+    """Convert episodes to another format, and return the new folder once it is complete.
+
+    `path` is a dataset, a collection or a mixture, by its paths or open; or a split or a selection;
+    or several of those by name, like `{**dataset, "train": selection}`. `options` are the other
+    flags of `dsbuild export`, like `chunk_size=32`, `render_size=128` or `crf=18`.
+    """
+    filters = {"split": split, "outcome": outcome, "policy": policy, "min_length": min_length}
+    options |= filters | {"episodes": episodes, "replay": replay, "jobs": jobs}
+    prepare_export(path, output_dir, format, options).run(ignore)
+    return local_path(output_dir)
+
+
+def prepare_export(
+    path: Splits, output_dir: Location, format_name: str, options: Mapping[str, Any]
+) -> Export:
+    """The export that these arguments ask for, with everything checked and nothing written."""
+    known("format", format_name := respell(format_name, FORMATS), list(FORMATS))
+    declared, given = FORMATS[format_name], _checked_options(format_name, options)
+    drawing = {name: given[name] for name in REDRAWN_FIELDS if name in given}
+    splits = parts_of(path, replay=given.get("replay", False), **drawing)
+    sources = [part.source for parts in splits.values() for part in parts]
+    if declared.needs_whole_episodes:
+        for source in sources:
+            require_whole_episodes(source, f"exporting to {format_name}")
+    if (
+        declared.only_frames
+        and Spec.parse({"ground_truth": given.get("ground_truth")}).ground_truth
+    ):
+        raise UsageError(f"{format_name} holds only frames, so it takes no --ground-truth")
+    handed = path.values() if isinstance(path, Mapping) else [path]
+    if any(isinstance(split, Chunks) and len(split._mixture.shares) > 1 for split in handed):
+        warnings.warn("weights are not used: an export has each episode once", stacklevel=1)
+    target = _check_target(local_path(output_dir), sources)
+    # Splits that were handed over one by one are wanted, whichever the format usually takes.
+    is_picked = isinstance(path, Chunks | Mapping) and not isinstance(path, Dataset)
+    usual = SPLITS if is_picked or "episodes" in given else declared.default_splits
+    asked = [name for name in SPLITS if name in (given["split"] or usual)]
+    requests, conversions = {}, {}
+    own = {name: given[name] for name in declared.options if name in given}
+    for game, chosen in choose_episodes(splits, asked, given).items():
+        try:
+            counts = {name: len(chosen.get(name, ())) for name in asked if name in splits}
+            # A game's folder may be a link to somewhere outside its collection.
+            place = _check_target(target / game, sources)
+            requests[game] = Request(_with_columns(chosen, format_name), counts, own, place)
+            conversions[game] = declared.plan(requests[game])
+        except UsageError as error:
+            if not game:
+                raise
+            raise UsageError(f"{game}: {error}") from None
+    return Export(declared, target, requests, conversions)
+
+
+def _checked_options(format_name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were given. Raises `UsageError` unless the format takes them all."""
+    declared, owners = FORMATS[format_name], takers()
+    known("option", options, list(dict.fromkeys([*_COMMON_OPTIONS, *owners])))
+    given = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        if name not in (*_COMMON_OPTIONS, *declared.options):
+            raise UsageError(f"only {' or '.join(owners[name])} takes {flag_name(name)}")
+        if name in ("min_length", "jobs"):
+            given[name] = whole_number(name, value, 1)
+        elif name in declared.numbers:
+            given[name] = declared.numbers[name].checked(name, value)
+    return given | {"split": known("split", given.get("split", ()), SPLITS)}
+
+
+def _with_columns(
+    splits: Mapping[Split, ExportedSplit], format_name: str
+) -> dict[Split, ExportedSplit]:
+    declared = FORMATS[format_name]
+    if not declared.needs_whole_episodes:
+        return dict(splits)
+    columns = ["frames"] if declared.only_frames else shared_columns(splits.values())
+    for name in set(columns).intersection(declared.own_columns):
+        raise UsageError(f"{format_name} has a {name!r} of its own, so it can't hold that column")
+    return {name: replace(split, columns=columns) for name, split in splits.items()}
+
+
+def _check_target(target: Path, sources: Iterable[Source]) -> Path:
+    """The target's real path, if a folder can be moved there without loss."""
+    real = target.resolve()
+    if any(real.is_relative_to(location_of(source).resolve()) for source in sources):
+        raise UsageError(f"{target} is within the dataset; choose a folder outside it")
+    if real.exists() and (not real.is_dir() or any(real.iterdir())):
+        raise UsageError(f"{target} exists, and is not an empty folder; choose a new one")
+    if real.is_mount() or real == Path.cwd():
+        raise UsageError(
+            f"{target} is a mount point or the working folder, so a finished export can't take "
+            f"its place; choose a new folder in it"
+        )
+    return real
+
+
+@contextlib.contextmanager
+def _staged_folder(target: Path) -> Iterator[Path]:
+    """A hidden folder beside the target, which takes its name once it is complete."""
+    prefix = f".{target.name[:50]}.unfinished-"
+    for other in target.parent.glob(f"{glob.escape(prefix)}*"):
+        warnings.warn(f"delete {other}, unless another export is still writing it", stacklevel=1)
+    folder = target.with_name(prefix + secrets.token_hex(4))
+    try:
+        folder.mkdir(parents=True)
+    except OSError as error:
+        raise UsageError(f"can't write to {target.parent}: {error.strerror}") from None
+    try:
+        yield folder
+        for parent, _, names in os.walk(folder):
+            for name in [*names, "."]:
+                sync(Path(parent, name))
+        folder.rename(target)  # It fails if someone has put files there in the meantime.
+        sync(target.parent)
+    except OSError as error:
+        raise RunError(f"can't write {target}: {error}\nNothing of it was kept.") from error
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

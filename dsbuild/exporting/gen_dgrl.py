@@ -1,0 +1,38 @@
+"""The layout of gen_dgrl, the benchmark of offline RL on Procgen: an `.npz` for each episode."""
+
+import re
+
+import numpy as np
+
+from dsbuild.exporting.interface import Destination, Format, each_split
+from dsbuild.exporting.splits import ExportedSplit
+from dsbuild.format.npz import NpzWriter
+
+_TIME = "19700101T000000"  # Its names start with one, which its loader ignores.
+
+
+def write(split: ExportedSplit, to: Destination) -> None:
+    game = re.sub(r"[^\w-]", "_", split.source.spec.env.rpartition(":")[2])
+    (folder := to.folder / split.name / game).mkdir(parents=True)
+    with NpzWriter(folder) as npz:
+        for index, episode in split:
+            for piece in split.pieces(episode):
+                npz.append({"observations": piece.pop("frames").transpose(0, 3, 1, 2), **piece})
+            steps = episode.length
+            npz.append(
+                {
+                    "actions": episode.actions.reshape(steps, -1),
+                    "rewards": episode.rewards.reshape(steps, 1),
+                    # Also after a cut: its Decision Transformer finds the episodes' ends by these.
+                    "dones": np.arange(steps) == steps - 1,
+                }
+            )
+            # Its loader ranks episodes by the return in their names, so that is not rounded.
+            total = np.format_float_positional(episode.total_reward, min_digits=2)
+            npz.save(f"{_TIME}_{index}_{steps}_{episode.level_seed}_{total}.npz")
+            to.advance(1)
+
+
+FORMAT = Format(
+    description="gen_dgrl's layout", plan=each_split(write), own_columns=["observations", "dones"]
+)

@@ -1,0 +1,122 @@
+"""What an export format declares, and what it is given."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsbuild.exporting.splits import ExportedSplit
+from dsbuild.format.columns import Arrays
+from dsbuild.reading.episodes import Episode
+from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.source import Numbers
+from dsbuild.spec.episode import SPLITS, Split
+from dsbuild.system.errors import UsageError
+from dsbuild.system.options import Number as Number
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is to be exported of one game."""
+
+    splits: Mapping[Split, ExportedSplit]
+    """The splits that have any episodes. At least one has."""
+    counts: Mapping[Split, int]
+    """The number of episodes in each split that was asked for."""
+    options: Mapping[str, Any]
+    """The format's own options, as far as they were given."""
+    target: Path
+    """What the folder will be called once it is complete."""
+
+    @property
+    def all_sources(self) -> list[BuiltSource]:
+        return [source for split in self.splits.values() for source in split.sources]
+
+    @property
+    def sources(self) -> dict[Split, BuiltSource]:
+        """Each split's source, for a format that can't merge datasets."""
+        is_merged = any(len(split.parts) > 1 for split in self.splits.values())
+        if is_merged or len({source.manifest.root_sha256 for source in self.all_sources}) > 1:
+            raise UsageError("this format takes one dataset; merge them with array_record first")
+        return {name: split.source for name, split in self.splits.items()}
+
+    @property
+    def indices(self) -> dict[Split, Numbers]:
+        """The chosen episodes of each of `sources`."""
+        return {name: self.splits[name].parts[0][1] for name in self.sources}
+
+
+class Destination(NamedTuple):
+    folder: Path
+    """Where to write."""
+    final: Path
+    """What that folder will be called, for formats that store paths."""
+    advance: Callable[[int], None]
+    """The function to tell how many more of the format's units are finished."""
+
+
+class Conversion(NamedTuple):
+    """One dataset's export, which has been checked and has written nothing yet."""
+
+    counts: Mapping[Split, int]
+    """How many of the format's units each split will have."""
+    write: Callable[[Destination], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    """An export format. The flags, the help, the refusals and the summary all derive from it."""
+
+    description: str
+    """A few words for `--help`."""
+    plan: Callable[[Request], Conversion]
+    """The function that checks a request. It raises `UsageError`, and writes nothing."""
+    finish: Callable[[Path, Mapping[str, Request]], None] | None = None
+    """The last step, which writes what covers the whole folder, such as a card. Its requests are
+    those of a collection's games, or that of one dataset under the name ""."""
+    numbers: Mapping[str, Number] = field(default_factory=dict)
+    """The options that this format defines. Formats that share a name share its `Number`."""
+    shared_options: Sequence[str] = ()
+    """The options that it has in common with other commands, such as fields of the spec."""
+    unit: str = "episodes"
+    """What the progress bar and the summary count."""
+    default_splits: Sequence[Split] = SPLITS
+    is_dataset: bool = False
+    """Whether the result is a dsbuild dataset, which gets a build's summary."""
+    needs_whole_episodes: bool = True
+    """If not, it also takes `tail = drop`, and adopted data, whose records count as episodes."""
+    only_frames: bool = False
+    """Whether it has no place for masks, or any other column."""
+    own_columns: Sequence[str] = ()
+    """The names of its own arrays, which a source's column therefore can't have."""
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return (*self.numbers, *self.shared_options)
+
+
+def each_split(write: Callable[..., None]) -> Callable[[Request], Conversion]:
+    """The `plan` of a format that calls `write(split, to, **options)` for each split.
+
+    `write` must not hold all of any episode's frames.
+    """
+
+    def plan(request: Request) -> Conversion:
+        def write_splits(to: Destination) -> None:
+            for split in request.splits.values():
+                write(split, to, **request.options)
+
+        return Conversion(request.counts, write_splits)
+
+    return plan
+
+
+def endings(episode: Episode) -> Arrays:
+    """Gymnasium's two flags, for each step."""
+    is_last = np.arange(episode.length) == episode.length - 1
+    return {
+        "terminated": is_last & episode.terminated,
+        "truncated": is_last & (not episode.terminated),
+    }

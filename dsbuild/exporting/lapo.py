@@ -1,0 +1,76 @@
+"""LAPO's layout: the steps of all episodes in a row, in `.npz` files of one fixed length."""
+
+import itertools
+import warnings
+
+import numpy as np
+
+from dsbuild.exporting.interface import Conversion, Destination, Format, Request, each_split
+from dsbuild.exporting.splits import ExportedSplit
+from dsbuild.format.columns import Arrays
+from dsbuild.format.npz import NpzWriter
+from dsbuild.reading.episodes import Episode
+from dsbuild.system.errors import UsageError, counted
+
+FILE_ROWS = {"train": 32_768, "val": 4_096, "test": 4_096}
+_DISCOUNT = 0.999  # as in its PPO
+
+
+def _plan(request: Request) -> Conversion:
+    source = request.all_sources[0]
+    if source.frame_shape != (64, 64, 3) or source.info.continuous:
+        raise UsageError(f"LAPO takes only 64x64 frames and discrete actions, unlike {source}")
+    return each_split(write)(request)
+
+
+def write(split: ExportedSplit, to: Destination) -> None:
+    """Write whole files. LAPO's loader takes no others, so the first steps fill up the last."""
+    (folder := to.folder / split.name).mkdir()
+    size, total = FILE_ROWS[split.name], int(split.lengths.sum())
+    if repeated := -total % size:
+        warnings.warn(
+            f"{split} has {counted(total, 'step')}, and LAPO takes only files of {size:,}, so the "
+            f"last file is filled up with {counted(repeated, 'repeated step')}",
+            stacklevel=1,
+        )
+    with NpzWriter(folder) as npz:
+        names = (f"{number}.npz" for number in itertools.count())
+
+        def append(episode: Episode, length: int) -> None:
+            """Add the episode's first `length` steps, and save each file that they fill."""
+            steps, start = _steps(episode), 0
+            while start < length:
+                stop = min(length, start + size - npz.rows("obs"))
+                for piece in split.pieces(episode, start, stop):
+                    npz.append({"obs": piece.pop("frames"), **piece})
+                npz.append({name: values[start:stop] for name, values in steps.items()})
+                if npz.rows("obs") == size:
+                    npz.save(next(names))
+                start = stop
+
+        for _, episode in split:
+            append(episode, episode.length)
+            to.advance(1)
+        again = itertools.cycle(split)
+        while rows := npz.rows("obs"):
+            _, episode = next(again)
+            append(episode, min(episode.length, size - rows))
+
+
+def _steps(episode: Episode) -> Arrays:
+    rewards = episode.rewards[::-1].tolist()
+    values = list(itertools.accumulate(rewards, lambda later, now: now + _DISCOUNT * later))
+    return {
+        "ta": episode.actions,
+        "done": np.arange(episode.length) == episode.length - 1,
+        "rewards": episode.rewards,
+        "ep_returns": np.full(episode.length, episode.total_reward, np.float32),
+        "values": np.array(values[::-1], np.float32),
+    }
+
+
+FORMAT = Format(
+    description="LAPO's layout",
+    plan=_plan,
+    own_columns=["obs", "ta", "done", "ep_returns", "values"],
+)

@@ -1,0 +1,54 @@
+"""An H.264 video of each episode, and beside it an `.npz` with all else."""
+
+import numpy as np
+
+from dsbuild.exporting.interface import (
+    Destination,
+    Format,
+    Number,
+    each_split,
+    endings,
+)
+from dsbuild.exporting.splits import ExportedSplit
+from dsbuild.format.npz import NpzWriter
+from dsbuild.outputs.preview.animation import frame_rate
+from dsbuild.system.errors import import_extra
+
+_KEYFRAME_INTERVAL = 30  # Trainers seek to a random frame, and decode from the keyframe before it.
+
+
+def write(split: ExportedSplit, to: Destination, crf: int = 0, fps: float = 15) -> None:
+    """Write the videos. A `crf` of 0 is lossless, and takes RGB: YUV would round the colours."""
+    av = import_extra("av", extra="video", purpose="exporting to mp4")
+    height, width, _ = split.source.frame_shape
+    yuv = "yuv444p" if height % 2 or width % 2 else "yuv420p"
+    codec, pixels = ("libx264", yuv) if crf else ("libx264rgb", "rgb24")
+    options = {"crf": str(crf), "preset": "veryfast", "g": str(_KEYFRAME_INTERVAL)}
+    (folder := to.folder / split.name).mkdir()
+    with NpzWriter(folder) as npz:
+        for index, episode in split:
+            with av.open(str(folder / f"{index:05d}.mp4"), "w") as file:
+                stream = file.add_stream(codec, frame_rate(fps), options=options)
+                stream.width, stream.height, stream.pix_fmt = width, height, pixels
+                for piece in split.pieces(episode):
+                    for frame in piece.pop("frames"):
+                        file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+                    npz.append(piece)
+                file.mux(stream.encode())
+            steps = {"actions": episode.actions, "rewards": episode.rewards, **endings(episode)}
+            npz.append(steps | {"level_seed": np.array([episode.level_seed])})
+            npz.save(f"{index:05d}.npz")
+            to.advance(1)
+
+
+FORMAT = Format(
+    description="a video of each episode",
+    plan=each_split(write),
+    own_columns=["terminated", "truncated", "level_seed"],
+    numbers={
+        "crf": Number(
+            "Lose detail, as x264 does at this setting. Default: 0, which is lossless.", 0, 51
+        ),
+        "fps": Number("Frames a second, like 12.5. Default: 15.", 0.1, 240, is_whole=False),
+    },
+)

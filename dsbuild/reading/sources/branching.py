@@ -1,0 +1,62 @@
+"""What would have followed from one of an episode's frames, had other actions been taken."""
+
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dsbuild.play.playback import Footage
+from dsbuild.play.requirements import require_engine
+from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.replay import playback_for
+from dsbuild.spec.environment import Actions, EnvInfo
+from dsbuild.system.errors import DataError, UsageError
+
+_checked: WeakKeyDictionary[BuiltSource, tuple[str, ...]] = WeakKeyDictionary()
+"""The imports with which each source's engine was found usable. Finding out can take a second."""
+
+
+def play_branch(
+    source: BuiltSource, episode: int, step: int, actions: Actions, allow_import: Iterable[str]
+) -> Footage:
+    frozen = source.frozen
+    allowed = (allow_import,) if isinstance(allow_import, str) else tuple(allow_import)
+    if _checked.get(source) != allowed:
+        require_engine(source.folder, frozen, allowed)
+        _checked[source] = allowed
+    is_procgen = frozen.provenance.engine == "procgen"
+    trajectory = source.trajectory(episode)
+    with playback_for(source, source.spec) as playback:
+        footage = playback.branch(trajectory, step, actions)
+    # OpenAI's engine is known to be deterministic, so that its branches need no shard.
+    if not is_procgen:
+        stored = source.frame_columns(episode, step, step + 1)["frames"]
+        if not np.array_equal(footage.columns["frames"][:1], stored):
+            raise DataError(
+                f"episode {episode} of {source} can't branch: played again, it has another frame "
+                f"{step}, so {frozen.spec.env} is not deterministic, or has changed"
+            )
+    return footage
+
+
+def checked_actions(given: ArrayLike, info: EnvInfo) -> Actions:
+    """A copy with the dataset's type, or a `UsageError`."""
+    try:
+        actions = np.array(given)
+    except ValueError:
+        raise UsageError("the actions don't all have the same shape") from None
+    if actions.shape == (0,):
+        return np.empty((0, *info.action_shape), info.action_dtype)
+    kinds, shape = "iuf" if info.continuous else "iu", info.action_shape
+    if actions.dtype.kind not in kinds or not actions.ndim or actions.shape[1:] != shape:
+        wanted = f"vectors of {shape[0]} numbers" if info.continuous else "integers"
+        found = f"{actions.dtype} of shape {actions.shape}"
+        raise UsageError(f"actions should be a sequence of {wanted}, not {found}")
+    actions = actions.astype(info.action_dtype)
+    bounds = (0, info.num_actions - 1) if info.num_actions else (info.action_low, info.action_high)
+    low, high = np.array(bounds, info.action_dtype)
+    if len(wrong := np.argwhere(~((low <= actions) & (actions <= high)))):
+        position = wrong[0, 0]
+        raise UsageError(f"action {position} is {actions[position]}, outside {low} to {high}")
+    return actions

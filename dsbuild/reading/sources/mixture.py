@@ -1,0 +1,125 @@
+"""One split of several datasets, read as one. A single dataset is a mixture of one."""
+
+import hashlib
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsbuild.format.columns import STEP_COLUMNS, Column
+from dsbuild.reading.sources.source import Numbers, Source
+from dsbuild.spec.episode import OUTCOMES
+from dsbuild.system.arguments import Names, known
+from dsbuild.system.errors import UsageError, printable
+from dsbuild.system.forks import cached_property
+
+
+class Filters(NamedTuple):
+    outcomes: list[str] | None
+    policies: list[str] | None
+
+    @classmethod
+    def of(cls, outcome: Names, policy: Names, labels: Sequence[str]) -> Self:
+        """A mistyped name is an error, where it would otherwise match nothing."""
+        return cls(known("outcome", outcome, OUTCOMES), known("policy", policy, labels))
+
+
+class Share(NamedTuple):
+    """Datasets whose windows each count once, and together get a fraction of all draws."""
+
+    members: range
+    fraction: float
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    sources: Sequence[Source]
+    names: Sequence[str]
+    shares: Sequence[Share]
+    selection: Numbers | None = None
+    """The episodes that were selected, as rows of the table of all the datasets' episodes."""
+
+    def __post_init__(self) -> None:
+        first_with: dict[str, Source] = {}
+        for source in self.sources:
+            for trait, value in source.traits.items():
+                first = first_with.setdefault(trait, source)
+                if value != first.traits[trait]:
+                    raise _unlike(trait, (first, first.traits[trait]), (source, value))
+
+    @cached_property
+    def identity(self) -> str:
+        """The same wherever the datasets lie. Saved states of batches hold it."""
+        if self.selection is None:
+            return self._identity_of_all()
+        rows = hashlib.sha256(self.selection.astype("<i8").tobytes()).hexdigest()
+        return f"selection {rows[:16]} of {self._identity_of_all()}"
+
+    def _identity_of_all(self) -> str:
+        first, *others = self.sources
+        if not others:
+            return first.identity
+        shares = [(len(share.members), f"{share.fraction:.12g}") for share in self.shares]
+        described = repr(([source.identity for source in self.sources], shares))
+        return f"{first.split} of mixture {hashlib.sha256(described.encode()).hexdigest()[:16]}"
+
+    @cached_property
+    def first_chunks(self) -> list[int]:
+        """Each dataset's first chunk, and then the number of all chunks."""
+        return [0, *itertools.accumulate(map(len, self.sources))]
+
+    @cached_property
+    def policies(self) -> list[str]:
+        return list(dict.fromkeys(label for source in self.sources for label in source.policies))
+
+    @cached_property
+    def first_episodes(self) -> list[int]:
+        """Each dataset's first row in the table of all episodes, and then the number of rows."""
+        counts = (len(source.episode_extents().origins) for source in self.sources)
+        return [0, *itertools.accumulate(counts)]
+
+    @property
+    def rows(self) -> Numbers:
+        """The selection, or else all the rows."""
+        return np.arange(self.first_episodes[-1]) if self.selection is None else self.selection
+
+    def pick(self, columns: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        """A value for each selected episode, given one for each episode of each dataset."""
+        values = np.concatenate(columns)
+        return values if self.selection is None else values[self.selection]
+
+    def chosen(self, dataset: int) -> NDArray[np.bool_]:
+        """Whether each of a dataset's episodes is selected."""
+        if (rows := self.selection) is None:
+            return np.ones(len(self.sources[dataset].episode_extents().origins), np.bool_)
+        first, stop = self.first_episodes[dataset : dataset + 2]
+        chosen = np.zeros(stop - first, np.bool_)
+        chosen[rows[(first <= rows) & (rows < stop)] - first] = True
+        return chosen
+
+
+def common_keys(sources: Sequence[Source], with_derived: bool = False) -> list[str]:
+    """The keys that all these sources supply, in the same type and shape."""
+
+    def keys_of(source: Source) -> Mapping[str, Column | None]:
+        derived = source.derived if with_derived else None
+        return source.keys() if derived is None else {**derived.columns, **source.keys()}
+
+    first, *others = sources
+    keys = dict(keys_of(first))
+    for other in others:
+        theirs = keys_of(other)
+        for key in keys.keys() & theirs.keys() & {*STEP_COLUMNS}:
+            if (ours := keys[key]) != theirs[key] and ours and (column := theirs[key]):
+                described = [f"{c.dtype} of shape {c.shape}" for c in (ours, column)]
+                raise _unlike(key, *zip((first, other), described, strict=True))
+        keys = {key: column for key, column in keys.items() if theirs.get(key, ()) == column}
+    return list(keys)
+
+
+def _unlike(trait: str, *values: tuple[Source, str]) -> UsageError:
+    lines = [printable(f"  {source.folder}: {value}") for source, value in values]
+    return UsageError("\n".join([f"datasets with different {trait} can't be mixed", *lines]))

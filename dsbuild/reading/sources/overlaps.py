@@ -1,0 +1,95 @@
+"""Mixed datasets that hold each other's held-out levels, or the same episodes."""
+
+import itertools
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.mixture import Mixture
+from dsbuild.reading.sources.source import Source
+from dsbuild.spec.episode import SPLITS
+from dsbuild.system.errors import counted
+
+_Game: TypeAlias = Mapping[int, BuiltSource]
+"""One split of the datasets of one game, by their numbers in the mixture."""
+
+
+def holding_out(mixture: Mixture, later: Sequence[Mixture]) -> Mixture:
+    """A split without its episodes on the levels that these later splits hold out.
+
+    It is the earlier split that loses them, so each dataset's own test split stays a fair test.
+    """
+    leaks: dict[int, NDArray[np.bool_]] = {}
+    for game in _games(mixture):
+        held_out = [split.sources[number] for split in later for number in game]
+        for number, source in game.items():
+            if (is_leak := _on_levels_of(source, held_out)).any():
+                leaks[number] = is_leak
+    if not leaks:
+        return mixture
+    losses = ", ".join(
+        f"{counted(int(is_leak.sum()), 'episode')} of {mixture.names[number]}"
+        for number, is_leak in leaks.items()
+    )
+    warnings.warn(
+        f"this mixture's {mixture.sources[0].split} split leaves out {losses}, whose levels "
+        "another of its datasets holds out. To use every episode, build them all with the same "
+        "levels for each split.",
+        stacklevel=1,
+    )
+    kept = [~leaks[n] if n in leaks else mixture.chosen(n) for n in range(len(mixture.sources))]
+    return replace(mixture, selection=np.flatnonzero(np.concatenate(kept)))
+
+
+def warn_of_shared_episodes(splits: Sequence[Mixture]) -> None:
+    """`splits` are a mixture's train, val and test."""
+    for game in zip(*map(_games, splits), strict=True):
+        sources = [list(own.values()) for own in game]
+        labels = [[source.receipts.labels_at_hand() for source in own] for own in sources]
+        shared = [_repeated([table["play_hash"] for table in own]) for own in labels]
+        if not any(shared):
+            continue
+        total = sum(source.summary.num_episodes for source in itertools.chain(*sources))
+        bound = "at least " if sum(map(len, itertools.chain(*labels))) < total else ""
+        folders = [str(source.folder) for source in sources[0]]
+        named = " and ".join(folders) if len(folders) == 2 else f"{len(folders)} of these datasets"
+        where = ", ".join(f"{n:,} in {split}" for split, n in zip(SPLITS, shared, strict=True) if n)
+        warnings.warn(
+            f"{named} share {bound}{counted(sum(shared), 'episode')} ({where}), which "
+            "this mixture has more than once. Build each with a `seed` of its own, or grow one of "
+            "them with `dsbuild extend`.",
+            stacklevel=1,
+        )
+
+
+def _games(mixture: Mixture) -> list[_Game]:
+    """The games that have several datasets with a weight, since only those can overlap."""
+    games = defaultdict[object, dict[int, BuiltSource]](dict)
+    for number in (n for share in mixture.shares if share.fraction for n in share.members):
+        if isinstance(source := mixture.sources[number], BuiltSource):
+            games[source.spec.env, source.spec.distribution_mode][number] = source
+    return [game for game in games.values() if len(game) > 1]
+
+
+def _on_levels_of(source: BuiltSource, others: Iterable[Source]) -> NDArray[np.bool_]:
+    """Whether each episode is on a level that one of the others has played."""
+    found, own = np.zeros(source.summary.num_episodes, np.bool_), source.spec.levels(source.split)
+    for other in others:
+        # The specs nearly always rule it out, and then no index is read.
+        if isinstance(other, BuiltSource) and own & other.spec.levels(other.split):
+            found |= np.isin(source.labels["level_seed"], other.labels["level_seed"])
+    return found
+
+
+def _repeated(hashes: Sequence[NDArray[np.uint64]]) -> int:
+    """How many episodes are also in an earlier dataset."""
+    earlier = itertools.accumulate(hashes, lambda before, own: np.concatenate([before, own]))
+    return sum(
+        int(np.isin(own, before).sum()) for own, before in zip(hashes[1:], earlier, strict=False)
+    )

@@ -1,0 +1,1 @@
+"""Whatever adds files to a dataset: shards, receipts, manifests and derived columns."""

@@ -1,0 +1,1 @@
+"""Deriving a column of a user's own from a dataset's episodes."""

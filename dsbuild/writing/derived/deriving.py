@@ -1,0 +1,236 @@
+"""`derive`: calling a user's function for each episode, while the next ones are read."""
+
+import contextlib
+import os
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, get_args
+
+import numpy as np
+
+from dsbuild.format.column_file import ColumnFile
+from dsbuild.format.columns import Arrays, Column, frame_row_bytes
+from dsbuild.format.derived import NAME, NAMES, ColumnNames, TypeName
+from dsbuild.format.folder import Folder
+from dsbuild.locations.derived_columns import ColumnFolder, columns_folder, columns_in
+from dsbuild.locations.members import Member
+from dsbuild.reading.chunks import Chunks, sources_of
+from dsbuild.reading.dataset import Dataset, take_up_column
+from dsbuild.reading.episodes import Episode, require_whole_episodes
+from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.cache_folder import require_room
+from dsbuild.reading.sources.rows import RESERVED_KEYS
+from dsbuild.reading.sources.stores import derived_store
+from dsbuild.spec.episode import SPLITS
+from dsbuild.system.arguments import host_numbers
+from dsbuild.system.arrays import as_numpy
+from dsbuild.system.bar import Bar
+from dsbuild.system.cpus import usable_cpus
+from dsbuild.system.errors import UsageError
+from dsbuild.system.storage import map_ahead
+from dsbuild.writing.derived.column_writer import ColumnWriter
+from dsbuild.writing.derived.differences import Result, Values
+from dsbuild.writing.derived.function_check import FunctionCheck
+
+_DRAWN_KEYS = (
+    *("mask", "agent", "entities", "num_entities"),
+    *("entity_ids", "entity_variants", "instance_mask"),
+)
+"""The columns that a replay can add to any Procgen dataset."""
+_READ_AHEAD_BYTES = 1 << 30
+
+
+def derive(
+    path: str | os.PathLike[str] | Dataset,
+    name: str,
+    function: Callable[[Episode], Any],
+    *,
+    columns: str | os.PathLike[str] | None = None,
+    replace: bool = False,
+    tolerance: float = 0,
+    allow_nonfinite: bool = False,
+    host_index: int = 0,
+    host_count: int = 1,
+) -> None:
+    """Store `function(episode)`, an array with a row for each frame, as the column `name`.
+
+    Only the episodes that the column lacks are done, after a sample of the stored ones has shown
+    that the function is the same, up to its type's rounding. `tolerance` allows a mean relative
+    difference beyond that, in which a changed integer counts 1. `replace` starts anew; the old
+    column stays until the new one is whole. NaN and infinity are refused without `allow_nonfinite`.
+
+    `columns` names a folder for it, in place of the dataset's own. With `host_count`, this call
+    does one share of the episodes, and the last to finish publishes the column.
+    """
+    host_index, host_count = host_numbers("host_index", host_index, "host_count", host_count)
+    if not 0 <= tolerance <= 1:
+        raise UsageError(f"tolerance should be a number from 0 to 1, not {tolerance!r}")
+    if isinstance(path, Chunks | dict):
+        raise UsageError("a column covers a whole dataset, so give that, and select from it later")
+    dataset = path if isinstance(path, Dataset) else Dataset(path, columns=columns)
+    writers = _writers(dataset, name, None if columns is None else Folder.at(columns).absolute())
+    members = [writer.sources["train"].member for writer in writers]
+    caller = _Caller(function, name, members, allow_nonfinite)
+    writers = [w for w in writers if any(len(s.index.episodes) for s in w.sources.values())]
+
+    check = FunctionCheck(writers, caller.compute, tolerance)
+    check.begin(replace)
+    parts = [(w, *part) for w in writers for part in w.share(host_index, host_count)]
+    if parts:
+        size = sum(writer.room_for(source, episodes) for writer, source, episodes in parts)
+        require_room(writers[0].folder.parent.path, size, f"deriving {name}")
+    check.agree_with_other_hosts()
+    with Bar(f"deriving {name}", sum(len(episodes) for *_, episodes in parts), "episodes") as bar:
+        for writer, source, episodes in parts:
+            unfinished = [file for _, file in writer.unfinished(source)]
+            results = caller.results(source, episodes, unfinished, bar)
+            with contextlib.closing(results):
+                writer.write(source, episodes, results)
+
+    # A collection's games change together, so that they never hold two functions' results.
+    if all(writer.is_complete() for writer in writers):
+        for writer, column in [(writer, writer.completed()) for writer in writers]:
+            _list_names(writer.folder.parent)
+            writer.publish(column)
+        if dataset is path:
+            take_up_column(dataset, name)
+
+
+class _ReadEpisode(Episode):
+    """An episode that keeps the columns which were read ahead, and notes which ones are used."""
+
+    def __init__(self, source: BuiltSource, index: int, used: set[str]) -> None:
+        super().__init__(source, index)
+        self._used, first = used, int(source.index.origins[index])
+        keys = used.intersection(source.decoder.columns)
+        self._read: Arrays = source.read(first, first + self.length + 1, keys)
+
+    def _column(self, key: str) -> Values:
+        if key not in self._read:
+            self._read[key] = super()._column(key)
+            self._used.add(key)
+        return self._read[key]
+
+
+class _Caller:
+    """The user's function, with the checks on what it returns."""
+
+    def __init__(
+        self,
+        function: Callable[[Episode], Any],
+        name: str,
+        members: list[Member],
+        allow_nonfinite: bool,
+    ) -> None:
+        self._function, self._name, self._allow_nonfinite = function, name, allow_nonfinite
+        self._dataset_indices = {id(member): index for index, member in enumerate(members)}
+        self._column: Column | None = None
+        self._used: set[str] = set()
+        """The columns that the function has asked for. Only those are read ahead."""
+
+    def compute(self, source: BuiltSource, index: int) -> Result:
+        return self._call(source, _ReadEpisode(source, index, self._used))
+
+    def results(
+        self, source: BuiltSource, episodes: range, unfinished: Sequence[ColumnFile], bar: Bar
+    ) -> Generator[Values, None, None]:
+        """Each episode's rows: those that a stopped run has left, or else the function's."""
+        origins = source.index.origins
+
+        def read(index: int) -> Values | Episode:
+            frames = range(origins[index], origins[index + 1])
+            for file in unfinished:
+                if frames.start in file.frames and (values := file.read(frames)) is not None:
+                    return values
+            return _ReadEpisode(source, index, self._used)
+
+        longest = int(np.diff(origins[episodes.start : episodes.stop + 1]).max())
+        room = _READ_AHEAD_BYTES // (longest * frame_row_bytes(source.info))
+        for found in map_ahead(read, episodes, max(2, min(room, 2 * usable_cpus(), 16))):
+            if isinstance(found, Episode):
+                yield self._call(source, found).values
+                bar.advance()
+            else:
+                yield found
+                bar.skip(1)
+
+    def _call(self, source: BuiltSource, episode: Episode) -> Result:
+        episode.dataset_index = self._dataset_indices[id(source.member)]
+        where = f"episode {episode.index} of {source}"
+        try:
+            result = self._function(episode)
+        except Exception as error:
+            error.add_note(f"This was at {where}. A second call goes on from there.")
+            raise
+        try:
+            values = as_numpy(result)
+        except (TypeError, ValueError):
+            values = np.empty((), object)
+        if problem := self._problem(result, values, episode.length + 1):
+            raise UsageError(f"for {where}, the function for {self._name!r} returned {problem}")
+        values = values.astype(values.dtype.name, copy=False)  # in this machine's byte order
+        self._column = Column(values.dtype, values.shape[1:])
+        return Result(values, str(getattr(result, "dtype", "")))
+
+    def _problem(self, result: object, values: Values, frames: int) -> str:
+        if values.dtype.name not in get_args(TypeName):
+            kind = (
+                f"an array of {result.dtype}" if hasattr(result, "dtype") else type(result).__name__
+            )
+            return f"{kind}; a column holds one array of numbers or booleans"
+        if values.shape[:1] != (frames,):
+            return (
+                f"the shape {values.shape}. It needs a row for each of the {frames:,} frames, "
+                f"which are one more than the actions."
+            )
+        if not values.size:
+            return f"the shape {values.shape}, whose rows are empty"
+        if self._column not in (None, (np.dtype(values.dtype.name), values.shape[1:])):
+            assert self._column
+            return (
+                f"rows of {values.dtype} {values.shape[1:]}, and the earlier ones are "
+                f"{self._column.dtype} {self._column.shape}. All rows need one type and shape."
+            )
+        if not self._allow_nonfinite and (count := np.count_nonzero(~np.isfinite(values))):
+            return (
+                f"NaN or infinity in {count:,} of its {values.size:,} values, so that episode was "
+                f"not stored.\nLook for a division by zero, or an overflow at half precision. If "
+                f"values that are not finite are meant, pass `allow_nonfinite=True`."
+            )
+        return ""
+
+
+def _writers(dataset: Dataset, name: str, columns: Folder | None) -> list[ColumnWriter]:
+    """One for each dataset. Raises `UsageError` unless all can take a column of this name."""
+    if not NAME.fullmatch(name):
+        raise UsageError(
+            f"a column's name should start with a small letter, and have at most 64 small "
+            f"letters, digits, _ and -; got {name!r}"
+        )
+    writers: list[ColumnWriter] = []
+    for own in zip(*(sources_of(dataset[split]) for split in SPLITS), strict=True):
+        sources = {source.split: require_whole_episodes(source, "`derive`") for source in own}
+        source = sources["train"]
+        if name in {*source.keys(), *RESERVED_KEYS, *_DRAWN_KEYS}:
+            raise UsageError(f"the name {name!r} is taken by one of dsbuild's own keys")
+        parent = columns_folder(source.member, columns or derived_store(source).versions.elsewhere)
+        if parent.storage.is_remote:
+            raise UsageError(
+                f"`derive` writes to a local folder, and {parent} is remote.\n"
+                f"Name one with `columns=`, here and in `open`."
+            )
+        if any(writer.folder.parent == parent for writer in writers):
+            raise UsageError(f"two datasets can't both keep their columns in {parent}")
+        there = next(p for p in (parent.path, *parent.path.parents) if p.exists())
+        if not (there.is_dir() and os.access(there, os.W_OK)):
+            raise UsageError(
+                f"{there} is not a folder that you can write to.\n"
+                f"Name another with `columns=`, here and in `open`."
+            )
+        writers.append(ColumnWriter(sources, ColumnFolder(parent, name)))
+    return writers
+
+
+def _list_names(parent: Folder) -> None:
+    names = ColumnNames(names=tuple(folder.name for folder in columns_in(parent)))
+    parent.replace(names, NAMES)
+    parent.storage.sweep()

@@ -1,0 +1,27 @@
+"""`merge`, for our workers' files or another tool's."""
+
+import os
+
+from dsbuild.format.manifest import AdoptedManifest, Manifest
+from dsbuild.locations.cautions import warn_of_contents
+from dsbuild.locations.members import members_of
+from dsbuild.system.task_pool import TaskPool
+from dsbuild.writing.adoption import adopt
+from dsbuild.writing.manifests import as_returned, merge_members
+
+
+def merge(
+    path: str | os.PathLike[str], *, jobs: int | None = None
+) -> Manifest | AdoptedManifest | dict[str, Manifest]:
+    """Write the manifest of finished workers, or adopt the shards that another tool wrote.
+
+    A collection also gets its collection.json, and gives its manifests by game. Raises `DataError`
+    if the dataset is not complete.
+    """
+    members, pool = members_of(path), TaskPool(jobs)
+    members.folder.storage.require_listing()
+    if not members.is_collection and members.member("").origin == "another tool":
+        return adopt(members.folder, pool)
+    manifests = merge_members(members, pool)
+    warn_of_contents(manifests.values())
+    return as_returned(manifests)
