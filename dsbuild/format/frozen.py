@@ -71,6 +71,9 @@ class Provenance(Stored, Sparse):
     engine_version: str
     libraries: dict[str, str]
     policies: dict[str, PolicyOrigin]
+    adopted: Annotated[bool, OMIT_DEFAULT] = Field(
+        default=False, description="Whether another tool wrote the shards."
+    )
     reports_success: Annotated[bool, OMIT_DEFAULT] = Field(
         default=True, description="Whether the environment says which episodes are a success."
     )
@@ -148,6 +151,16 @@ class FrozenSpec(Document, Sparse):
     def is_listed(self) -> bool:
         """Whether `export` chose its episodes. The spec can then replay them, but not draw them."""
         return bool(self.provenance.sources)
+
+    @property
+    def can_replay(self) -> bool:
+        """Whether an engine can play its episodes again, from their levels and actions."""
+        return self.provenance.engine != "external"
+
+    @property
+    def follows_spec(self) -> bool:
+        """Whether workers can play its episodes, or more of them, from the spec alone."""
+        return self.can_replay and not self.is_listed
 
     @property
     def num_extensions(self) -> int:

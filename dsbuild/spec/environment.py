@@ -76,6 +76,20 @@ class ObservationColumn(BaseModel):
     shape: tuple[Annotated[int, Field(ge=1, lt=2**31)], ...] = Field(max_length=7)
 
 
+Fact: TypeAlias = Literal["actions", "action space", "rewards", "levels", "endings"]
+"""What episodes may lack if dsbuild didn't play them. The action space says which actions there
+are, and endings say where and how the game ended."""
+
+
+class ActionType(BaseModel):
+    """How actions are stored, where that is all that is known of them."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    dtype: Literal["int64", "float32"]
+    shape: tuple[Annotated[int, Field(ge=1, lt=2**31)], ...] = Field(max_length=1)
+
+
 class EnvInfo(Sparse):
     """An environment, as far as policies and readers need to know it."""
 
@@ -92,10 +106,18 @@ class EnvInfo(Sparse):
     )
     ground_truth: Annotated[GroundTruth | None, OMIT_DEFAULT] = None
     observations: Annotated[tuple[ObservationColumn, ...], OMIT_DEFAULT] = ()
+    lacks: Annotated[tuple[Fact, ...], OMIT_DEFAULT] = Field(
+        (), description="What is not known of the episodes, since dsbuild didn't play them."
+    )
+    action_type: Annotated[ActionType | None, OMIT_DEFAULT] = Field(
+        None, description="Given if there are actions, but no action space."
+    )
 
     @model_validator(mode="after")
     def _check_action_space(self) -> Self:
-        if self.continuous != bool(self.action_low):
+        if bool(self.action_type) != (self.has("actions") and not self.has("action space")):
+            raise ValueError("actions have either a space or a type")
+        if self.has("action space") and self.continuous != bool(self.action_low):
             raise ValueError("actions have either a number or bounds")
         if len(self.action_low) != len(self.action_high):
             raise ValueError("action_low and action_high differ in length")
@@ -103,12 +125,19 @@ class EnvInfo(Sparse):
             raise ValueError("the observations' columns need names of their own")
         return self
 
+    def has(self, fact: Fact) -> bool:
+        return fact not in self.lacks
+
     @property
     def continuous(self) -> bool:
-        return self.num_actions is None
+        if self.action_type:
+            return self.action_type.dtype == "float32"
+        return self.num_actions is None and self.has("actions")
 
     @property
     def action_shape(self) -> tuple[int, ...]:
+        if self.action_type:
+            return self.action_type.shape
         return (len(self.action_low),) if self.continuous else ()
 
     @property

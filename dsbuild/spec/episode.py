@@ -8,8 +8,10 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt
 Split: TypeAlias = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
-Outcome: TypeAlias = Literal["success", "failure", "timeout", "cut", "ended"]
-OUTCOMES: tuple[Outcome, ...] = ("success", "failure", "timeout", "cut", "ended")
+Outcome: TypeAlias = Literal["success", "failure", "timeout", "cut", "ended", "unknown"]
+OUTCOMES: tuple[Outcome, ...] = ("success", "failure", "timeout", "cut", "ended", "unknown")
+NO_LEVEL = -1
+"""The level seed of an episode whose level is not known."""
 
 
 class Ending(NamedTuple):
@@ -25,12 +27,14 @@ TIMEOUT = Ending("timeout", terminated=False)
 CUT = Ending("cut", terminated=False)
 ENDED = Ending("ended", terminated=True)
 """The game ended the episode, and didn't say whether that was a success."""
+UNKNOWN = Ending("unknown", terminated=False)
+"""The records stop there, and don't say whether the game did."""
 
 
 def by_outcome(counts: Mapping[Outcome, int]) -> dict[Outcome, int]:
-    """The counts in their usual order, with zeros. `ended` is listed only where it occurs."""
-    listed = (outcome for outcome in OUTCOMES if outcome != "ended" or counts.get(outcome))
-    return {outcome: counts.get(outcome, 0) for outcome in listed}
+    """The counts in their usual order, with zeros, other than for `ended` and `unknown`."""
+    shown = (o for o in OUTCOMES if o not in ("ended", "unknown") or counts.get(o))
+    return {outcome: counts.get(outcome, 0) for outcome in shown}
 
 
 def success_rate(counts: Mapping[Outcome, int], reports_success: bool) -> float | None:
@@ -39,7 +43,8 @@ def success_rate(counts: Mapping[Outcome, int], reports_success: bool) -> float 
     Where every episode ran out of time, only `reports_success` tells no success from no word of it.
     """
     successes, total = counts.get("success", 0), sum(counts.values())
-    if counts.get("ended") or not (reports_success or successes or counts.get("failure")):
+    is_reported = reports_success or successes or counts.get("failure")
+    if counts.get("ended") or counts.get("unknown") or not is_reported:
         return None
     return 100 * successes / total if total else 0.0
 

@@ -34,9 +34,11 @@ from dsbuild.system.errors import UsageError, suggest
 
 IndexingName: TypeAlias = Literal["dreamer_t+1", "action_t", "action_t_reward_t-1"]
 Tail: TypeAlias = Literal["keep", "overlap", "pad", "drop"]
-EngineName: TypeAlias = Literal["procgen", "envpool", "gymnasium"]
+EngineName: TypeAlias = Literal["procgen", "envpool", "gymnasium", "external"]
 
 GYMNASIUM_PREFIX = "gymnasium:"
+EXTERNAL_PREFIX = "external:"
+"""Marks an environment that dsbuild only has episodes of, and can't play."""
 ALIASES = {"env_option": "env_options"} | {
     f"num_episodes_{split}": f"total_episodes_{split}" for split in SPLITS
 }
@@ -245,7 +247,7 @@ class Spec(Sparse):
 
     @property
     def is_procgen(self) -> bool:
-        return not self.env.startswith(GYMNASIUM_PREFIX)
+        return self.env in games.MODES
 
     @property
     def drawing_fields(self) -> list[str]:
@@ -255,7 +257,8 @@ class Spec(Sparse):
     @property
     def env_module(self) -> str | None:
         """The module that making this environment would import: `gymnasium:MODULE:ID`."""
-        return self.env.removeprefix(GYMNASIUM_PREFIX).rpartition(":")[0] or None
+        prefix, _, env_id = self.env.partition(":")
+        return env_id.rpartition(":")[0] or None if f"{prefix}:" == GYMNASIUM_PREFIX else None
 
     @model_validator(mode="before")
     @classmethod
@@ -267,8 +270,8 @@ class Spec(Sparse):
     @classmethod
     def _check_env(cls, env: str) -> str:
         prefix, _, env_id = env.strip().partition(":")
-        if f"{prefix.lower()}:" == GYMNASIUM_PREFIX and env_id:
-            return GYMNASIUM_PREFIX + env_id
+        if f"{prefix.lower()}:" in (GYMNASIUM_PREFIX, EXTERNAL_PREFIX) and env_id:
+            return f"{prefix.lower()}:{env_id}"
         if (game := env.strip().lower()) not in games.MODES:
             choices = [*games.MODES, f"{GYMNASIUM_PREFIX}ID"]
             raise ValueError(f"unknown environment {env!r}; {suggest(game, choices)}")
@@ -314,7 +317,8 @@ class Spec(Sparse):
                 f"tail drop would drop everything: no episode of at most {longest} actions "
                 f"fills a chunk_size of {self.chunk_size}"
             )
-        if self.engine and (self.engine == "gymnasium") == self.is_procgen:
+        engines = ("procgen", "envpool") if self.is_procgen else (self.env.partition(":")[0],)
+        if self.engine and self.engine not in engines:
             raise ValueError(f"the {self.engine} engine can't play {self.env}")
         if self.drawing_fields and (self.engine == "envpool" or not self.is_procgen):
             other = self.engine or "gymnasium"
