@@ -7,9 +7,11 @@ from typing import Protocol, cast
 
 from dsbuild.engines.interface import Engine
 from dsbuild.engines.procgen.libenv import LIBRARY
-from dsbuild.spec import EngineName, Spec, games
+from dsbuild.spec import EngineName, Spec
+from dsbuild.spec.capabilities import ENGINES, Capabilities
 from dsbuild.spec.environment import EnvInfo
 from dsbuild.spec.model import MAX_EPISODE_LENGTH, USUAL_LENGTH_LIMIT
+from dsbuild.system.errors import UsageError
 
 _MODULES: dict[EngineName, str] = {
     "procgen": "dsbuild.engines.procgen.engine",
@@ -33,21 +35,29 @@ class Backend(Protocol):
     def open_engine(self, spec: Spec) -> Engine: ...
 
 
+def capabilities_here(spec: Spec) -> Capabilities:
+    """`spec.capabilities`, but EnvPool stands in for OpenAI's engine where that is missing."""
+    if spec.game and not spec.engine and not LIBRARY.exists():
+        return ENGINES["envpool"]
+    return spec.capabilities
+
+
 def engine_name(spec: Spec) -> EngineName:
-    if spec.engine:
-        return spec.engine
-    if not spec.is_procgen:
-        return "gymnasium"
-    return "procgen" if LIBRARY.exists() else "envpool"
+    return capabilities_here(spec).name
 
 
 def backend(spec: Spec) -> Backend:
-    return cast(Backend, importlib.import_module(_MODULES[engine_name(spec)]))
+    """Raises `UsageError` if the engine can't do what the spec asks for."""
+    engine = capabilities_here(spec)
+    engine.require("play", f"playing {spec.env}")
+    if reason := spec.refusal_by(engine):
+        raise UsageError(reason)
+    return cast(Backend, importlib.import_module(_MODULES[engine.name]))
 
 
 def warm_up_for(spec: Spec) -> Callable[[], None]:
     """What a fresh interpreter has to call before it forks the processes that play this spec."""
-    if spec.is_procgen:
+    if spec.game:
         return functools.partial(backend(spec).warm_up, spec)
     from dsbuild.engines.gym.registry import Handover
 
@@ -56,7 +66,7 @@ def warm_up_for(spec: Spec) -> Callable[[], None]:
 
 def copies_are_independent(spec: Spec, info: EnvInfo) -> bool:
     """Whether one process can play several episodes at once. It may play some to find out."""
-    if spec.is_procgen:
+    if spec.game:
         return True
     from dsbuild.engines.gym.checks import copies_are_independent as try_out
 
@@ -65,10 +75,11 @@ def copies_are_independent(spec: Spec, info: EnvInfo) -> bool:
 
 def with_time_limit(spec: Spec, otherwise: int = USUAL_LENGTH_LIMIT) -> Spec:
     """The spec with a `max_episode_length`: as given, or the environment's, or `otherwise`."""
+    spec.capabilities.require("play", f"playing {spec.env}")
     if spec.max_episode_length:
         return spec
-    if spec.is_procgen:
-        limit = games.time_limit(spec.env, spec.distribution_mode)
+    if spec.game:
+        limit = spec.game.time_limit
     else:
         from dsbuild.engines.gym import endings
 
@@ -78,7 +89,7 @@ def with_time_limit(spec: Spec, otherwise: int = USUAL_LENGTH_LIMIT) -> Spec:
 
 def reports_success(spec: Spec) -> bool | None:
     """Whether the environment says which episodes are a success. None if a trial leaves it open."""
-    if spec.is_procgen:
+    if spec.game:
         return True
     from dsbuild.engines.gym import endings
 

@@ -9,7 +9,7 @@ import numpy as np
 from dsbuild.engines.interface import Step, procgen_ending, require_room_for_assets
 from dsbuild.spec import Spec, games
 from dsbuild.spec.environment import Action, EnvInfo, Frames
-from dsbuild.system.errors import UsageError, import_extra
+from dsbuild.system.errors import import_extra
 from dsbuild.system.failures import LibraryError
 from dsbuild.system.user_code import stdout_to_stderr
 
@@ -49,8 +49,6 @@ class EnvPoolEngine:
 
 
 def describe(spec: Spec) -> EnvInfo:
-    if games.BACKGROUND_SEED in spec.env_options:
-        raise UsageError(f"{games.BACKGROUND_SEED} needs OpenAI's Procgen engine, not envpool")
     _import_envpool()
     return games.PROCGEN_INFO
 

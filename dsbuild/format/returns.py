@@ -12,7 +12,6 @@ from dsbuild.format.index import IndexFiles, Table, tabulate
 from dsbuild.format.manifest import Manifest
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import Split
-from dsbuild.spec.games import RETURN_RANGES
 
 _TABLES: tuple[Table, ...] = ("episodes", "labels", "contents")
 
@@ -34,8 +33,8 @@ class PolicyReturns:
 
 def normalized(mean_return: float, spec: Spec) -> float | None:
     """A return on the Procgen paper's scale, if that has a range for the game and mode."""
-    if bounds := RETURN_RANGES.get(spec.env, {}).get(spec.distribution_mode):
-        low, high = bounds
+    if spec.game and spec.game.return_range:
+        low, high = spec.game.return_range
         return (mean_return - low) / (high - low)
     return None
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from dsbuild.engines.backends import engine_name, warm_up_for
+from dsbuild.engines.backends import backend, warm_up_for
 from dsbuild.play.lengths import looks
 from dsbuild.play.player import Player
 from dsbuild.play.policies.interface import Policy
@@ -15,7 +15,6 @@ from dsbuild.play.policies.loading import load_policy, policy_file
 from dsbuild.play.recorder import Recorder
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import Outcome, Split
-from dsbuild.system.errors import UsageError
 from dsbuild.system.processes import run_tasks
 from dsbuild.system.progress import OnProgress, Progress
 
@@ -41,8 +40,7 @@ def play_splits(
     """
     for spec, _ in splits:
         policy_file(spec.policy[0], spec)
-        if spec.split_by == "layout" and (engine := engine_name(spec)) != "procgen":
-            raise UsageError(f"split_by layout needs the procgen engine, not {engine}")
+        backend(spec)  # It refuses what the engine can't do.
     shared = [(spec.model_copy(update={"num_workers": jobs}), split) for spec, split in splits]
     tasks = [
         (number, worker_id)

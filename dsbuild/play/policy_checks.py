@@ -14,13 +14,15 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike, NDArray
 
+from dsbuild.engines.backends import backend
 from dsbuild.format.episodes import PlayedEpisode
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.play.player import Player
 from dsbuild.play.policies.interface import Policy
+from dsbuild.play.policies.loading import load_policy
 from dsbuild.play.recorder import Recorder
 from dsbuild.spec import Spec
-from dsbuild.spec.environment import Frames
+from dsbuild.spec.environment import EnvInfo, Frames
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import RunError, UsageError
 from dsbuild.system.global_generators import seeded_globally
@@ -77,6 +79,34 @@ def require_same_agent(frozen: FrozenSpec, label: str, policy: Policy[Any]) -> N
         "was started, so a checkpoint or a module that it loads has changed.\n"
         "Restore that to go on, or build in a new folder, from a copy that nothing overwrites."
     )
+
+
+def try_environment(spec: Spec, info: EnvInfo) -> list[str]:
+    """Raise or warn of what trial episodes show. Returns why a build would not be reproducible.
+
+    An engine that is known to be deterministic needs no trial.
+    """
+    if spec.capabilities.is_deterministic:
+        return []
+    from dsbuild.engines.gym.checks import check_environment, nondeterminism
+
+    own = _own_policies(spec, info)
+    check_environment(spec, info, is_batched=any(p.batch_size > 1 for p in own.values()))
+    for label, policy in own.items():
+        require_held_out_episodes(spec, label, policy)
+    return [*filter(None, [nondeterminism(spec, info)])]
+
+
+def require_held_out_splits(spec: Spec) -> None:
+    """Raises if a policy would fill several splits with copies of one episode."""
+    if not spec.capabilities.is_deterministic:
+        for label, policy in _own_policies(spec, backend(spec).describe(spec)).items():
+            require_held_out_episodes(spec, label, policy)
+
+
+def _own_policies(spec: Spec, info: EnvInfo) -> dict[str, Policy[Any]]:
+    own = {label: policy for label, policy in spec.policies.items() if policy.kind != "builtin"}
+    return {label: load_policy(policy, spec, info) for label, policy in own.items()}
 
 
 def require_held_out_episodes(spec: Spec, label: str, policy: Policy[Any]) -> None:

@@ -15,6 +15,7 @@ from dsbuild.system.errors import DataError, UsageError
 def require_engine(folder: Folder, frozen: FrozenSpec, allowed: Iterable[str]) -> None:
     """Raises unless this dataset's engine can be used here, with the user's consent."""
     spec, name = frozen.spec, frozen.provenance.engine
+    spec.capabilities.require("play", f"playing {folder}")
     module = spec.env_module
     if module and module not in ([allowed] if isinstance(allowed, str) else allowed):
         raise UsageError(

@@ -4,6 +4,7 @@ Procgen ends the whole process on a bad option, so specs are checked against the
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from dsbuild.spec.environment import EnvInfo
 
@@ -59,6 +60,8 @@ VISUAL_OPTIONS = {
 BACKGROUND_SEED = "background_seed"
 ENV_OPTIONS = (*VISUAL_OPTIONS, BACKGROUND_SEED)
 
+LAYOUT_GAMES = ("climber", "coinrun", "heist", "maze", "ninja")
+"""The games with a fixed geometry that comes up again under other level seeds."""
 THEMES_SET_HIT_BOXES = ("bigfish", "bossfight", "fruitbot")
 """The games in which `restrict_themes` changes the play. No other option does, in any game."""
 
@@ -98,3 +101,20 @@ def changed_options(options: Mapping[str, object]) -> dict[str, object]:
 def time_limit(game: str, mode: str) -> int:
     """The number of steps after which the game itself ends an episode."""
     return 2000 if (game, mode) == ("jumper", "memory") else _TIME_LIMITS.get(game, 1000)
+
+
+class Game(NamedTuple):
+    """What is known of a game in one mode, without playing it."""
+
+    time_limit: int
+    return_range: tuple[float, float] | None
+    repeats_layouts: bool
+
+
+GAMES = {
+    name: {
+        mode: Game(time_limit(name, mode), RETURN_RANGES[name].get(mode), name in LAYOUT_GAMES)
+        for mode in modes
+    }
+    for name, modes in MODES.items()
+}

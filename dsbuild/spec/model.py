@@ -15,6 +15,8 @@ from pydantic import (
 )
 
 from dsbuild.spec import games, parsing
+from dsbuild.spec.capabilities import ENGINES, Ability, Capabilities, engines_for
+from dsbuild.spec.capabilities import EngineName as EngineName
 from dsbuild.spec.environment import GroundTruthKind, Side
 from dsbuild.spec.episode import OUTCOMES, SPLITS, Outcome, Split
 from dsbuild.spec.level_sets import LevelSet, levels_by_split
@@ -34,7 +36,7 @@ from dsbuild.system.errors import UsageError, suggest
 
 IndexingName: TypeAlias = Literal["dreamer_t+1", "action_t", "action_t_reward_t-1"]
 Tail: TypeAlias = Literal["keep", "overlap", "pad", "drop"]
-EngineName: TypeAlias = Literal["procgen", "envpool", "gymnasium", "external"]
+KeptOutcome: TypeAlias = Literal["success", "failure", "timeout", "cut", "ended"]
 
 GYMNASIUM_PREFIX = "gymnasium:"
 EXTERNAL_PREFIX = "external:"
@@ -43,9 +45,9 @@ ALIASES = {"env_option": "env_options"} | {
     f"num_episodes_{split}": f"total_episodes_{split}" for split in SPLITS
 }
 DRAWING_FIELDS = ("render_size", "antialias", "ground_truth")
-"""The fields that need OpenAI's engine, and change no episode."""
+"""The fields that need an engine that can `draw`, and change no episode."""
 REDRAWN_FIELDS = (*DRAWING_FIELDS, "resize", "env_options")
-"""The fields that can be changed by playing the episodes of a Procgen dataset again."""
+"""The fields that can be changed by playing the episodes of a dataset again."""
 OTHER_TOTAL = {
     f"total_{unit}_{split}": f"total_{other}_{split}"
     for unit, other in [("episodes", "frames"), ("frames", "episodes")]
@@ -53,8 +55,7 @@ OTHER_TOTAL = {
 }
 """The total in the other unit, which each total replaces."""
 OTHER_LEVELS = {"levels_train": "num_levels_train", "num_levels_train": "levels_train"}
-LAYOUT_GAMES = ("climber", "coinrun", "heist", "maze", "ninja")
-"""The games with a fixed geometry that comes up again under other level seeds."""
+LAYOUT_GAMES = games.LAYOUT_GAMES
 MAX_EPISODE_LENGTH = 1_000_000
 USUAL_LENGTH_LIMIT = 1000
 """Where episodes are cut in an environment that has no time limit of its own."""
@@ -146,7 +147,7 @@ class Spec(Sparse):
         description="In actions. A longer episode is cut there. "
         "Default: the environment's own limit, or 1000 if it has none.",
     )
-    keep_outcome: Annotated[tuple[Annotated[Outcome, AnyCase], ...], _List] = Field(
+    keep_outcome: Annotated[tuple[Annotated[KeptOutcome, AnyCase], ...], _List] = Field(
         default=(), description="Retry episodes that end in any other way. Default: keep all."
     )
     levels_train: _Levels = Field(
@@ -194,11 +195,18 @@ class Spec(Sparse):
             raise UsageError(f"invalid spec: {describe_problems(error)}") from None
 
     def redrawn(self, changes: Mapping[str, Any]) -> Self:
-        """A copy that draws the same episodes otherwise. `env_options` are added to its own."""
+        """A copy that draws the same episodes otherwise. `env_options` are added to its own.
+
+        Raises `UsageError` for a change that the engine can't draw.
+        """
         if isinstance(look := changes.get("env_options"), Mapping):
             look = {str(name).replace("-", "_"): value for name, value in look.items()}
             changes = {**changes, "env_options": self.env_options | look}
         spec = self.parse(self.model_dump() | dict(changes))
+        if spec.env_options != self.env_options:
+            self.capabilities.require("looks", "drawing episodes with other env_options")
+        if spec.resize != self.resize:
+            self.capabilities.require("play", "resize")
         before, after = (one.env_options.get("restrict_themes") for one in (self, spec))
         if before != after and self.env in games.THEMES_SET_HIT_BOXES:
             raise UsageError(
@@ -236,14 +244,33 @@ class Spec(Sparse):
     @property
     def length_limit(self) -> int:
         """The most actions that an episode can have. A dataset's is its `max_episode_length`."""
-        if self.max_episode_length or not self.is_procgen:
-            return self.max_episode_length or MAX_EPISODE_LENGTH
-        return games.time_limit(self.env, self.distribution_mode)
+        own = self.game.time_limit if self.game else MAX_EPISODE_LENGTH
+        return self.max_episode_length or own
 
     def keeps(self, outcome: Outcome) -> bool:
         """Whether `keep_outcome` allows it. Stored specs say `failure` for `ended` too."""
         kept = self.keep_outcome or OUTCOMES
         return outcome in kept or (outcome == "ended" and "failure" in kept)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """What its engine can do. Until it names one, that is the ablest that has the game."""
+        return ENGINES[self.engine] if self.engine else engines_for(self.env)[0]
+
+    @property
+    def game(self) -> games.Game | None:
+        """The facts about its game and mode, if that is one of the engine's own."""
+        return self.capabilities.games.get(self.env, {}).get(self.distribution_mode)
+
+    def refusal_by(self, engine: Capabilities) -> str | None:
+        """Why this engine can't do what the fields ask for, if it can't."""
+        needs: dict[str, Ability] = dict.fromkeys(self.drawing_fields, "draw")
+        if self.game and games.BACKGROUND_SEED in self.env_options:
+            needs[games.BACKGROUND_SEED] = "draw"
+        if self.split_by == "layout":
+            needs["split_by layout"] = "save"
+        refusals = (engine.refusal(ability, purpose) for purpose, ability in needs.items())
+        return next(filter(None, refusals), None)
 
     @property
     def is_procgen(self) -> bool:
@@ -317,12 +344,8 @@ class Spec(Sparse):
                 f"tail drop would drop everything: no episode of at most {longest} actions "
                 f"fills a chunk_size of {self.chunk_size}"
             )
-        engines = ("procgen", "envpool") if self.is_procgen else (self.env.partition(":")[0],)
-        if self.engine and self.engine not in engines:
+        if self.capabilities not in engines_for(self.env):
             raise ValueError(f"the {self.engine} engine can't play {self.env}")
-        if self.drawing_fields and (self.engine == "envpool" or not self.is_procgen):
-            other = self.engine or "gymnasium"
-            raise ValueError(f"{self.drawing_fields[0]} needs OpenAI's Procgen engine, not {other}")
         by_label(self.policy, self.epsilon)
         return self
 
@@ -332,8 +355,8 @@ class Spec(Sparse):
             raise ValueError("give levels_train or num_levels_train, not both")
         if self.split_by == "layout" and self.num_levels_train:
             raise ValueError("split_by layout can't go with num_levels_train; give levels_train")
-        if self.split_by == "layout" and self.env not in LAYOUT_GAMES:
-            where = ", ".join(LAYOUT_GAMES)
+        if self.split_by == "layout" and self.env not in games.LAYOUT_GAMES:
+            where = ", ".join(games.LAYOUT_GAMES)
             raise ValueError(
                 f"split_by layout is for {where}, whose layouts repeat; not {self.env}"
             )
@@ -346,8 +369,10 @@ class Spec(Sparse):
 
     @model_validator(mode="after")
     def _check_game(self) -> Self:
-        mode = self.distribution_mode
-        if not self.is_procgen:
+        if reason := self.refusal_by(self.capabilities):
+            raise ValueError(reason)
+        mode, modes = self.distribution_mode, self.capabilities.games.get(self.env)
+        if not modes:
             if mode != "hard":
                 raise ValueError(f"distribution_mode is only for Procgen games, not {self.env}")
         elif self.observations:
@@ -356,14 +381,14 @@ class Spec(Sparse):
             raise ValueError(f"{self.env} reports success, so no episode has the outcome ended")
         elif mode == "exploration":
             raise ValueError("exploration mode has one level, so its splits can't be held out")
-        elif mode not in games.MODES[self.env]:
-            hint = suggest(mode, games.MODES[self.env])
+        elif mode not in modes:
+            hint = suggest(mode, list(modes))
             raise ValueError(f"{self.env} has no distribution_mode {mode!r}; {hint}")
-        elif self.min_episode_length > (limit := games.time_limit(self.env, mode)):
+        elif self.min_episode_length > (limit := modes[mode].time_limit):
             raise ValueError(f"min_episode_length is above {self.env}'s time limit of {limit}")
         return self
 
 
 def describe_env(spec: Spec) -> str:
     """The environment as summaries name it, like `coinrun (hard)`."""
-    return f"{spec.env} ({spec.distribution_mode})" if spec.is_procgen else spec.env
+    return f"{spec.env} ({spec.distribution_mode})" if spec.game else spec.env
