@@ -107,6 +107,8 @@ def command(paths: tuple[str, ...], format_name: str, output_dir: str, **flags: 
         print_finished(Folder.at(target))
         return
     for name, conversion in export.conversions.items():
-        counts = ", ".join(f"{count:,} in {split}" for split, count in conversion.counts.items())
+        counts = ", ".join(
+            f"{conversion.counts.get(split, 0):,} in {split}" for split in export.splits
+        )
         what = unit if unit == format_name else f"{unit} as {format_name}"
         click.echo(f"{target / name}: {what}, {counts}")

@@ -50,8 +50,7 @@ def _plan(request: Request) -> Conversion:
             f"the export would be empty: `--tail drop` leaves nothing of episodes with at most "
             f"{longest + 1:,} frames, in chunks of {frozen.spec.chunk_size:,}"
         )
-    columns = next(iter(request.splits.values())).columns
-    derived = [name for name in columns if name not in frame_columns_of(source.info)]
+    derived = [name for name in request.columns if name not in frame_columns_of(source.info)]
     if derived and frozen.spec.tail == "drop":
         warnings.warn(
             f"left out: {', '.join(derived)}, which `--tail drop` can't hold", stacklevel=1

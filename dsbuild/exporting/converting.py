@@ -6,19 +6,20 @@ import os
 import secrets
 import shutil
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dsbuild.exporting.choosing import choose_episodes, common_columns
 from dsbuild.exporting.formats import FORMATS, takers
 from dsbuild.exporting.interface import Conversion, Destination, Format, Request
-from dsbuild.exporting.splits import ExportedSplit, choose_episodes, shared_columns
 from dsbuild.play.playback import close_idle_playbacks
 from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.dataset import Dataset, Location
 from dsbuild.reading.episodes import require_whole_episodes
-from dsbuild.reading.selections import Splits, location_of, parts_of
+from dsbuild.reading.selections import Splits, drawn_again, location_of, selections_of, sources_in
+from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import SPLITS, Split
@@ -44,6 +45,8 @@ class Export:
 
     format: Format
     target: Path
+    splits: Sequence[Split]
+    """Those that were asked for, even if they have no episode."""
     requests: Mapping[str, Request]
     conversions: Mapping[str, Conversion]
 
@@ -58,7 +61,7 @@ class Export:
                 if name:
                     close_idle_playbacks()  # of the collection's other games
                 (folder / name).mkdir(exist_ok=True)
-                conversion.write(Destination(folder / name, self.requests[name].target, advance))
+                conversion.write(Destination(folder / name, advance))
             if self.format.finish:
                 self.format.finish(folder, self.requests)
 
@@ -96,8 +99,13 @@ def prepare_export(
     known("format", format_name := respell(format_name, FORMATS), list(FORMATS))
     declared, given = FORMATS[format_name], _checked_options(format_name, options)
     drawing = {name: given[name] for name in REDRAWN_FIELDS if name in given}
-    splits = parts_of(path, replay=given.get("replay", False), **drawing)
-    sources = [part.source for parts in splits.values() for part in parts]
+    splits = selections_of(path)
+    if drawing or given.get("replay"):
+        splits = {
+            name: selection.with_sources(lambda source: drawn_again(source, drawing))
+            for name, selection in splits.items()
+        }
+    sources = sources_in(splits)
     if declared.needs_whole_episodes:
         for source in sources:
             require_whole_episodes(source, f"exporting to {format_name}")
@@ -106,8 +114,7 @@ def prepare_export(
         and Spec.parse({"ground_truth": given.get("ground_truth")}).ground_truth
     ):
         raise UsageError(f"{format_name} holds only frames, so it takes no --ground-truth")
-    handed = path.values() if isinstance(path, Mapping) else [path]
-    if any(isinstance(split, Chunks) and len(split._mixture.shares) > 1 for split in handed):
+    if any(len(selection.shares) > 1 for selection in splits.values()):
         warnings.warn("weights are not used: an export has each episode once", stacklevel=1)
     target = _check_target(local_path(output_dir), sources)
     # Splits that were handed over one by one are wanted, whichever the format usually takes.
@@ -118,16 +125,17 @@ def prepare_export(
     own = {name: given[name] for name in declared.options if name in given}
     for game, chosen in choose_episodes(splits, asked, given).items():
         try:
-            counts = {name: len(chosen.get(name, ())) for name in asked if name in splits}
             # A game's folder may be a link to somewhere outside its collection.
             place = _check_target(target / game, sources)
-            requests[game] = Request(_with_columns(chosen, format_name), counts, own, place)
+            requests[game] = Request(chosen, _columns(chosen, format_name), own, place)
             conversions[game] = declared.plan(requests[game])
         except UsageError as error:
             if not game:
                 raise
             raise UsageError(f"{game}: {error}") from None
-    return Export(declared, target, requests, conversions)
+    return Export(
+        declared, target, [name for name in asked if name in splits], requests, conversions
+    )
 
 
 def _checked_options(format_name: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -145,16 +153,12 @@ def _checked_options(format_name: str, options: Mapping[str, Any]) -> dict[str, 
     return given | {"split": known("split", given.get("split", ()), SPLITS)}
 
 
-def _with_columns(
-    splits: Mapping[Split, ExportedSplit], format_name: str
-) -> dict[Split, ExportedSplit]:
+def _columns(splits: Mapping[Split, Mixture], format_name: str) -> list[str]:
     declared = FORMATS[format_name]
-    if not declared.needs_whole_episodes:
-        return dict(splits)
-    columns = ["frames"] if declared.only_frames else shared_columns(splits.values())
+    columns = ["frames"] if declared.only_frames else common_columns(splits)
     for name in set(columns).intersection(declared.own_columns):
         raise UsageError(f"{format_name} has a {name!r} of its own, so it can't hold that column")
-    return {name: replace(split, columns=columns) for name, split in splits.items()}
+    return columns
 
 
 def _check_target(target: Path, sources: Iterable[Source]) -> Path:

@@ -4,7 +4,6 @@ import csv
 import io
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
@@ -12,8 +11,9 @@ from typing import TextIO
 import numpy as np
 
 from dsbuild.format.columns import Arrays
-from dsbuild.reading.selections import Part
-from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.selections import sources_in
+from dsbuild.reading.sources.mixture import Mixture
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import Split
 from dsbuild.spec.games import MODES
 from dsbuild.system.errors import UsageError
@@ -46,24 +46,21 @@ def write_tables(tables: Mapping[str, Arrays], file: TextIO) -> None:
             (quoting if may_break else plain).writerow([split, *cells])
 
 
-def listed_in(
-    file: str | os.PathLike[str], splits: Mapping[Split, Sequence[Part]]
-) -> dict[Split, list[Part]]:
-    """The parts with only the episodes that the file lists. Each row must name exactly one."""
-    path, listed = local_path(file), defaultdict[int, list[int]](list)
-    sources = [p.source for parts in splits.values() for p in parts]
-    built = [source for source in sources if isinstance(source, BuiltSource)]
+def named_in(file: str | os.PathLike[str], splits: Mapping[Split, Mixture]) -> dict[Split, Mixture]:
+    """The selections with only the episodes that the file names. Each row must name exactly one."""
+    path, sources = local_path(file), sources_in(splits)
+    is_named = {source: np.zeros(len(source.index.lengths), np.bool_) for source in sources}
     for line, row in _rows(path):
         try:
-            source, index = _find(row, built)
+            source, index = _find(row, list(is_named))
         except UsageError as error:
             raise UsageError(f"{path}, line {line}: {error}") from None
-        listed[id(source)].append(index)
-    if not listed:
-        raise UsageError(f"{path} lists no episode")
+        is_named[source][index] = True
+    if not any(map(np.any, is_named.values())):
+        raise UsageError(f"{path} names no episode")
     return {
-        name: [part.where(np.isin(part.indices, listed[id(part.source)])) for part in parts]
-        for name, parts in splits.items()
+        name: selection.where(selection.pick([is_named[source] for source in selection.sources]))
+        for name, selection in splits.items()
     }
 
 
@@ -91,7 +88,7 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
         raise UsageError(f"{path}, line {first + reader.line_num}: {error}") from None
 
 
-def _find(row: Mapping[str, str], sources: Sequence[BuiltSource]) -> tuple[BuiltSource, int]:
+def _find(row: Mapping[str, str], sources: Sequence[Source]) -> tuple[Source, int]:
     """The episode that a row names. Its other cells can find a dataset that has moved since."""
     index, split = _number(row, "episode_index"), row.get("split", "")
     name, policy = (_unmarked(row.get(key, "")) for key in ("dataset", "policy"))
@@ -122,7 +119,7 @@ def _find(row: Mapping[str, str], sources: Sequence[BuiltSource]) -> tuple[Built
     return found[0], index
 
 
-def _is_named(source: BuiltSource, name: str) -> bool:
+def _is_named(source: Source, name: str) -> bool:
     folder = _unmarked(str(source.folder))
     return name == source.member.name or f"{folder}/".endswith(f"/{name.strip('/')}/")
 

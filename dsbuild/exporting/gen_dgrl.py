@@ -4,19 +4,19 @@ import re
 
 import numpy as np
 
-from dsbuild.exporting.interface import Destination, Format, each_split
-from dsbuild.exporting.splits import ExportedSplit
+from dsbuild.exporting.interface import Destination, Format, Request, each_split
 from dsbuild.format.npz import NpzWriter
+from dsbuild.spec.episode import Split
 
 _TIME = "19700101T000000"  # Its names start with one, which its loader ignores.
 
 
-def write(split: ExportedSplit, to: Destination) -> None:
-    game = re.sub(r"[^\w-]", "_", split.source.spec.env.rpartition(":")[2])
-    (folder := to.folder / split.name / game).mkdir(parents=True)
+def write(request: Request, split: Split, to: Destination) -> None:
+    game = re.sub(r"[^\w-]", "_", request.all_sources[0].spec.env.rpartition(":")[2])
+    (folder := to.folder / split / game).mkdir(parents=True)
     with NpzWriter(folder) as npz:
-        for index, episode in split:
-            for piece in split.pieces(episode):
+        for index, episode in request.episodes(split):
+            for piece in request.pieces(episode):
                 npz.append({"observations": piece.pop("frames").transpose(0, 3, 1, 2), **piece})
             steps = episode.length
             npz.append(

@@ -13,29 +13,30 @@ from numpy.typing import DTypeLike
 from dsbuild.exporting.interface import (
     Destination,
     Format,
+    Request,
     each_split,
     endings,
 )
-from dsbuild.exporting.splits import ExportedSplit
 from dsbuild.format.columns import Arrays
 from dsbuild.reading.episodes import Episode
+from dsbuild.spec.episode import Split
 from dsbuild.system.errors import import_extra
 
 _EXACT_IN_FLOAT32 = 2**24  # It holds every whole number up to this one.
 
 
-def write(split: ExportedSplit, to: Destination) -> None:
-    lengths = split.lengths + 1
+def write(request: Request, split: Split, to: Destination) -> None:
+    lengths = request.splits[split].lengths + 1
     offsets, total = np.cumsum(lengths) - lengths, int(lengths.sum())
     # Actions are floats, because the trainers know an episode's last row by its NaN.
-    is_large = (split.source.info.num_actions or 0) > _EXACT_IN_FLOAT32
+    is_large = (request.all_sources[0].info.num_actions or 0) > _EXACT_IN_FLOAT32
     action_type = np.float64 if is_large else np.float32
-    with new_file(to.folder / f"{split.name}.h5", "hdf5") as file:
+    with new_file(to.folder / f"{split}.h5", "hdf5") as file:
         file.create_dataset("ep_len", data=lengths.astype(np.int32), chunks=True)
         file.create_dataset("ep_offset", data=offsets, chunks=True)
-        for number, (_, episode) in enumerate(split):
+        for number, (_, episode) in enumerate(request.episodes(split)):
             _put(file, total, row := int(offsets[number]), _steps(episode, number, action_type))
-            for piece in split.pieces(episode):
+            for piece in request.pieces(episode):
                 _put(file, total, row, {"pixels": (frames := piece.pop("frames")), **piece})
                 row += len(frames)
             to.advance(1)

@@ -1,17 +1,17 @@
 """What an export format declares, and what it is given."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsbuild.exporting.splits import ExportedSplit
 from dsbuild.format.columns import Arrays
 from dsbuild.reading.episodes import Episode
-from dsbuild.reading.sources.built import BuiltSource
-from dsbuild.reading.sources.source import Numbers
+from dsbuild.reading.selections import pieces, sources_in
+from dsbuild.reading.sources.mixture import Mixture
+from dsbuild.reading.sources.source import Numbers, Source
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import UsageError
 from dsbuild.system.options import Number as Number
@@ -21,38 +21,53 @@ from dsbuild.system.options import Number as Number
 class Request:
     """What is to be exported of one game."""
 
-    splits: Mapping[Split, ExportedSplit]
-    """The splits that have any episodes. At least one has."""
-    counts: Mapping[Split, int]
-    """The number of episodes in each split that was asked for."""
+    splits: Mapping[Split, Mixture]
+    """The selections, none of which is empty. Their frames all have one shape."""
+    columns: Sequence[str]
+    """The frame columns to write."""
     options: Mapping[str, Any]
     """The format's own options, as far as they were given."""
     target: Path
     """What the folder will be called once it is complete."""
 
     @property
-    def all_sources(self) -> list[BuiltSource]:
-        return [source for split in self.splits.values() for source in split.sources]
+    def all_sources(self) -> list[Source]:
+        return sources_in(self.splits)
 
     @property
-    def sources(self) -> dict[Split, BuiltSource]:
+    def counts(self) -> dict[Split, int]:
+        return {split: selection.num_episodes for split, selection in self.splits.items()}
+
+    @property
+    def sources(self) -> dict[Split, Source]:
         """Each split's source, for a format that can't merge datasets."""
-        is_merged = any(len(split.parts) > 1 for split in self.splits.values())
-        if is_merged or len({source.manifest.root_sha256 for source in self.all_sources}) > 1:
+        sources = self.all_sources
+        if len(sources) > len(self.splits) or len({s.manifest.root_sha256 for s in sources}) > 1:
             raise UsageError("this format takes one dataset; merge them with array_record first")
-        return {name: split.source for name, split in self.splits.items()}
+        return dict(zip(self.splits, sources, strict=True))
 
     @property
     def indices(self) -> dict[Split, Numbers]:
         """The chosen episodes of each of `sources`."""
-        return {name: self.splits[name].parts[0][1] for name in self.sources}
+        return {split: self.splits[split].indices(0) for split in self.sources}
+
+    def episodes(self, split: Split) -> Iterator[tuple[int, Episode]]:
+        """Each episode with its number: its own index, unless several datasets are merged."""
+        selection = self.splits[split]
+        for position in range(selection.num_episodes):
+            dataset, index = selection.find(position)
+            number = position if len(selection.sources) > 1 else index
+            yield number, Episode(selection.sources[dataset], index)
+
+    def pieces(self, episode: Episode, start: int = 0, stop: int | None = None) -> Iterator[Arrays]:
+        """The `columns` of frames `start` to `stop - 1`, a few megabytes at a time."""
+        for piece in pieces(episode, start, stop):
+            yield {name: piece[name] for name in self.columns}
 
 
 class Destination(NamedTuple):
     folder: Path
     """Where to write."""
-    final: Path
-    """What that folder will be called, for formats that store paths."""
     advance: Callable[[int], None]
     """The function to tell how many more of the format's units are finished."""
 
@@ -98,15 +113,15 @@ class Format:
 
 
 def each_split(write: Callable[..., None]) -> Callable[[Request], Conversion]:
-    """The `plan` of a format that calls `write(split, to, **options)` for each split.
+    """The `plan` of a format that calls `write(request, split, to, **options)` for each split.
 
     `write` must not hold all of any episode's frames.
     """
 
     def plan(request: Request) -> Conversion:
         def write_splits(to: Destination) -> None:
-            for split in request.splits.values():
-                write(split, to, **request.options)
+            for split in request.splits:
+                write(request, split, to, **request.options)
 
         return Conversion(request.counts, write_splits)
 

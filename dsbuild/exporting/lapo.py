@@ -6,10 +6,10 @@ import warnings
 import numpy as np
 
 from dsbuild.exporting.interface import Conversion, Destination, Format, Request, each_split
-from dsbuild.exporting.splits import ExportedSplit
 from dsbuild.format.columns import Arrays
 from dsbuild.format.npz import NpzWriter
 from dsbuild.reading.episodes import Episode
+from dsbuild.spec.episode import Split
 from dsbuild.system.errors import UsageError, counted
 
 FILE_ROWS = {"train": 32_768, "val": 4_096, "test": 4_096}
@@ -23,14 +23,15 @@ def _plan(request: Request) -> Conversion:
     return each_split(write)(request)
 
 
-def write(split: ExportedSplit, to: Destination) -> None:
+def write(request: Request, split: Split, to: Destination) -> None:
     """Write whole files. LAPO's loader takes no others, so the first steps fill up the last."""
-    (folder := to.folder / split.name).mkdir()
-    size, total = FILE_ROWS[split.name], int(split.lengths.sum())
+    (folder := to.folder / split).mkdir()
+    selection = request.splits[split]
+    size, total = FILE_ROWS[split], int(selection.lengths.sum())
     if repeated := -total % size:
         warnings.warn(
-            f"{split} has {counted(total, 'step')}, and LAPO takes only files of {size:,}, so the "
-            f"last file is filled up with {counted(repeated, 'repeated step')}",
+            f"{selection} has {counted(total, 'step')}, and LAPO takes only files of {size:,}, so "
+            f"the last file is filled up with {counted(repeated, 'repeated step')}",
             stacklevel=1,
         )
     with NpzWriter(folder) as npz:
@@ -41,17 +42,17 @@ def write(split: ExportedSplit, to: Destination) -> None:
             steps, start = _steps(episode), 0
             while start < length:
                 stop = min(length, start + size - npz.rows("obs"))
-                for piece in split.pieces(episode, start, stop):
+                for piece in request.pieces(episode, start, stop):
                     npz.append({"obs": piece.pop("frames"), **piece})
                 npz.append({name: values[start:stop] for name, values in steps.items()})
                 if npz.rows("obs") == size:
                     npz.save(next(names))
                 start = stop
 
-        for _, episode in split:
+        for _, episode in request.episodes(split):
             append(episode, episode.length)
             to.advance(1)
-        again = itertools.cycle(split)
+        again = itertools.cycle(request.episodes(split))
         while rows := npz.rows("obs"):
             _, episode = next(again)
             append(episode, min(episode.length, size - rows))

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dsbuild.exporting.splits import ExportedSplit
 from dsbuild.format.frozen import FrozenSpec, PolicyOrigin, SourceDataset
 from dsbuild.format.receipt import EpisodeOrigin
 from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.model import OTHER_TOTAL, REDRAWN_FIELDS
@@ -36,9 +36,13 @@ _FREE_FIELDS = (
 class Listing:
     """The episodes of a new dataset, numbered from 0 in each split, and where each comes from."""
 
-    def __init__(self, splits: Mapping[Split, ExportedSplit]) -> None:
+    def __init__(self, splits: Mapping[Split, Mixture]) -> None:
         self._splits = splits
-        self._parts = [(name, *part) for name, split in splits.items() for part in split.parts]
+        self._parts = [
+            (name, source, selection.indices(dataset))
+            for name, selection in splits.items()
+            for dataset, source in enumerate(selection.sources)
+        ]
         self.sources = [source for _, source, _ in self._parts]
         require_one_environment(self.sources)
         self._datasets = {source.content_sha256: source for source in self.sources}
@@ -66,7 +70,8 @@ class Listing:
 
     def find(self, split: Split, index: int) -> tuple[BuiltSource, int]:
         """An episode's source, and its index there."""
-        return self._splits[split].find(index)
+        dataset, own_index = self._splits[split].find(index)
+        return self._splits[split].sources[dataset], own_index
 
     def origin(self, split: Split, index: int) -> EpisodeOrigin:
         source, own_index = self.find(split, index)
@@ -78,7 +83,7 @@ class Listing:
 
     def frozen(self, first: FrozenSpec) -> FrozenSpec:
         """The new spec.json. `first` is the first source's, and says how episodes are stored."""
-        sizes = {split: len(self._splits.get(split, ())) for split in SPLITS}
+        sizes = dict.fromkeys(SPLITS, 0) | {s: own.num_episodes for s, own in self._splits.items()}
         specs = [source.spec for source in self.sources]
         fields = first.spec.model_dump(exclude={*_LEVEL_FIELDS, *_FILTER_FIELDS, *_COUNTED_FIELDS})
         fields |= _shared(specs, _FILTER_FIELDS)

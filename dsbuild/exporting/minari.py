@@ -16,39 +16,40 @@ from dsbuild.exporting.hdf5 import new_file
 from dsbuild.exporting.interface import (
     Destination,
     Format,
+    Request,
     each_split,
     endings,
 )
 from dsbuild.exporting.listing import require_one_environment
-from dsbuild.exporting.splits import ExportedSplit
 from dsbuild.reading.episodes import Episode
 from dsbuild.spec.environment import EnvInfo
+from dsbuild.spec.episode import Split
 
 _MINARI_VERSION = "0.5.4"  # Its `jpeg_encoding` is what lets frames be lossless.
 _BLOCK_BYTES = 1 << 18
 
 
-def write(split: ExportedSplit, to: Destination) -> None:
-    require_one_environment(split.sources)
-    source = max(split.sources, key=lambda source: source.spec.length_limit)
+def write(request: Request, split: Split, to: Destination) -> None:
+    require_one_environment(sources := request.splits[split].sources)
+    source = max(sources, key=lambda source: source.spec.length_limit)
     spec, info = source.spec, source.info
-    policies = dict.fromkeys(label for source in split.sources for label in source.policies)
-    hashes = " and ".join(dict.fromkeys(source.content_sha256 for source in split.sources))
-    name = f"{split.name}-v0"
+    policies = dict.fromkeys(label for source in sources for label in source.policies)
+    hashes = " and ".join(dict.fromkeys(source.content_sha256 for source in sources))
+    name = f"{split}-v0"
     (folder := to.folder / name / "data").mkdir(parents=True)
     data_path, steps = folder / "main_data.hdf5", 0
     with new_file(data_path, "minari") as file:
-        for number, (index, episode) in enumerate(split):
-            _write_frames(group := file.create_group(f"episode_{number}"), split, episode)
+        for number, (index, episode) in enumerate(request.episodes(split)):
+            _write_frames(group := file.create_group(f"episode_{number}"), request, episode)
             _write_steps(group, number, index, episode)
             steps += episode.length
             to.advance(1)
     metadata = {
-        "dataset_id": _dataset_id(to.final / name),
+        "dataset_id": _dataset_id(request.target / name),
         "minari_version": _MINARI_VERSION,
         "data_format": "hdf5",
         "jpeg_encoding": False,
-        "total_episodes": len(split),
+        "total_episodes": request.counts[split],
         "total_steps": steps,
         "dataset_size": round(data_path.stat().st_size / 1e6, 1),
         "observation_space": json.dumps(_frame_space(info)),
@@ -56,20 +57,20 @@ def write(split: ExportedSplit, to: Destination) -> None:
         "env_spec": env_spec(spec).to_json(),
         "algorithm_name": " + ".join(policies),
         "description": (
-            f"The {split.name} split of a dsbuild dataset of {spec.env}, "
+            f"The {split} split of a dsbuild dataset of {spec.env}, "
             f"whose content_sha256 is {hashes}."
         ),
     }
     (folder / "metadata.json").write_text(json.dumps(metadata))
 
 
-def _write_frames(group: Any, split: ExportedSplit, episode: Episode) -> None:
+def _write_frames(group: Any, request: Request, episode: Episode) -> None:
     frames = episode.length + 1
-    block = min(frames, max(1, _BLOCK_BYTES // split.source.info.frame_bytes))
+    block = min(frames, max(1, _BLOCK_BYTES // request.all_sources[0].info.frame_bytes))
     group.create_group("infos")
     for start in range(0, frames, block):
-        pieces = list(split.pieces(episode, start, start + block))
-        for name in split.columns:
+        pieces = list(request.pieces(episode, start, start + block))
+        for name in request.columns:
             values = np.concatenate([piece[name] for piece in pieces])
             key, shape = "observations" if name == "frames" else f"infos/{name}", values.shape[1:]
             if not start:

@@ -6,31 +6,32 @@ from dsbuild.exporting.interface import (
     Destination,
     Format,
     Number,
+    Request,
     each_split,
     endings,
 )
-from dsbuild.exporting.splits import ExportedSplit
 from dsbuild.format.npz import NpzWriter
 from dsbuild.outputs.preview.animation import frame_rate
+from dsbuild.spec.episode import Split
 from dsbuild.system.errors import import_extra
 
 _KEYFRAME_INTERVAL = 30  # Trainers seek to a random frame, and decode from the keyframe before it.
 
 
-def write(split: ExportedSplit, to: Destination, crf: int = 0, fps: float = 15) -> None:
+def write(request: Request, split: Split, to: Destination, crf: int = 0, fps: float = 15) -> None:
     """Write the videos. A `crf` of 0 is lossless, and takes RGB: YUV would round the colours."""
     av = import_extra("av", extra="video", purpose="exporting to mp4")
-    height, width, _ = split.source.frame_shape
+    height, width, _ = request.all_sources[0].frame_shape
     yuv = "yuv444p" if height % 2 or width % 2 else "yuv420p"
     codec, pixels = ("libx264", yuv) if crf else ("libx264rgb", "rgb24")
     options = {"crf": str(crf), "preset": "veryfast", "g": str(_KEYFRAME_INTERVAL)}
-    (folder := to.folder / split.name).mkdir()
+    (folder := to.folder / split).mkdir()
     with NpzWriter(folder) as npz:
-        for index, episode in split:
+        for index, episode in request.episodes(split):
             with av.open(str(folder / f"{index:05d}.mp4"), "w") as file:
                 stream = file.add_stream(codec, frame_rate(fps), options=options)
                 stream.width, stream.height, stream.pix_fmt = width, height, pixels
-                for piece in split.pieces(episode):
+                for piece in request.pieces(episode):
                     for frame in piece.pop("frames"):
                         file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
                     npz.append(piece)

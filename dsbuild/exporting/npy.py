@@ -2,24 +2,24 @@
 
 import numpy as np
 
-from dsbuild.exporting.interface import Destination, Format, each_split
-from dsbuild.exporting.splits import ExportedSplit
+from dsbuild.exporting.interface import Destination, Format, Request, each_split
+from dsbuild.spec.episode import Split
 
 
-def write(split: ExportedSplit, to: Destination) -> None:
-    (to.folder / split.name).mkdir()
+def write(request: Request, split: Split, to: Destination) -> None:
+    (to.folder / split).mkdir()
     listing = []
-    for index, episode in split:
-        name = f"{split.name}/episode_{index}.npy"
-        shape = (episode.length + 1, *split.source.frame_shape)
+    for index, episode in request.episodes(split):
+        name = f"{split}/episode_{index}.npy"
+        shape = (episode.length + 1, *request.all_sources[0].frame_shape)
         with (to.folder / name).open("wb") as file:
             header = {"descr": "|u1", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
-            file.writelines(piece["frames"].data for piece in split.pieces(episode))
+            file.writelines(piece["frames"].data for piece in request.pieces(episode))
         # Jafar opens the path as it stands, from whatever its working folder is.
-        listing.append({"path": str(to.final / name), "length": shape[0]})
+        listing.append({"path": str(request.target / name), "length": shape[0]})
         to.advance(1)
-    np.save(to.folder / split.name / "metadata.npy", np.array(listing))
+    np.save(to.folder / split / "metadata.npy", np.array(listing))
 
 
 FORMAT = Format(description="Jafar's layout", plan=each_split(write), only_frames=True)

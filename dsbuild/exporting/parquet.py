@@ -18,22 +18,22 @@ from dsbuild.exporting.interface import (
     each_split,
     endings,
 )
-from dsbuild.exporting.splits import ExportedSplit
 from dsbuild.outputs.card import text as card
 from dsbuild.reading.episodes import Episode
+from dsbuild.spec.episode import Split
 from dsbuild.system.errors import UsageError, import_extra
 
 FILE_BYTES = 256 << 20
 GROUP_BYTES = 4 << 20  # The viewer reads a whole row group to show one page.
 
 
-def write(split: ExportedSplit, to: Destination) -> None:
+def write(request: Request, split: Split, to: Destination) -> None:
     pq = import_extra("pyarrow.parquet", extra="parquet", purpose="exporting to parquet")
-    (folder := to.folder / split.name).mkdir()
+    (folder := to.folder / split).mkdir()
 
     def tables() -> Iterator[Any]:
-        for index, episode in split:
-            yield from _tables(split, index, episode)
+        for index, episode in request.episodes(split):
+            yield from _tables(request, index, episode)
             to.advance(1)
 
     groups = _joined(tables())
@@ -53,12 +53,12 @@ def write(split: ExportedSplit, to: Destination) -> None:
                         break
 
 
-def _tables(split: ExportedSplit, index: int, episode: Episode) -> Iterator[Any]:
+def _tables(request: Request, index: int, episode: Episode) -> Iterator[Any]:
     import pyarrow as pa
 
     rows = episode.length + 1
     # The last row has fillers, not nulls: `datasets` turns a batch with a null into float32.
-    filler = np.full_like(episode.actions[:1], split.source.info.dummy_action)
+    filler = np.full_like(episode.actions[:1], request.all_sources[0].info.dummy_action)
     steps = pa.table(
         {
             "action": _column(np.concatenate([episode.actions, filler])),
@@ -71,7 +71,7 @@ def _tables(split: ExportedSplit, index: int, episode: Episode) -> Iterator[Any]
             "policy": [episode.policy] * rows,
         }
     )
-    for piece in split.pieces(episode):
+    for piece in request.pieces(episode):
         frames = piece.pop("frames")
         table = steps[: len(frames)].add_column(0, "observation", _images(frames))
         for name, values in piece.items():
@@ -127,12 +127,7 @@ def _joined(tables: Iterable[Any]) -> Iterator[Any]:
 
 
 def _write_card(folder: Path, requests: Mapping[str, Request]) -> None:
-    exported = {
-        name: card.Exported(
-            request.all_sources, {split.name: len(split) for split in request.splits.values()}
-        )
-        for name, request in requests.items()
-    }
+    exported = {name: request.splits for name, request in requests.items()}
     for name, data in card.for_parquet(exported).items():
         (folder / name).write_bytes(data)
 

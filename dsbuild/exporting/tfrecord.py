@@ -10,33 +10,33 @@ import struct
 from collections.abc import Callable, Iterable
 from typing import BinaryIO
 
-from dsbuild.exporting.interface import Destination, Format, each_split
-from dsbuild.exporting.splits import ExportedSplit
+from dsbuild.exporting.interface import Destination, Format, Request, each_split
+from dsbuild.spec.episode import Split
 from dsbuild.system.errors import UsageError, import_extra
 
 FILE_BYTES = 128 << 20  # The fork shuffles by interleaving files, so there should be many.
 _MAX_VIDEO_BYTES = 2**31 - 1024  # Protocol buffers end at 2 GiB.
 
 
-def write(split: ExportedSplit, to: Destination) -> None:
+def write(request: Request, split: Split, to: Destination) -> None:
     crc = import_extra("google_crc32c", extra="tfrecord", purpose="exporting to tfrecord").extend
-    height, width, channels = shape = split.source.frame_shape
-    longest = int(split.lengths.max()) + 1
+    height, width, channels = shape = request.all_sources[0].frame_shape
+    longest = int(request.splits[split].lengths.max()) + 1
     if longest * math.prod(shape) > _MAX_VIDEO_BYTES:
         raise UsageError(
-            f"{split} has an episode of {longest * math.prod(shape):,} bytes, and a "
-            f"tf.train.Example can't exceed 2 GiB; choose another format"
+            f"{request.splits[split]} has an episode of {longest * math.prod(shape):,} bytes, and "
+            f"a tf.train.Example can't exceed 2 GiB; choose another format"
         )
-    (to.folder / split.name).mkdir()
-    remaining = (episode for _, episode in split)
+    (to.folder / split).mkdir()
+    remaining = (episode for _, episode in request.episodes(split))
     for number, first in enumerate(remaining):
-        with (to.folder / split.name / f"shard-{number:05d}.tfrecord").open("wb") as file:
+        with (to.folder / split / f"shard-{number:05d}.tfrecord").open("wb") as file:
             for episode in itertools.chain([first], remaining):
                 frames = episode.length + 1
                 numbers = {"height": height, "width": width, "channels": channels}
                 size = frames * math.prod(shape)
                 head = _example_head(numbers | {"sequence_length": frames}, size)
-                pixels = (piece["frames"].tobytes() for piece in split.pieces(episode))
+                pixels = (piece["frames"].tobytes() for piece in request.pieces(episode))
                 _write_checked(file, [struct.pack("<Q", len(head) + size)], crc)
                 _write_checked(file, itertools.chain([head], pixels), crc)
                 to.advance(1)

@@ -1,19 +1,16 @@
-"""The episodes that `export` and `preview` are given: datasets, mixtures, splits or selections."""
+"""What `export`, `preview`, `report` and `validate` take, as a selection for each split."""
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
 from dsbuild.format.columns import Arrays, rows_per_piece
-from dsbuild.reading.chunks import Chunks, sources_of
+from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.dataset import Dataset, Location
 from dsbuild.reading.episodes import Episode
 from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Numbers, Source
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.arguments import known
@@ -28,41 +25,35 @@ class Part(NamedTuple):
 
     source: Source
     indices: Numbers
-    places: Numbers
-    """Where each stands in its selection, which may alternate between datasets."""
-
-    def where(self, is_kept: NDArray[np.bool_]) -> "Part":
-        return Part(self.source, self.indices[is_kept], self.places[is_kept])
 
 
-def parts_of(given: Splits, *, replay: bool = False, **drawing: Any) -> dict[Split, list[Part]]:
-    """Each split's episodes, dataset by dataset. `drawing` implies `replay`."""
-    replay = replay or bool(drawing)
+def selections_of(given: Splits) -> dict[Split, Mixture]:
+    """The selections in the order of `SPLITS`, each under the name that it was given."""
     if isinstance(given, Chunks):
-        given = {sources_of(given)[0].split: given}
-    elif not isinstance(given, Mapping):
+        return {given._mixture.sources[0].split: given._mixture}
+    if not isinstance(given, Mapping):
         paths = [given] if isinstance(given, str | os.PathLike) else list(given)
         if not all(isinstance(path, str | os.PathLike) for path in paths):
             raise UsageError("a list holds paths. Give splits by name, like {'train': selection}")
-        return parts_of(Dataset(paths, replay=replay, **drawing))
+        given = Dataset(paths)
     known("split", list(given), SPLITS)
-    parts = {}
-    for name in (name for name in SPLITS if name in given):
-        if not isinstance(split := given[name], Chunks):
+    for name, split in given.items():
+        if not isinstance(split, Chunks):
             raise UsageError(f"{name} should be a split or a selection, not {type(split).__name__}")
-        parts[name] = [
-            part._replace(source=drawn_again(part.source, drawing)) if replay else part
-            for part in _parts(split)
-        ]
-    return parts
+    if not given:
+        raise UsageError("there is no split here. Give them by name, like {'train': selection}")
+    return {name: given[name]._mixture for name in SPLITS if name in given}
 
 
-def _parts(split: Chunks) -> Iterator[Part]:
-    mixture = split._mixture
-    rows, bounds = mixture.rows, itertools.pairwise(mixture.first_episodes)
-    for source, (first, stop) in zip(mixture.sources, bounds, strict=True):
-        places = np.flatnonzero((first <= rows) & (rows < stop))
-        yield Part(source, rows[places] - first, places)
+def sources_in(splits: Mapping[Split, Mixture]) -> list[Source]:
+    return [source for selection in splits.values() for source in selection.sources]
+
+
+def parts_of(given: Splits) -> dict[Split, list[Part]]:
+    return {
+        name: [Part(source, selection.indices(n)) for n, source in enumerate(selection.sources)]
+        for name, selection in selections_of(given).items()
+    }
 
 
 def drawn_again(source: Source, drawing: Mapping[str, Any]) -> BuiltSource:

@@ -49,7 +49,7 @@ def test_a_file_is_read_as_spreadsheets_save_it(start, options, rows, export, tm
     ("text", "message"),
     [
         ("train,2\n", "has no column episode_index"),
-        ("episode_index\n", "lists no episode"),
+        ("episode_index\n", "names no episode"),
         ("episode_index\n5\n1\n", "line 3: episode 1 may be that of the train split"),
         ("split,episode_index\nval,2\n", "line 2: no episode to export has split 'val'"),
         ("episode_index,level_seed\n2,7\n", "has episode_index '2', level_seed '7'"),

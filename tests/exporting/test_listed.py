@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dsbuild
-from dsbuild.exporting import splits
+from dsbuild.exporting import choosing
 from dsbuild.locations.members import members_of
 from dsbuild.outputs.card.text import for_dataset
 from tests.datasets import read_json, read_records, reproducible_bytes
@@ -118,7 +118,7 @@ def test_a_level_never_goes_into_two_splits(tmp_path, monkeypatch):
     for format_name in ("array_record", "npy"):
         with pytest.raises(dsbuild.UsageError, match="train and val would share 1 level"):
             dsbuild.export(leaking, tmp_path / "out", format=format_name)
-    monkeypatch.setattr(splits, "_require_held_out", lambda _: None)
+    monkeypatch.setattr(choosing, "_require_held_out", lambda _: None)
     report = dsbuild.validate(listed(leaking, tmp_path / "out"), depth="records")
     assert {found.code for found in report.findings if found.severity == "error"} == {
         "leaked-level"

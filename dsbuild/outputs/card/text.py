@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 
@@ -24,6 +24,8 @@ from dsbuild.outputs.preview.scenes import choose_scenes
 from dsbuild.outputs.preview.writing import write_preview
 from dsbuild.reading.chunks import source_of
 from dsbuild.reading.dataset import first_with_frames, open_member
+from dsbuild.reading.selections import sources_in
+from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import Split
@@ -37,26 +39,20 @@ _SCENES = 4
 _COMMAND_WIDTH = 90
 
 
-class Exported(NamedTuple):
-    sources: Sequence[Source]
-    """The splits that it took episodes from, whose frames may have been drawn at another size."""
-    episodes: Mapping[Split, int]
-
-
 def for_dataset(members: Iterable[Member], url: str, *, is_light: bool) -> dict[str, bytes]:
     """The card's files, for a dataset or for the games of a collection."""
     sources = {member.name: source_of(first_with_frames(open_member(member))) for member in members}
     return _files("dataset.md", list(sources.items()), url=url, is_light=is_light)
 
 
-def for_parquet(exports: Mapping[str, Exported]) -> dict[str, bytes]:
+def for_parquet(exported: Mapping[str, Mapping[Split, Mixture]]) -> dict[str, bytes]:
+    """The card's files, for the selections that were exported of each game."""
     sources = [
         (name, source)
-        for name, export in exports.items()
-        for source in _one_for_each_dataset(export.sources)
+        for name, splits in exported.items()
+        for source in _one_for_each_dataset(sources_in(splits))
     ]
-    episodes = {name: export.episodes for name, export in exports.items()}
-    return _files("parquet.md", sources, exported=episodes, repository=_REPOSITORY)
+    return _files("parquet.md", sources, exported=exported, repository=_REPOSITORY)
 
 
 def _one_for_each_dataset(sources: Iterable[Source]) -> Iterable[Source]:
