@@ -11,9 +11,9 @@ from numpy.testing import assert_equal
 
 import dsbuild
 from dsbuild.format.riegeli import Packed
-from dsbuild.reading.loaders import grouping
+from dsbuild.reading.loaders import shuffle
 from dsbuild.reading.loaders.order import Groups, Order
-from dsbuild.reading.loaders.shuffle import seed_key
+from dsbuild.reading.loaders.permutations import seed_key
 from tests.reading.samples import COINRUN, STATIC, adopt, built, place, places
 
 LONG = STATIC | {"env_options": {"steps": 600}, "chunk_size": 160, "total_episodes_train": 60}
@@ -46,8 +46,8 @@ def test_a_group_has_every_other_window_of_a_stretch():
 @pytest.fixture
 def windows(monkeypatch):
     """Over 100 groups, of which a pool holds about 30."""
-    monkeypatch.setattr(grouping, "_LEAST_GROUP_BYTES", 1)
-    monkeypatch.setattr(grouping, "memory_for_pool", lambda *_: 4 << 20)
+    monkeypatch.setattr(shuffle, "_LEAST_GROUP_BYTES", 1)
+    monkeypatch.setattr(shuffle, "memory_for_pool", lambda *_: 4 << 20)
     return dsbuild.open(built(LONG))["train"].windows(16)
 
 

@@ -7,7 +7,7 @@ import grain
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.reading.loaders.read_ahead import ReadAhead, Reading, batches_ahead
+from dsbuild.reading.loaders.read_ahead import ForkSafe, ReadAhead, batches_ahead
 from dsbuild.reading.loaders.schedule import Schedule
 from dsbuild.reading.sources.rows import Rows
 from dsbuild.system.failures import public
@@ -19,7 +19,7 @@ class Batches(grain.DatasetIterator[Rows]):  # type: ignore[misc]
     def __init__(self, schedule: Schedule, threads: int, processes: int, is_padded: bool) -> None:
         super().__init__()
         # Set first, since Grain also closes an iterator that was refused.
-        self._reading: Reading[Rows] | None = None
+        self._reading: ForkSafe[Rows] | None = None
         schedule.require_memory(batches_ahead(threads, processes))
         self._schedule, self._is_padded = schedule, is_padded
         self._threads, self._processes = threads, processes
@@ -53,10 +53,10 @@ class Batches(grain.DatasetIterator[Rows]):  # type: ignore[misc]
         self._stop()
         super().close()
 
-    def _started(self) -> Reading[Rows]:
+    def _started(self) -> ForkSafe[Rows]:
         if self._reading is None:
             start = partial(ReadAhead, self._schedule, 0, self._threads, self._processes)
-            self._reading = Reading(start, self._served)
+            self._reading = ForkSafe(start, self._served)
         return self._reading
 
     def _stop(self) -> None:

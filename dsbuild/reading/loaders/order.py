@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dsbuild.reading.loaders.shuffle import Keys, shuffled, subkeys
+from dsbuild.reading.loaders.permutations import Keys, shuffled, subkeys
 from dsbuild.reading.sources.source import Numbers
 
 
@@ -31,12 +31,12 @@ class Groups:
 
     def members(self, group: int) -> Numbers:
         """The positions of a group's windows."""
-        listed = np.arange(group * self.size, min((group + 1) * self.size, self.total))
-        return self.positions(listed)
+        places = np.arange(group * self.size, min((group + 1) * self.size, self.total))
+        return self.positions(places)
 
-    def positions(self, listed: Numbers) -> Numbers:
+    def positions(self, places: Numbers) -> Numbers:
         """The windows at these places of a list that has one group after another."""
-        return self._transposed(listed, self.spacing, self.size)
+        return self._transposed(places, self.spacing, self.size)
 
     def locate(self, positions: Numbers) -> tuple[Numbers, Numbers]:
         """Each window's group, and its place among that group's members."""
@@ -77,7 +77,7 @@ class Order:
         """Where the draws lie in the epoch's list.
 
         A slot's part of the list doesn't depend on the number of points at which it is read. So
-        ranks with pools of different sizes still share out the windows exactly.
+        ranks with pools of different sizes still divide the windows exactly.
         """
         sharing, points = max(1, int(1 / self.groups_per_slot)), max(1, int(self.groups_per_slot))
         steps, slots = np.divmod(draws, self.slots)

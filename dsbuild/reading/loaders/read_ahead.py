@@ -32,7 +32,7 @@ _inherited: list[object] = []
 """What a forked child must never close, since that would stop its parent's workers."""
 
 
-class Reading(Iterator[Batch]):
+class ForkSafe(Iterator[Batch]):
     """The batches that `start(first)` gives, whose result must have `close`.
 
     A forked child has no thread or worker of its parent's, so there it starts again where it was.
@@ -76,12 +76,12 @@ class ReadAhead(Iterator[Rows]):
     def __init__(
         self, schedule: Schedule, epoch: int, threads: int, processes: int, first: int
     ) -> None:
-        processes, self._parts = schedule.divided_among(processes)
+        processes, self._num_slices = schedule.divided_among(processes)
         self._pool = schedule.pool(max(processes, 1))
         self._unstarted = schedule.batches(first, epoch)
         self._under_way = deque[tuple[Rows, list[Future[None]]]]()
         with contextlib.ExitStack() as stack:
-            workers = [stack.enter_context(_Worker(self._pool)) for _ in range(processes)]
+            workers = [stack.enter_context(_ReadingProcess(self._pool)) for _ in range(processes)]
             fills = [worker.fill for worker in workers] or [self._pool.fill]
             each = 1 if workers else max(threads, 1)
             readers = [(fill, ThreadPoolExecutor(each, "dsbuild")) for fill in fills]
@@ -95,31 +95,31 @@ class ReadAhead(Iterator[Rows]):
     def __next__(self) -> Rows:
         if not self._under_way:
             positions = next(self._unstarted)
-            self._pool.fill(positions, batch := self._pool.windows._empty(len(positions)))
+            self._pool.fill(positions, batch := self._pool.windows.empty_batch(len(positions)))
             return batch
-        batch, parts = self._under_way.popleft()
-        for part in parts:
-            part.result()
+        batch, reads = self._under_way.popleft()
+        for read in reads:
+            read.result()
         self._start(1)
         return batch
 
     def _start(self, count: int) -> None:
         for positions in itertools.islice(self._unstarted, count):
-            batch, parts = self._pool.windows._empty(len(positions)), []
-            for own in parts_of(len(positions), self._parts):
+            batch, reads = self._pool.windows.empty_batch(len(positions)), []
+            for own in even_slices(len(positions), self._num_slices):
                 fill, executor = next(self._readers)
                 out = {key: values[own] for key, values in batch.items()}
-                parts.append(executor.submit(fill, positions[own], out))
-            self._under_way.append((batch, parts))
+                reads.append(executor.submit(fill, positions[own], out))
+            self._under_way.append((batch, reads))
 
 
-def parts_of(batch_size: int, count: int) -> list[slice]:
-    """Even parts of a batch. Workers that take them in turn always get the same slots."""
+def even_slices(batch_size: int, count: int) -> list[slice]:
+    """Workers that take a batch's slices in turn always get the same slots."""
     bounds = [batch_size * number // count for number in range(count + 1)]
     return list(itertools.starmap(slice, itertools.pairwise(bounds)))
 
 
-class _Worker(contextlib.AbstractContextManager["_Worker"]):
+class _ReadingProcess(contextlib.AbstractContextManager["_ReadingProcess"]):
     """A fresh interpreter. Its arrays come through a socket, straight into their batch."""
 
     def __init__(self, pool: Pool) -> None:
@@ -159,7 +159,7 @@ def serve(descriptor: int) -> None:
         while True:
             positions = pickle.load(stream)
             try:
-                pool.fill(positions, batch := pool.windows._empty(len(positions)))
+                pool.fill(positions, batch := pool.windows.empty_batch(len(positions)))
             except DsbuildError as error:
                 pickle.dump(error, stream)
             else:

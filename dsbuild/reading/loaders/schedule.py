@@ -1,18 +1,18 @@
 """Which windows each batch holds. It follows from the batch's number, so a state is one count."""
 
 import warnings
-from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from dsbuild.reading.loaders.grouping import MANY, PERFECT, Groupable, Grouping, pool_for_a_pass
 from dsbuild.reading.loaders.memory import memory_limit
+from dsbuild.reading.loaders.permutations import seed_key, subkeys
 from dsbuild.reading.loaders.pool import Pool
-from dsbuild.reading.loaders.shuffle import seed_key, subkeys
+from dsbuild.reading.loaders.shuffle import MANY, PERFECT, Shuffle, pool_for_a_pass
 from dsbuild.reading.sources.source import Numbers
+from dsbuild.reading.windows.reader import WindowReader
 from dsbuild.system.arguments import whole_number
 from dsbuild.system.errors import UsageError, counted
 from dsbuild.system.forks import cached_property
@@ -26,23 +26,12 @@ _DRAWS_AT_ONCE = 16_384
 """Enough that the cost of each call of NumPy, which passes the GIL, doesn't count."""
 
 
-class Schedulable(Groupable):
-    """What a schedule needs of `Windows`."""
-
-    _window_bytes: int
-    """About the memory that reading one window takes."""
-
-    @abstractmethod
-    def _difference_from(self, saved: object) -> str | None:
-        """How these differ from the windows whose `repr` a state holds, if they do."""
-
-
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """One host's batches. Without `shuffle`, they take the windows in order."""
+    """One host's batches. Unless they are shuffled, they take the windows in order."""
 
-    windows: Schedulable
-    shuffle: bool
+    windows: WindowReader
+    is_shuffled: bool
     batch_size: int
     seed: int
     epochs: int | None
@@ -66,7 +55,7 @@ class Schedule:
     @property
     def num_batches(self) -> int:
         """The same on every host, so that none is left waiting for the others."""
-        if not self.shuffle:
+        if not self.is_shuffled:
             return min((self.epochs or 1) * self._batches_in_a_pass, _ENDLESS)
         if self.epochs is None:
             return _ENDLESS
@@ -74,7 +63,9 @@ class Schedule:
 
     @property
     def _has_empty_batch(self) -> bool:
-        return not self.shuffle and len(self.windows) < self.host_count * self._batches_in_a_pass
+        return (
+            not self.is_shuffled and len(self.windows) < self.host_count * self._batches_in_a_pass
+        )
 
     def warn_of_empty_batch(self) -> None:
         if self._has_empty_batch:
@@ -87,10 +78,10 @@ class Schedule:
 
     def batches(self, first: int, first_epoch: int = 0) -> Iterator[Numbers]:
         """The positions of each batch's windows, from one batch on."""
-        if not self.shuffle:
+        if not self.is_shuffled:
             yield from map(self._in_order, range(first, self.num_batches))
             return
-        order, total = self._grouping.order(), len(self.windows)
+        order, total = self._shuffle.order(), len(self.windows)
         slots = self.host_index * self.batch_size + np.arange(self.batch_size)
         step = -(-min(_DRAWS_AT_ONCE, total) // self.batch_size)
         for start in range(first, self.num_batches, step):
@@ -104,50 +95,50 @@ class Schedule:
 
         It must deal whole batches in turn to the hosts, and each host its own to its `workers`.
         """
-        total, order = len(self.windows), self._grouping.order(workers)
+        total, order = len(self.windows), self._shuffle.order(workers)
         for start in range(first * self.global_batch_size, total, _DRAWS_AT_ONCE):
             draws = np.arange(start, min(start + _DRAWS_AT_ONCE, total))
             keys = subkeys(seed_key(self.seed), np.full_like(draws, epoch))
-            yield from (order.positions(draws, keys) if self.shuffle else draws).tolist()
+            yield from (order.positions(draws, keys) if self.is_shuffled else draws).tolist()
 
     def divided_among(self, workers: int) -> tuple[int, int]:
-        """How many of these workers to use, and into how many parts to cut each batch for them.
+        """How many of these workers to use, and into how many slices to cut each batch for them.
 
-        With a part of every batch each, no two workers decode the same group.
+        With a slice of every batch each, no two workers decode the same group.
         """
-        if not workers or not self.shuffle or self._grouping.windows_per_record == PERFECT:
+        if not workers or not self.is_shuffled or self._shuffle.windows_per_record == PERFECT:
             return workers, 1
-        workers = min(workers, self._grouping.most_parts())
+        workers = min(workers, self._shuffle.most_slices())
         return workers, workers
 
     def pool(self, workers: int = 1) -> Pool:
         """An empty pool, for one of so many processes that read this host's batches."""
-        if self.shuffle:
-            return self._grouping.pool(workers)
+        if self.is_shuffled:
+            return self._shuffle.pool(workers)
         return pool_for_a_pass(self.windows, self.global_batch_size * workers, self.host_count)
 
     def threads_for(self, wanted: int | None) -> int:
         """If any threads read ahead, there are enough of them to hide the network's latency."""
         windows = self.windows
         if wanted is None:  # Where little is decoded, a second thread would mostly pass the GIL.
-            is_pooled = self.shuffle and self._grouping.windows_per_record >= MANY
-            wanted = 1 if (windows._is_random_access or is_pooled) and not windows._is_remote else 2
-        if not wanted or not windows._is_remote:
+            is_pooled = self.is_shuffled and self._shuffle.windows_per_record >= MANY
+            wanted = 1 if (windows.is_random_access or is_pooled) and not windows.is_remote else 2
+        if not wanted or not windows.is_remote:
             return wanted
         threads = -(-REQUESTS_AT_ONCE // self.batch_size)
-        if self._grouping.windows_per_record > PERFECT:  # Few batches make a request.
-            fitting = _BYTES_AHEAD // (self.batch_size * windows._window_bytes)
+        if self._shuffle.windows_per_record > PERFECT:  # Few batches make a request.
+            fitting = _BYTES_AHEAD // (self.batch_size * windows.window_bytes)
             threads = max(threads, min(fitting, _MOST_THREADS))
         return max(wanted, threads)
 
     def require_memory(self, batches_ahead: int) -> None:
         """Raises `UsageError` if the batches that are read ahead don't fit."""
         size = self.batch_size
-        if not self.shuffle:
+        if not self.is_shuffled:
             size = min(size, -(-len(self.windows) // self.host_count))
         # A loop still holds its last batch while it takes the next.
         held = min(batches_ahead + 2, self.num_batches)
-        needed, limit = held * size * self.windows._window_bytes, memory_limit()
+        needed, limit = held * size * self.windows.window_bytes, memory_limit()
         if needed > limit:
             raise UsageError(
                 f"batches of {counted(size, 'window')} need {needed / 1e9:,.1f} GB of memory, with "
@@ -159,12 +150,12 @@ class Schedule:
     def settings(self) -> dict[str, Any]:
         """All that decides which windows the hosts have had after some number of batches."""
         settings = {"windows": repr(self.windows), "global_batch_size": self.global_batch_size}
-        if not self.shuffle:
+        if not self.is_shuffled:
             return settings | {"host_count": self.host_count}
         return settings | {
             "seed": self.seed,
-            "windows_per_record": self._grouping.windows_per_record,
-            "groups_per_slot": self._grouping.groups_per_slot,
+            "windows_per_record": self._shuffle.windows_per_record,
+            "groups_per_slot": self._shuffle.groups_per_slot,
         }
 
     def resumed(self, state: Mapping[str, Any], key: str) -> tuple[Self, int]:
@@ -178,11 +169,11 @@ class Schedule:
         differences = [
             f"  {name}: {state.get(name)} there, {value} here"
             for name, value in required.items()
-            if self.shuffle and state.get(name) != value
+            if self.is_shuffled and state.get(name) != value
         ]
-        if difference := self.windows._difference_from(state.get("windows")):
+        if difference := self.windows.difference_from(state.get("windows")):
             differences.append(f"  windows: {difference}")
-        if (was_shuffled := "seed" in state) != self.shuffle:
+        if (was_shuffled := "seed" in state) != self.is_shuffled:
             differences = [f"  shuffle: {was_shuffled} there, {not was_shuffled} here"]
         if key not in state:
             differences.append(f"  it has no {key}: `batches()` and `torch_loader()` differ")
@@ -193,7 +184,7 @@ class Schedule:
             return whole_number(f"the state's {name}", state.get(name, -1), least, most)
 
         served = number(key, 0)
-        if self.shuffle:
+        if self.is_shuffled:
             if (per_slot := state.get("groups_per_slot")) is None:  # Releases before 3.0 had none.
                 return self, served
             if not isinstance(per_slot, int | float) or not 2**-40 <= per_slot <= _ENDLESS:
@@ -207,9 +198,9 @@ class Schedule:
         return self, served
 
     @cached_property
-    def _grouping(self) -> Grouping:
+    def _shuffle(self) -> Shuffle:
         chosen = self.saved_order or (self.windows_per_record, None)
-        return Grouping.choose(self.windows, self.batch_size, self.host_count, *chosen)
+        return Shuffle(self.windows, self.batch_size, self.host_count, *chosen)
 
     @property
     def _batches_in_a_pass(self) -> int:
@@ -219,9 +210,7 @@ class Schedule:
         """This host's even part of a global batch."""
         total, hosts, count = len(self.windows), self.host_count, self._batches_in_a_pass
         last = (count - 1) * self.global_batch_size
-        if (
-            not self._has_empty_batch
-        ):  # The batch before spares a window for any host that has none.
+        if not self._has_empty_batch:  # Each host gets a window, if need be of the batch before.
             last = min(last, total - hosts)
         start = min(number % count * self.global_batch_size, last)
         stop = total if number % count == count - 1 else min(start + self.global_batch_size, last)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch.utils import data
 
 from dsbuild.reading.loaders.pool import Pool
-from dsbuild.reading.loaders.read_ahead import ReadAhead, Reading, parts_of
+from dsbuild.reading.loaders.read_ahead import ForkSafe, ReadAhead, even_slices
 from dsbuild.reading.loaders.schedule import Schedule
 from dsbuild.reading.loaders.torch_sampler import EpochSampler
 from dsbuild.reading.sources.rows import Rows
@@ -43,9 +43,9 @@ class TorchLoader(data.DataLoader[Rows]):
     Its dataset, sampler and batch sampler are ordinary ones, of windows.
     """
 
-    dataset: "_Windows"
+    dataset: "_PooledWindows"
 
-    def __init__(self, dataset: "_Windows", **options: Any) -> None:
+    def __init__(self, dataset: "_PooledWindows", **options: Any) -> None:
         """Lightning and Fabric make copies, with a sampler that says which order they want.
 
         Drawing single windows from that would decode a record for each, so ours takes its place.
@@ -62,27 +62,6 @@ class TorchLoader(data.DataLoader[Rows]):
         vars(self.batch_sampler)["set_epoch"] = dataset.set_epoch
         self._idle_workers: list[data.DataLoader[Rows]] = []
 
-    @classmethod
-    def _of(
-        cls, schedule: Schedule, has_ranks: bool, num_workers: int | None, options: dict[str, Any]
-    ) -> Self:
-        if num_workers is None and not options.keys().isdisjoint(_FOR_WORKERS):
-            num_workers = _WORKERS
-        threads, workers = (
-            schedule.threads_for(None if num_workers is None else 0),
-            num_workers or 0,
-        )
-        # With a generator of its own, starting an epoch leaves the model's random numbers alone.
-        options = {"generator": torch.Generator(), "collate_fn": _tensors, **options}
-        options |= {"batch_size": schedule.batch_size, "drop_last": schedule.shuffle}
-        windows = _Windows(EpochSampler(schedule, has_ranks, workers), threads)
-        try:
-            loader = cls(windows, num_workers=workers, **options)
-        except (TypeError, ValueError) as error:
-            raise ArgumentError(f"torch_loader(): {error}") from error
-        windows.sampler.schedule.require_memory(threads + workers * (loader.prefetch_factor or 0))
-        return loader
-
     def __len__(self) -> int:
         """The batches in an epoch on this rank, or on all if Accelerate has yet to divide them."""
         if self.sampler is not self.dataset.sampler or self.dataset.sampler.is_left_to_accelerate:
@@ -92,7 +71,7 @@ class TorchLoader(data.DataLoader[Rows]):
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
         own = self.dataset.sampler
         # Lightning's `predict` brings a sampler, and Accelerate expects a validation undivided.
-        if self.sampler is not own or (own.is_left_to_accelerate and not own.schedule.shuffle):
+        if self.sampler is not own or (own.is_left_to_accelerate and not own.schedule.is_shuffled):
             return super().__iter__()
         return own.loop(self._read)
 
@@ -129,7 +108,7 @@ class TorchLoader(data.DataLoader[Rows]):
         start: Any = partial(ReadAhead, schedule, epoch, self.dataset.threads, 0)
         if self.num_workers:
             start = partial(self._read_by_workers, schedule, epoch)
-        with contextlib.closing(Reading[Any](start, first)) as reading:
+        with contextlib.closing(ForkSafe[Any](start, first)) as reading:
             batches: Iterable[Any] = map(_tensors, reading)
             if self.pin_memory:  # PyTorch knows which device that is for, if for any.
                 pinning: Any = {"pin_memory": True, "generator": self.generator}
@@ -138,27 +117,47 @@ class TorchLoader(data.DataLoader[Rows]):
 
     def _read_by_workers(self, schedule: Schedule, epoch: int, first: int) -> Generator[Any]:
         """Each loop has workers to itself. If they are persistent, a later loop may have them."""
-        count, parts = schedule.divided_among(self.num_workers)
+        count, slices = schedule.divided_among(self.num_workers)
         idle, self._idle_workers = self._idle_workers, []
         if idle and idle[0].dataset.is_for(schedule):  # type: ignore[attr-defined]
             [workers] = idle
         else:
             options = {name: getattr(self, name) for name in (*_FOR_WORKERS, "generator")}
-            # We copy each part as it comes, before its worker is this many further.
+            # We copy each slice as it comes, before its worker is this many further.
             turns = (self.prefetch_factor or 0) + 2
-            windows = _Windows(EpochSampler(schedule, True, count), reuses_after=turns)
+            windows = _PooledWindows(EpochSampler(schedule, True, count), reuses_after=turns)
             workers = data.DataLoader(
                 windows, batch_sampler=_Stream(()), num_workers=count, collate_fn=dict, **options
             )
         batches = schedule.batches(first, epoch)
-        pieces = (batch[own] for batch in batches for own in parts_of(len(batch), parts))
+        pieces = (batch[own] for batch in batches for own in even_slices(len(batch), slices))
         vars(workers.batch_sampler)["items"] = pieces
         with contextlib.suppress(GeneratorExit):
             arriving = iter(workers)
-            while sent := list(itertools.islice(arriving, parts)):
-                yield {key: np.concatenate([part[key] for part in sent]) for key in sent[0]}
+            while sent := list(itertools.islice(arriving, slices)):
+                yield {key: np.concatenate([own[key] for own in sent]) for key in sent[0]}
         if self.persistent_workers:
             self._idle_workers = [workers]
+
+
+def make_loader(
+    schedule: Schedule, has_ranks: bool, num_workers: int | None, options: dict[str, Any]
+) -> TorchLoader:
+    """The loader that `torch_loader` returns. `has_ranks` says whether the user named them."""
+    if num_workers is None and not options.keys().isdisjoint(_FOR_WORKERS):
+        num_workers = _WORKERS
+    threads = schedule.threads_for(None) if num_workers is None else 0
+    workers = num_workers or 0
+    # With a generator of its own, starting an epoch leaves the model's random numbers alone.
+    options = {"generator": torch.Generator(), "collate_fn": _tensors, **options}
+    options |= {"batch_size": schedule.batch_size, "drop_last": schedule.is_shuffled}
+    windows = _PooledWindows(EpochSampler(schedule, has_ranks, workers), threads)
+    try:
+        loader = TorchLoader(windows, num_workers=workers, **options)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"torch_loader(): {error}") from error
+    windows.sampler.schedule.require_memory(threads + workers * (loader.prefetch_factor or 0))
+    return loader
 
 
 def _tensors(arrays: Mapping[str, Any]) -> Batch:
@@ -170,7 +169,7 @@ def _tensors(arrays: Mapping[str, Any]) -> Batch:
 
 
 @dataclass(eq=False)
-class _Windows(data.Dataset[Any]):
+class _PooledWindows(data.Dataset[Any]):
     """The windows, as a `DataLoader` fetches them: a batch at a time, through a pool."""
 
     sampler: EpochSampler
@@ -206,7 +205,7 @@ class _Windows(data.Dataset[Any]):
             return array
 
         self._fetches += 1
-        rows = self._pool[2].windows._empty(len(positions), allocate)
+        rows = self._pool[2].windows.empty_batch(len(positions), allocate)
         self._pool[2].fill(np.asarray(positions, np.int64), rows)
         return {key: shared.get(id(array), array) for key, array in rows.items()}
 

@@ -4,7 +4,7 @@ There are two ways to go through it. The loader's own loop gives this rank's bat
 count of them. Accelerate instead builds a loader of its own around the sampler, takes the windows
 of all ranks from it, and divides them as it would any other sampler's.
 
-A loop that ends after its first batch is a look, such as one rank takes to log some frames. It
+A loop that ends after its first batch is a peek, such as one rank takes to log some frames. It
 must not count as an epoch, or that rank would be an epoch ahead of the others from then on.
 """
 
@@ -38,20 +38,20 @@ class EpochSampler(Sampler[int]):
         self._schedule, self.has_ranks, self._workers = schedule, has_ranks, workers
         self.position = self._start = _Position(0, 0)
         """Where the next batch lies, for the state; and where the next loop starts."""
-        self._looks = 0
-        """How many there have been since the last real loop."""
-        self._leader: object = None
+        self._peeks = 0
+        """How many peeks there have been since the last real loop."""
+        self._followed_loop: object = None
         """The loop that the state follows, while it is under way."""
         self._loaded: Mapping[str, Any] | None = None
         """The state that no real loop has yet gone on from."""
-        self._told: int | None = None
+        self._given_epoch: int | None = None
         """What `set_epoch` got last."""
-        self._untold = 0
+        self._epoch_offset = 0
         """What to add to that. Fabric and Accelerate count their loops, whatever was loaded."""
-        self._may_be_over = False
-        """Whether a framework may still say that the loaded state's epoch has ended early."""
-        self._is_taken_whole = False
-        """Whether the last real loop was another loader's, which took all ranks' windows."""
+        self._may_skip_loaded = False
+        """Whether a later `set_epoch` may still say that the loaded state's epoch ended early."""
+        self._is_wrapped = False
+        """Whether the last real loop was that of a loader around this, such as Accelerate's."""
 
     @property
     def schedule(self) -> Schedule:
@@ -68,7 +68,9 @@ class EpochSampler(Sampler[int]):
 
     def in_order(self) -> "EpochSampler":
         """A sampler of the same windows that doesn't shuffle."""
-        return EpochSampler(replace(self._schedule, shuffle=False), self.has_ranks, self._workers)
+        return EpochSampler(
+            replace(self._schedule, is_shuffled=False), self.has_ranks, self._workers
+        )
 
     def set_ranks(self, rank: int, count: int) -> None:
         """Take a framework's ranks, unless the user named others."""
@@ -78,61 +80,62 @@ class EpochSampler(Sampler[int]):
 
     def set_epoch(self, epoch: int) -> None:
         """Make that the epoch of the next loops, unless a state was just loaded."""
-        before, self._told = self._told, whole_number("epoch", epoch, 0)
-        if self._loaded is not None and not (self._may_be_over and epoch > self._start.epoch):
+        before, self._given_epoch = self._given_epoch, whole_number("epoch", epoch, 0)
+        is_skipped = self._may_skip_loaded and epoch > self._start.epoch
+        if self._loaded is not None and not is_skipped:
             return
-        start = _Position(max(epoch + self._untold, 0), 0)
-        if self._is_taken_whole and before is not None and epoch >= before:
+        start = _Position(max(epoch + self._epoch_offset, 0), 0)
+        if self._is_wrapped and before is not None and epoch >= before:
             # Accelerate repeats the number after a loop that was left early, or that it skipped in.
             start = max(start, self._start)
         self._start, self._loaded = start, None
-        if self._leader is None:
+        if self._followed_loop is None:
             self.position = start
 
     def state_dict(self) -> dict[str, Any]:
-        if self._is_taken_whole and self._schedule.shuffle:
+        if self._is_wrapped and self._schedule.is_shuffled:
             raise UsageError(
                 "another loader takes this one's batches, as Accelerate's does, so it has no state."
                 "\nResume with `set_epoch` and `accelerator.skip_first_batches`."
             )
         epoch, batch = self.position
-        if not self._schedule.shuffle:  # A validation after a resume must be whole.
+        if not self._schedule.is_shuffled:  # A validation after a resume must be whole.
             batch = 0
         return {_COUNT: epoch * self._count + batch, **self.schedule.settings}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._schedule, served = self.schedule.resumed(state, _COUNT)
         self.position = self._start = _Position(*divmod(served, self._count))
-        self._loaded, self._may_be_over = dict(state), self._told is None
-        self._leader, self._is_taken_whole = None, False
-        self._looks = self._untold = 0
+        self._loaded, self._may_skip_loaded = dict(state), self._given_epoch is None
+        self._followed_loop, self._is_wrapped = None, False
+        self._peeks = self._epoch_offset = 0
 
     def loop(self, read: Callable[[Schedule, int, int], Iterator[Batch]]) -> Iterator[Batch]:
         """This rank's batches of an epoch, from `read(schedule, epoch, first_batch)`."""
         (epoch, first), count, token = self._begin(), self._count, object()
         self.schedule.warn_of_empty_batch()
         batches = read(self.schedule, epoch, first)
-        # Each look shows another batch, so the loop after some of them starts out of turn.
-        ahead = self._looks if self._schedule.shuffle and self._told is None else 0
+        # Each peek shows another batch, so the loop after some of them starts out of turn.
+        ahead = self._peeks if self._schedule.is_shuffled and self._given_epoch is None else 0
         if ahead:
             others = (batch for number, batch in enumerate(batches) if number != ahead)
             one = itertools.islice(read(self.schedule, epoch, first + ahead), 1)
             batches = itertools.chain(one, others)
         try:
             for served, batch in enumerate(batches, first + 1):
-                is_a_look = served == first + 1 and served + ahead < count
-                if not is_a_look:
-                    self._note_real_loop(epoch, is_taken_whole=False)
-                elif self._leader is None:
-                    self._looks += 1
-                if not is_a_look or self._leader is None:
-                    self._leader = token
+                is_a_peek = served == first + 1 and served + ahead < count
+                if not is_a_peek:
+                    self._note_real_loop(epoch, is_wrapped=False)
+                elif self._followed_loop is None:
+                    self._peeks += 1
+                if not is_a_peek or self._followed_loop is None:
+                    self._followed_loop = token
                     self.position = _Position(*divmod(epoch * count + served, count))
                 yield batch
-            self._note_real_loop(epoch, is_taken_whole=False)
+            self._note_real_loop(epoch, is_wrapped=False)
         finally:
-            if self._leader is token:
-                self._leader = None
+            if self._followed_loop is token:
+                self._followed_loop = None
 
     def __len__(self) -> int:
         return len(self._schedule.windows)
@@ -143,16 +146,16 @@ class EpochSampler(Sampler[int]):
             count = schedule.host_count // parallelism.non_data_parallel_size
             schedule = replace(schedule, host_index=0, host_count=count)
         windows = schedule.whole_epoch(epoch, first, max(self._workers, 1))
-        # A look takes several batches here, since Accelerate and its workers read ahead.
-        in_a_look = 2 * (self._workers + 1) * schedule.global_batch_size
-        if self._looks:  # From the second look on, each has an order of its own.
-            self._start, self._is_taken_whole = _Position(epoch + 1, 0), True
-        self._looks += 1
-        yield from itertools.islice(windows, in_a_look)
+        # A peek takes several batches here, since Accelerate and its workers read ahead.
+        in_a_peek = 2 * (self._workers + 1) * schedule.global_batch_size
+        if self._peeks:  # From the second peek on, each has an order of its own.
+            self._start, self._is_wrapped = _Position(epoch + 1, 0), True
+        self._peeks += 1
+        yield from itertools.islice(windows, in_a_peek)
         while some := list(itertools.islice(windows, schedule.global_batch_size)):
-            self._note_real_loop(epoch, is_taken_whole=True)
+            self._note_real_loop(epoch, is_wrapped=True)
             yield from some
-        self._note_real_loop(epoch, is_taken_whole=True)
+        self._note_real_loop(epoch, is_wrapped=True)
 
     @property
     def _count(self) -> int:
@@ -167,18 +170,18 @@ class EpochSampler(Sampler[int]):
         if self._loaded is not None:
             # It is refused if other ranks have started since it was loaded.
             self.schedule.resumed(self._loaded, _COUNT)
-            self._may_be_over = False
-            if self._told is not None:
-                self._untold = self._start.epoch - self._told
+            self._may_skip_loaded = False
+            if self._given_epoch is not None:
+                self._epoch_offset = self._start.epoch - self._given_epoch
         return self._start
 
-    def _note_real_loop(self, epoch: int, *, is_taken_whole: bool) -> None:
+    def _note_real_loop(self, epoch: int, *, is_wrapped: bool) -> None:
         """The loader's own loops count epochs only until someone calls `set_epoch`."""
-        self._loaded, self._looks, self._is_taken_whole = None, 0, is_taken_whole
-        if self._told is None or is_taken_whole:
+        self._loaded, self._peeks, self._is_wrapped = None, 0, is_wrapped
+        if self._given_epoch is None or is_wrapped:
             self._start = _Position(epoch + 1, 0)
         else:
-            self._start = _Position(max(self._told + self._untold, 0), 0)
+            self._start = _Position(max(self._given_epoch + self._epoch_offset, 0), 0)
 
 
 def _accelerator() -> Mapping[str, Any]:

@@ -1,20 +1,18 @@
-"""Training windows: runs of rows of one episode, from one dataset or a mixture of them."""
+"""Numbering the windows of a dataset or a mixture, and reading those at given positions."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.columns import Arrays, Column
-from dsbuild.reading.loaders.loading import Batchable
-from dsbuild.reading.loaders.pool import Allocate, Shown
 from dsbuild.reading.sources.mixture import Filters, Mixture, common_keys
 from dsbuild.reading.sources.provider import FrameNumbers
-from dsbuild.reading.sources.rows import REQUESTED_KEYS, Rows, TorchDataset
-from dsbuild.reading.sources.sequence import LazySequence, find_part
+from dsbuild.reading.sources.rows import REQUESTED_KEYS, Rows
+from dsbuild.reading.sources.sequence import find_part
 from dsbuild.reading.sources.source import Numbers, Source
 from dsbuild.reading.sources.table import require_episodes
 from dsbuild.reading.windows.gathering import Gatherer
@@ -25,18 +23,28 @@ from dsbuild.reading.windows.starts import NumberedStarts, PreferredStarts
 from dsbuild.spec.model import MAX_CHUNK_BYTES
 from dsbuild.system.arguments import Names, known
 from dsbuild.system.errors import UsageError
-from dsbuild.system.failures import public
 from dsbuild.system.storage import REQUESTS_AT_ONCE, map_ahead
 
-_BYTES_AT_ONCE = 32 << 20
-"""A loop over windows reads about this much ahead."""
+Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
+_Request: TypeAlias = tuple[Gatherer, NDArray[np.intp], FrameNumbers]
+"""One dataset's windows of a batch: what reads them, their slots, and their first frames."""
+
 _BYTES_FOR_A_WINDOW, _BYTES_FOR_A_STEP = 256, 64
 """About what it takes to work out where they lie, which is most of a read without frames."""
 
 
-@dataclass
-class _Part:
-    """One dataset's windows. To fill its share, all are repeated, and then an even selection is."""
+class DistinctFrames(NamedTuple):
+    """The frames that some windows show, each once."""
+
+    num_frames: int
+    rows: Numbers
+    """For each row of each window, which of those frames it shows."""
+    decode: Callable[[], Arrays]
+
+
+@dataclass(frozen=True)
+class _Block:
+    """One dataset's windows. To reach `size`, all are repeated, and then evenly spaced ones are."""
 
     dataset: int
     starts: NumberedStarts | PreferredStarts
@@ -52,25 +60,17 @@ class _Part:
         )
 
 
-class _Share(NamedTuple):
-    """The windows of a batch that lie in one part: where they go, and their first frames."""
-
-    gatherer: Gatherer
-    places: NDArray[np.intp]
-    starts: FrameNumbers
-
-
 def _scaled(numbers: Numbers, times: Numbers | int, by: Numbers | int) -> Numbers:
     """`numbers * times // by`, also where the product is beyond 64 bits."""
     is_small = max(np.abs(numbers).max(), np.max(times)) < 2**31
     return np.asarray(numbers.astype(np.int64 if is_small else object) * times // by, np.int64)
 
 
-@public
-class Windows(LazySequence[Rows], Batchable, TorchDataset):
-    """Windows in the order of their datasets and records, each a dict like a chunk's.
+class WindowReader:
+    """Says which rows make the window at each position, and reads them.
 
-    Picking one at random decodes whole records; the loaders get many windows out of each.
+    Windows are in the order of their datasets and records. It can be pickled, forked, and shared
+    by threads.
     """
 
     def __init__(
@@ -84,43 +84,46 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
         discount: float,
     ) -> None:
         self._mixture, self._sampling = mixture, sampling
-        self._chosen = chosen = {
+        self._choice = filters, prefer, share
+        weighted = [(datasets, fraction) for datasets, fraction in mixture.shares if fraction]
+        self._chosen = {
             n: mixture.sources[n].matching(*filters) & mixture.chosen(n)
-            for members, fraction in mixture.shares
-            for n in members
-            if fraction
+            for datasets, _ in weighted
+            for n in datasets
         }
-        groups = [
-            (self._parts_of({n: chosen[n] for n in members}, prefer, share), fraction)
-            for members, fraction in mixture.shares
-            if fraction
-        ]
-        _fill_shares(groups)
-        self._parts = [part for parts, _ in groups for part in parts]
-        self._firsts = [0, *itertools.accumulate(part.size for part in self._parts)]
-        datasets = [part.dataset for part in self._parts]
+        self._blocks = _repeated_by_weight(
+            [(self._blocks_of(datasets, prefer, share), weight) for datasets, weight in weighted]
+        )
+        self._firsts = [0, *itertools.accumulate(block.size for block in self._blocks)]
+
+        datasets = [block.dataset for block in self._blocks]
         keys = _settle_keys(keys, [mixture.sources[n] for n in datasets])
         if discount != 1 and "return_to_go" not in keys:
             raise UsageError("discount changes only `return_to_go`: add that to `keys`")
         self._gatherers = own = [Gatherer(mixture, n, sampling, keys, discount) for n in datasets]
-        _require_room(own[0].columns, sampling)
-        warn_of_short_episodes(mixture, chosen, sampling)
-        for dataset, gatherer in zip(datasets, own, strict=True):
-            gatherer.prepare(chosen[dataset])
-        self._is_remote = any(gatherer.is_remote for gatherer in own)
-        self._is_random_access = all(gatherer.is_random_access for gatherer in own)
-        self._length, self._columns = sampling.length, own[0].columns
-        self._decoded_columns = {
+        self.length, self.columns = sampling.length, own[0].columns
+        """The type and the shape of each key in one window."""
+        self.decoded_columns = {
             key: Column(column.dtype, column.shape[1:])
-            for key, column in self._columns.items()
+            for key, column in self.columns.items()
             if any(key in gatherer.decoded_keys for gatherer in own)
         }
-        self._window_bytes = (
-            sum(column.row_bytes for column in own[0].columns.values())
-            + _BYTES_FOR_A_WINDOW
-            + _BYTES_FOR_A_STEP * sampling.length * sampling.frame_skip
-        )
-        self._choice = filters, prefer, share
+        """One row of each key that has to be decoded or drawn."""
+        self.is_random_access = all(gatherer.is_random_access for gatherer in own)
+        """Whether no key needs a record to be decoded."""
+        self.is_remote = any(gatherer.is_remote for gatherer in own)
+
+        size = sum(column.row_bytes for column in self.columns.values())
+        steps = sampling.length * sampling.frame_skip
+        # Only padding lets a window be larger than any episode.
+        if sampling.pad and (most := max(size, 8 * steps)) > MAX_CHUNK_BYTES:
+            raise UsageError(f"a padded window may take 1 GiB, and these would take {most:,} bytes")
+        self.window_bytes = size + _BYTES_FOR_A_WINDOW + _BYTES_FOR_A_STEP * steps
+        """About the memory that reading one window takes."""
+
+        warn_of_short_episodes(mixture, self._chosen, sampling)
+        for dataset, gatherer in zip(datasets, own, strict=True):
+            gatherer.prepare(self._chosen[dataset])
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -129,63 +132,58 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
         """Saved states of batches hold this text, so it must not change."""
         return f"<{len(self):,} {self._described(self._sampling)}>"
 
-    def __getitems__(self, positions: Iterable[SupportsIndex]) -> list[Rows]:
-        """Several windows at once, which is how PyTorch's `DataLoader` asks for a batch."""
-        own = np.array([self._position(at) for at in positions], np.int64)
-        self._fill(own, batch := self._empty(len(own)))
-        rows = range(len(own))
-        return [{key: values[row, ...].copy() for key, values in batch.items()} for row in rows]
-
-    def __iter__(self) -> Iterator[Rows]:
-        count = max(1, min(256, _BYTES_AT_ONCE // self._window_bytes))
-        for start in range(0, len(self), count):
-            yield from self.__getitems__(range(len(self))[start : start + count])
-
-    def _read(self, position: int) -> Rows:
-        part, own = find_part(self._firsts, position)
-        batch = self._empty(1)
-        self._gatherers[part].gather(self._parts[part].first_frames(np.array([own])), batch)
+    def read(self, position: int) -> Rows:
+        """One window. This is faster than a batch of one."""
+        block, own = find_part(self._firsts, position)
+        batch = self.empty_batch(1)
+        self._gatherers[block].gather(self._blocks[block].first_frames(np.array([own])), batch)
         return {key: values[0, ...] for key, values in batch.items()}
 
-    def _empty(self, count: int, allocate: Allocate = np.empty) -> Rows:
-        return {key: allocate((count, *c.shape), c.dtype) for key, c in self._columns.items()}
+    def empty_batch(self, count: int, allocate: Allocate = np.empty) -> Rows:
+        return {key: allocate((count, *c.shape), c.dtype) for key, c in self.columns.items()}
 
-    def _fill(self, positions: Numbers, out: Rows) -> None:
-        def fill(share: _Share) -> None:
-            if len(share.places) == len(positions):
-                share.gatherer.gather(share.starts, out)
+    def fill(self, positions: Numbers, out: Rows) -> None:
+        """Write the windows at these positions into `out`, for each of its keys."""
+
+        def fill(request: _Request) -> None:
+            gatherer, slots, starts = request
+            if len(slots) == len(positions):
+                gatherer.gather(starts, out)
                 return
-            own = {key: np.empty_like(values[: len(share.places)]) for key, values in out.items()}
-            share.gatherer.gather(share.starts, own)
+            own = {key: np.empty_like(values[: len(slots)]) for key, values in out.items()}
+            gatherer.gather(starts, own)
             for key, values in own.items():
-                out[key][share.places] = values
+                out[key][slots] = values
 
-        shares = list(self._by_part(positions))
-        list(map_ahead(fill, shares, min(len(shares), REQUESTS_AT_ONCE) if self._is_remote else 1))
+        requests = list(self._by_dataset(positions))
+        at_once = min(len(requests), REQUESTS_AT_ONCE) if self.is_remote else 1
+        list(map_ahead(fill, requests, at_once))
 
-    def _shown(self, positions: Numbers) -> Shown:
-        rows, count = np.empty((len(positions), self._length), np.int64), 0
+    def distinct_frames(self, positions: Numbers) -> DistinctFrames:
+        rows, count = np.empty((len(positions), self.length), np.int64), 0
         pieces: list[tuple[Source, FrameNumbers, slice]] = []
-        for gatherer, places, starts in self._by_part(positions):
+        for gatherer, slots, starts in self._by_dataset(positions):
             distinct, own = np.unique(gatherer.frames(starts).ravel(), return_inverse=True)
-            rows[places] = count + own.reshape(len(places), -1)
+            rows[slots] = count + own.reshape(len(slots), -1)
             pieces.append((gatherer.source, distinct, slice(count, count := count + len(distinct))))
 
         def decode() -> Arrays:
-            columns = self._decoded_columns.items()
+            columns = self.decoded_columns.items()
             out = {key: np.empty((count, *c.shape), c.dtype) for key, c in columns}
             for source, frames, own in pieces:  # Each frame is a window of its own.
                 source.gather(frames[:, None], {key: out[key][own, None] for key in out})
             return out
 
-        return Shown(count, rows, decode)
+        return DistinctFrames(count, rows, decode)
 
-    def _windows_in_a_record(self) -> float:
-        offsets = (part.starts.offsets for part in self._parts)
+    def windows_in_a_record(self) -> float:
+        """The mean over the records that have any."""
+        offsets = (block.starts.offsets for block in self._blocks)
         counts = [own[-1] / np.count_nonzero(own[1:] != own[:-1]) for own in offsets]
-        return float(np.average(counts, weights=[part.size for part in self._parts]))
+        return float(np.average(counts, weights=[block.size for block in self._blocks]))
 
-    def _difference_from(self, saved: object) -> str | None:
+    def difference_from(self, saved: object) -> str | None:
+        """How these differ from the windows whose `repr` a saved state holds, if they do."""
         if saved == repr(self):
             return None
         difference = f"{saved} there, {self!r} here"
@@ -200,32 +198,42 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
         )
 
     def _described(self, sampling: Sampling) -> str:
-        options = _describe(sampling, *self._choice)
-        return f"windows of {sampling.length} rows in {self._mixture.identity}, {options}"
+        """All that decides the windows. An option is named only if it is used."""
+        filters, prefer, share = self._choice
+        options = {
+            f"{share} with {prefer}": prefer is not None,
+            "across records": sampling.across_records,
+            f"stride {sampling.stride}": sampling.stride > 1,
+            f"frame_skip {sampling.frame_skip}": sampling.frame_skip > 1,
+            f"padded at the {sampling.pad}": sampling.pad is not None,
+        }
+        words = [sampling.indexing.name, *(text for text, is_used in options.items() if is_used)]
+        for kind, names in zip(("outcome", "policy"), filters, strict=True):
+            if names is not None:
+                words.append(f"{kind} {' or '.join(sorted(set(names)))}")
+        return f"windows of {sampling.length} rows in {self._mixture.identity}, {', '.join(words)}"
 
     def _num_starts(self, sampling: Sampling) -> int:
         """How many windows there are before any is repeated."""
         sources = self._mixture.sources
         return sum(len(NumberedStarts(sources[n], sampling, c)) for n, c in self._chosen.items())
 
-    def _by_part(self, positions: Numbers) -> Iterator[_Share]:
-        parts = np.searchsorted(self._firsts, positions, "right") - 1
-        for part in np.bincount(parts).nonzero()[0].tolist():
-            places = (parts == part).nonzero()[0]
-            starts = self._parts[part].first_frames(positions[places] - self._firsts[part])
-            yield _Share(self._gatherers[part], places, starts)
+    def _by_dataset(self, positions: Numbers) -> Iterator[_Request]:
+        blocks = np.searchsorted(self._firsts, positions, "right") - 1
+        for block in np.bincount(blocks).nonzero()[0].tolist():
+            slots = (blocks == block).nonzero()[0]
+            starts = self._blocks[block].first_frames(positions[slots] - self._firsts[block])
+            yield self._gatherers[block], slots, starts
 
-    def _parts_of(
-        self, chosen: Mapping[int, NDArray[np.bool_]], prefer: Preference | None, share: float
-    ) -> list[_Part]:
-        """The parts of these datasets that have a window. It is an error if none has."""
-        sources, sampling = {n: self._mixture.sources[n] for n in chosen}, self._sampling
+    def _blocks_of(self, datasets: range, prefer: Preference | None, share: float) -> list[_Block]:
+        """A block for each of these datasets that has a window. It is an error if none has."""
+        sources, sampling, chosen = self._mixture.sources, self._sampling, self._chosen
         if sampling.pad:
-            for source in sources.values():
-                require_episodes(source, "pad")
-        numbered = {n: NumberedStarts(s, sampling, chosen[n]) for n, s in sources.items()}
+            for n in datasets:
+                require_episodes(sources[n], "pad")
+        numbered = {n: NumberedStarts(sources[n], sampling, chosen[n]) for n in datasets}
         if not (numbered := {n: starts for n, starts in numbered.items() if len(starts)}):
-            reasons = [explain_no_windows(self._mixture, n, sampling, chosen[n]) for n in chosen]
+            reasons = [explain_no_windows(self._mixture, n, sampling, chosen[n]) for n in datasets]
             if len(self._mixture.shares) > 1:
                 reasons.append("To do without it, give it the weight 0.")
             raise UsageError("\n".join(reasons))
@@ -234,19 +242,21 @@ class Windows(LazySequence[Rows], Batchable, TorchDataset):
             used = [sources[n] for n in numbered]
             starts = preferring(used, list(numbered.values()), sampling, prefer, share)
         return [
-            _Part(n, own, len(own)) for n, own in zip(numbered, starts, strict=True) if len(own)
+            _Block(n, own, len(own)) for n, own in zip(numbered, starts, strict=True) if len(own)
         ]
 
 
-def _fill_shares(groups: Sequence[tuple[list[_Part], float]]) -> None:
-    """Enlarge all groups but the one that has the most windows for its share."""
-    counts = [sum(part.size for part in parts) for parts, _ in groups]
+def _repeated_by_weight(groups: Sequence[tuple[list[_Block], float]]) -> list[_Block]:
+    """The blocks, enlarged until each group has its fraction of all windows. One needs no more."""
+    counts = [sum(block.size for block in blocks) for blocks, _ in groups]
     total = max(count / fraction for count, (_, fraction) in zip(counts, groups, strict=True))
     if total > MAX_WINDOWS:
         raise UsageError("a weight is too small beside the others; 0 leaves a dataset out")
-    for count, (parts, fraction) in zip(counts, groups, strict=True):
-        for part in parts:
-            part.size = round(part.size * total * fraction / count)
+    return [
+        replace(block, size=round(block.size * total * fraction / count))
+        for count, (blocks, fraction) in zip(counts, groups, strict=True)
+        for block in blocks
+    ]
 
 
 def _settle_keys(wanted: Names, sources: Sequence[Source]) -> list[str]:
@@ -268,25 +278,8 @@ def _settle_keys(wanted: Names, sources: Sequence[Source]) -> list[str]:
     return list(dict.fromkeys(keys))
 
 
-def _require_room(columns: Mapping[str, Column], sampling: Sampling) -> None:
-    """Only padding lets a window be larger than any episode."""
-    rows = sampling.length * sampling.frame_skip
-    size = max(sum(column.row_bytes for column in columns.values()), 8 * rows)
-    if sampling.pad and size > MAX_CHUNK_BYTES:
-        raise UsageError(f"a padded window may take 1 GiB, and these would take {size:,} bytes")
-
-
-def _describe(sampling: Sampling, filters: Filters, prefer: Preference | None, share: float) -> str:
-    """What decides the windows besides their length. An option is named only if it is used."""
-    options = {
-        f"{share} with {prefer}": prefer is not None,
-        "across records": sampling.across_records,
-        f"stride {sampling.stride}": sampling.stride > 1,
-        f"frame_skip {sampling.frame_skip}": sampling.frame_skip > 1,
-        f"padded at the {sampling.pad}": sampling.pad is not None,
-    }
-    words = [sampling.indexing.name, *(text for text, is_used in options.items() if is_used)]
-    for kind, names in zip(("outcome", "policy"), filters, strict=True):
-        if names is not None:
-            words.append(f"{kind} {' or '.join(sorted(set(names)))}")
-    return ", ".join(words)
+def __getattr__(name: str) -> Any:
+    """`Windows` lives in reading/loaders/windows.py. This goes once all import it from there."""
+    if name != "Windows":
+        raise AttributeError(name)
+    return __import__("dsbuild.reading.loaders.windows", fromlist=[name]).Windows

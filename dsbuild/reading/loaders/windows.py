@@ -1,9 +1,18 @@
-"""The two loaders as users ask for them. Grain and PyTorch are imported only then."""
+"""Windows as users get them: a sequence, and its two loaders.
+
+Grain and PyTorch are imported only when their loader is asked for.
+"""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from dsbuild.reading.loaders.schedule import MOST_WINDOWS_PER_RECORD, Schedulable, Schedule
+import numpy as np
+
+from dsbuild.reading.loaders.schedule import MOST_WINDOWS_PER_RECORD, Schedule
+from dsbuild.reading.sources.rows import Rows, TorchDataset
+from dsbuild.reading.sources.sequence import LazySequence
+from dsbuild.reading.windows.reader import WindowReader
 from dsbuild.system.arguments import host_numbers, whole_number
 from dsbuild.system.errors import UsageError, import_extra
 from dsbuild.system.failures import public
@@ -12,14 +21,44 @@ if TYPE_CHECKING:
     from dsbuild.reading.loaders.batches import Batches
     from dsbuild.reading.loaders.torch_loader import TorchLoader
 
+_BYTES_AT_ONCE = 32 << 20
+"""A loop over windows reads about this much ahead."""
 _LARGEST_BATCH = 2**20
 _MOST_READERS = 1024
 _SET_BY_LOADER = {"dataset", "sampler", "batch_sampler", "collate_fn", "drop_last", "in_order"}
 
 
 @public
-class Batchable(Schedulable):
-    """The methods of `Windows` that give batches."""
+class Windows(LazySequence[Rows], TorchDataset):
+    """Windows in the order of their datasets and records, each a dict like a chunk's.
+
+    Picking one at random decodes whole records; the loaders get many windows out of each.
+    """
+
+    def __init__(self, reader: WindowReader, *rest: Any) -> None:
+        reader = WindowReader(reader, *rest) if rest else reader  # type: ignore[arg-type]
+        self._reader, self._count = reader, len(reader)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __repr__(self) -> str:
+        return repr(self._reader)
+
+    def __getitems__(self, positions: Iterable[SupportsIndex]) -> list[Rows]:
+        """Several windows at once, which is how PyTorch's `DataLoader` asks for a batch."""
+        own = np.array([self._position(at) for at in positions], np.int64)
+        self._reader.fill(own, batch := self._reader.empty_batch(len(own)))
+        rows = range(len(own))
+        return [{key: values[row, ...].copy() for key, values in batch.items()} for row in rows]
+
+    def __iter__(self) -> Iterator[Rows]:
+        count = max(1, min(256, _BYTES_AT_ONCE // self._reader.window_bytes))
+        for start in range(0, len(self), count):
+            yield from self.__getitems__(range(len(self))[start : start + count])
+
+    def _read(self, position: int) -> Rows:
+        return self._reader.read(position)
 
     def batches(
         self,
@@ -55,10 +94,10 @@ class Batchable(Schedulable):
             threads = whole_number("threads", threads, 0, _MOST_READERS)
         processes = whole_number("processes", processes, 0, _MOST_READERS)
         if pad_batches is None:
-            _refuse_uneven_parts(schedule)
+            _refuse_uneven_batches(schedule)
         if not pad_batches:
             schedule.warn_of_empty_batch()
-        elif "valid" not in self._empty(0):
+        elif "valid" not in self._reader.columns:
             raise UsageError("pad_batches marks its padding in `valid`: add that to `keys`")
         return Batches(schedule, schedule.threads_for(threads), processes, bool(pad_batches))
 
@@ -84,7 +123,7 @@ class Batchable(Schedulable):
         and don't change the batches. Resume with `state_dict` and `load_state_dict`.
         """
         import_extra("torch", extra="torch", purpose="`torch_loader()`")
-        from dsbuild.reading.loaders.torch_loader import TorchLoader
+        from dsbuild.reading.loaders.torch_loader import make_loader
 
         if (rank is None) != (world_size is None):
             raise UsageError("give both rank and world_size, or neither")
@@ -99,7 +138,7 @@ class Batchable(Schedulable):
             num_workers = whole_number("num_workers", num_workers, 0, _MOST_READERS)
         schedule = self._schedule(shuffle, batch_size, seed, 1, windows_per_record, ranks)
         options["pin_memory"] = pin_memory
-        return TorchLoader._of(schedule, rank is not None, num_workers, options)
+        return make_loader(schedule, rank is not None, num_workers, options)
 
     def _schedule(
         self,
@@ -116,13 +155,13 @@ class Batchable(Schedulable):
             epochs = whole_number("epochs", epochs, 1)
         if per_record is not None:
             per_record = whole_number("windows_per_record", per_record, 1, MOST_WINDOWS_PER_RECORD)
-        return Schedule(self, bool(shuffle), batch_size, seed, epochs, per_record, *hosts)
+        return Schedule(self._reader, bool(shuffle), batch_size, seed, epochs, per_record, *hosts)
 
 
-def _refuse_uneven_parts(schedule: Schedule) -> None:
+def _refuse_uneven_batches(schedule: Schedule) -> None:
     """JAX takes each host's part for the same size as its own, and checks nothing."""
     jax = sys.modules.get("jax")
-    is_uneven = not schedule.shuffle and len(schedule.windows) % schedule.host_count
+    is_uneven = not schedule.is_shuffled and len(schedule.windows) % schedule.host_count
     if is_uneven and jax and jax.distributed.is_initialized():
         raise UsageError(
             "the hosts' last batches would differ in size, and JAX would make wrong arrays of them."
