@@ -34,8 +34,8 @@ class Case:
     """The recorded future, or None in a case that was chosen for its reward or its ending."""
     mask: NDArray[np.uint8] | None = None
     unseen: NDArray[np.bool_] | None = None
-    branches: Frames | None = None
-    """`(F, T, H, W, 3)`."""
+    branches: Iterable[Frames] = ()
+    """The T frames of each branch. They may be drawn on the way, so go through them only once."""
     rewards: NDArray[np.float32] | None = None
     """Those of the recorded future. Like `terminated`, they stop short if the episode does."""
     terminated: NDArray[np.bool_] | None = None

@@ -1,6 +1,5 @@
 """The cases that a split and the settings give, whatever its path, its chunks and its drawing."""
 
-import dataclasses
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator
@@ -66,12 +65,6 @@ class ChosenCases:
         return len(self._recorded) + len(self._events)
 
     def recorded(self) -> Iterator[Case]:
-        for case, branches in self.recorded_in_parts():
-            drawn = np.array(list(branches))
-            yield dataclasses.replace(case, branches=drawn) if len(drawn) else case
-
-    def recorded_in_parts(self) -> Iterator[tuple[Case, Iterable[Frames]]]:
-        """Each case without its `branches`, and those, which are drawn one by one."""
         self.description.recorded = []
         for number, place in enumerate(self._recorded):
             yield self._recorded_case(number, *place)
@@ -82,7 +75,7 @@ class ChosenCases:
             context = self._recordings.pictures(episode, start, step + 1)["frames"]
             yield Case(name, episode, step, context, steps.pop("actions")[None], **steps)
 
-    def _recorded_case(self, number: int, episode: int, step: int) -> tuple[Case, Iterable[Frames]]:
+    def _recorded_case(self, number: int, episode: int, step: int) -> Case:
         context, horizon = self._settings.context, self._settings.horizon
         truth = self._recordings.pictures(episode, step + 1 - context, step + 1 + horizon)
         frames, truth["frames"] = np.split(truth["frames"], [context])
@@ -101,7 +94,7 @@ class ChosenCases:
             truth["actions"] = np.stack(rows)
         name = self._name(number, episode, step, truth.get("actions"))
         self.description.recorded.append(name)
-        return Case(name, episode, step, frames, **truth), drawn
+        return Case(name, episode, step, frames, branches=drawn, **truth)
 
     def _steps(self, episode: int, step: int) -> Arrays:
         """The actions of a whole case, and the rewards and endings of its future."""

@@ -1,6 +1,5 @@
 """Cases as files, for a model that runs where dsbuild is not installed."""
 
-import dataclasses
 import itertools
 import zipfile
 import zlib
@@ -18,21 +17,20 @@ from dsbuild.measuring.cases.choosing import ChosenCases
 from dsbuild.system.errors import DataError, FileError, MissingFileError, UsageError
 
 _DESCRIPTION, _INPUTS, _TRUTH = "cases.json", "inputs", "truth"
-_TRUTH_KEYS = {field.name for field in dataclasses.fields(Case)} - {"name", "context", "actions"}
+_TRUTH_KEYS = ("episode", "step", "frames", "mask", "unseen", "rewards", "terminated")
 
 
 def write_cases(cases: ChosenCases, folder: Path, advance: Callable[[int], None]) -> None:
-    for part in (_INPUTS, _TRUTH):
-        (folder / part).mkdir()
-    events = ((case, ()) for case in cases.events())
-    for case, branches in itertools.chain(cases.recorded_in_parts(), events):
-        name = f"{case.name}.npz"
+    for name in (_INPUTS, _TRUTH):
+        (folder / name).mkdir()
+    for case in itertools.chain(cases.recorded(), cases.events()):
+        name, branches = f"{case.name}.npz", case.branches
         with NpzWriter(folder / _INPUTS, NUMPY_LEVEL) as npz:
             npz.append(_known({"frames": case.context, "actions": case.actions}))
             npz.save(name)
         with NpzWriter(folder / _TRUTH, NUMPY_LEVEL) as npz:
-            npz.append(_known({k: v for k, v in vars(case).items() if k in _TRUTH_KEYS}))
-            del case  # Large frames leave room for only one part of a case at a time.
+            npz.append(_known({key: getattr(case, key) for key in _TRUTH_KEYS}))
+            del case  # Large frames leave room for only one future at a time.
             for frames in branches:
                 npz.append({"branches": frames[None]})
                 del frames

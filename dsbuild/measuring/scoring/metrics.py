@@ -1,41 +1,117 @@
-"""The metrics, as functions of arrays. Frames are `(T, H, W, 3)` float32, from 0 to 1."""
+"""The metrics. Each is a pure function of one case's arrays, and is declared only here.
 
-from typing import Any, TypeAlias
+Its parameters name the arrays that it takes, which inputs.py lists, and a case that lacks one of
+them is left out. The attributes of `Scores`, the table and the report all follow from `METRICS`.
+"""
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.floating[Any]]
+from dsbuild.measuring.scoring.inputs import Floats, Inputs, no_event
+from dsbuild.measuring.scoring.tally import Ratio
 
 PSNR_CAP = 60
 """In dB. Rounding a frame to bytes leaves 58.9, so nothing above this says more about a model."""
-
 _SSIM_RADIUS, _SSIM_SIGMA, _SSIM_C1, _SSIM_C2 = 5, 1.5, 0.01**2, 0.03**2
-_CHANNEL_MEAN = np.full(3, 1 / 3, np.float32)
+
+_CLOSENESS = "How close is it to the recorded future?"
+_CONTROL = "Does it obey its actions?"
+_MISTAKES = "What does it get wrong?"
+_SURPRISES = "What could it not have known?"
+_RULES = "Does it know the rules?"
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def as_floats(frames: NDArray[Any]) -> Floats:
-    return frames / np.float32(255) if frames.dtype == np.uint8 else frames
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    function: Callable[..., Any]
+    takes: Sequence[str]
+    question: str
+    """The heading that it stands under. Without one, it only serves a warning."""
+    label: str
+    per: Literal["case", "step", "region", "class"] = "case"
+    """What the function returns: a `Ratio`; a value for each step; a `Ratio` of errors to a
+    region's pixels; or one of those for each class, by name."""
+    with_copying: bool = False
+    """Whether copying the context's last frame is measured too, as `copy_NAME`."""
+    decimals: int = 3
+    charted_from_zero: bool = True
+    if_absent: str = ""
+    """The reason for having no figure although no input is missing."""
+
+    def values(self, inputs: Inputs) -> Iterator[tuple[str, Ratio]]:
+        """One case's value for each of the metric's figures."""
+        arguments = [inputs.get(name) for name in self.takes]
+        if any(argument is None for argument in arguments):
+            return
+        value = self.function(*arguments)
+        if self.per == "step":
+            for step, one in [*enumerate(value.tolist(), 1), ("mean", value.mean())]:
+                yield f"{self.name}/{step}", Ratio(one, 1)
+        elif self.per == "class":
+            yield from ((f"{self.name}/{name}", ratio) for name, ratio in value.items())
+        else:
+            yield self.name, value
 
 
-def squared_errors(predicted: Floats, true: Floats) -> Floats:
-    """`(T, H, W)`: each pixel's squared error, as the mean over its channels."""
-    return np.asarray(np.square(predicted - true) @ _CHANNEL_MEAN)
+METRICS: dict[str, Metric] = {}
 
 
+def values_of(model: Inputs, copying: Inputs) -> Iterator[tuple[str, Ratio]]:
+    """One case's value for every figure."""
+    for metric in METRICS.values():
+        for name, ratio in metric.values(model):
+            yield name, ratio
+            if metric.per in ("region", "class"):
+                yield area_name(name), Ratio(ratio.denominator, model["pixel_errors"].size)
+        if metric.with_copying:
+            yield from ((f"copy_{name}", ratio) for name, ratio in metric.values(copying))
+
+
+def metric_name(figure: str) -> str:
+    """`psnr`, for a figure like `copy_psnr/4`."""
+    return figure.removeprefix("copy_").partition("/")[0]
+
+
+def area_name(figure: str) -> str:
+    """The name of the figure for the fraction of all pixels that a region or a class covers."""
+    return figure.replace("mse", "share", 1)
+
+
+def _metric(question: str = "", label: str = "", **fields: Any) -> Callable[[_Function], _Function]:
+    def declare(function: _Function) -> _Function:
+        name, takes = function.__name__, list(inspect.signature(function).parameters)
+        METRICS[name] = Metric(name, function, takes, question, label, **fields)
+        return function
+
+    return declare
+
+
+_ERROR = {"with_copying": True, "decimals": 5}
+
+
+@_metric(_CLOSENESS, "squared error", per="step", **_ERROR)
 def mse(predicted: Floats, true: Floats) -> Floats:
-    """`(T,)`: each frame's mean squared error."""
     return np.asarray(np.square(predicted - true).reshape(len(true), -1).mean(axis=1), np.float64)
 
 
-def psnr(errors: Floats) -> Floats:
-    """The capped PSNR of each of these mean squared errors."""
-    return np.asarray(-10 * np.log10(np.maximum(errors, 10 ** (-PSNR_CAP / 10))))
+@_metric(_CLOSENESS, "PSNR", per="step", with_copying=True, decimals=2, charted_from_zero=False)
+def psnr(predicted: Floats, true: Floats) -> Floats:
+    return np.asarray(-10 * np.log10(np.maximum(mse(predicted, true), 10 ** (-PSNR_CAP / 10))))
 
 
+@_metric(_CLOSENESS, "SSIM", per="step", with_copying=True, charted_from_zero=False)
 def ssim(predicted: Floats, true: Floats) -> Floats:
-    """`(T,)`: SSIM as Wang et al. (2004) define it, over all windows that lie within the frame."""
+    """SSIM as Wang et al. (2004) define it, over all windows that lie within the frame."""
     count, height, width, _ = true.shape
     radius = min(_SSIM_RADIUS, (min(height, width) - 1) // 2)
     window = (2 * radius + 1,) * 2
@@ -55,27 +131,94 @@ def ssim(predicted: Floats, true: Floats) -> Floats:
     return np.asarray(similarity.reshape(count, -1).mean(axis=1), np.float64)
 
 
-def nearest_futures(predicted: Floats, true: Floats) -> Floats:
-    """`(F, F)`: 1 in row i for the true future that prediction i is nearest to. Ties share it.
+@_metric(_CONTROL, "delta PSNR", per="step", decimals=2)
+def delta_psnr(predicted: Floats, if_random: Floats, true: Floats) -> Floats:
+    return psnr(predicted, true) - psnr(if_random, true)
 
-    Both are `(F, T, H, W, 3)`. The mean of the diagonal is the branch accuracy.
-    """
+
+@_metric(
+    _CONTROL,
+    "branch accuracy ({branch_cases}; chance is {chance:.2g})",
+    if_absent="no context had {futures} futures that last and differ; lower futures, or change "
+    "horizon",
+)
+def branch_accuracy(branches: Floats, true_branches: Floats) -> Ratio:
+    # Futures that differ on plain frames may look alike in another drawing. No model could tell.
+    if any(np.array_equal(*pair) for pair in itertools.combinations(true_branches, 2)):
+        return Ratio(0, 0)
+    return Ratio(nearest_futures(branches, true_branches).trace(), len(branches))
+
+
+@_metric()
+def gain_if_earlier(predicted: Floats, if_earlier: Floats, true: Floats) -> Ratio:
+    """The fraction of the squared error that goes away when the actions are shifted."""
+    errors = mse(predicted, true)
+    return Ratio((errors - mse(if_earlier, true)).mean(), errors.mean())
+
+
+@_metric()
+def gain_if_later(predicted: Floats, if_later: Floats, true: Floats) -> Ratio:
+    return gain_if_earlier(predicted, if_later, true)
+
+
+@_metric(_MISTAKES, "what changed", per="region", if_absent="no pixel changed", **_ERROR)
+def changed_mse(pixel_errors: Floats, changed: NDArray[np.bool_]) -> Ratio:
+    return _pooled(pixel_errors, changed)[True]
+
+
+@_metric(_MISTAKES, "each class", per="class", **_ERROR)
+def class_mse(pixel_errors: Floats, mask: NDArray[Any], classes: Sequence[str]) -> dict[str, Ratio]:
+    return dict(zip(classes, _pooled(pixel_errors, mask, len(classes)), strict=True))
+
+
+@_metric(_SURPRISES, "what was shown", per="region", if_absent="nothing stayed in view", **_ERROR)
+def seen_mse(pixel_errors: Floats, unseen: NDArray[np.bool_]) -> Ratio:
+    return _pooled(pixel_errors, unseen)[False]
+
+
+@_metric(
+    _SURPRISES, "what came into view", per="region", if_absent="nothing came into view", **_ERROR
+)
+def unseen_mse(pixel_errors: Floats, unseen: NDArray[np.bool_]) -> Ratio:
+    return _pooled(pixel_errors, unseen)[True]
+
+
+@_metric(_RULES, "reward precision", if_absent="the model predicted no reward")
+def reward_precision(rewards: Floats, true_rewards: Floats, smallest_reward: float) -> Ratio:
+    """A prediction counts above half of the smallest reward, and is right within half the true."""
+    claimed = np.abs(rewards) > smallest_reward / 2
+    right = claimed & (np.abs(rewards - true_rewards) < np.abs(true_rewards) / 2)
+    return Ratio(right.sum(), claimed.sum())
+
+
+@_metric(_RULES, "reward recall", if_absent=no_event("reward"))
+def reward_recall(rewards: Floats, true_rewards: Floats, smallest_reward: float) -> Ratio:
+    right, _ = reward_precision(rewards, true_rewards, smallest_reward)
+    return Ratio(right, np.count_nonzero(true_rewards))
+
+
+@_metric(_RULES, "ending precision", if_absent="the model predicted no ending")
+def ending_precision(terminated: Floats, true_terminated: NDArray[np.bool_]) -> Ratio:
+    """A predicted future ends at its first probability above a half."""
+    claimed = np.flatnonzero(terminated > 0.5)[:1]
+    return Ratio(true_terminated[claimed].sum(), len(claimed))
+
+
+@_metric(_RULES, "ending recall", if_absent=no_event("ending"))
+def ending_recall(terminated: Floats, true_terminated: NDArray[np.bool_]) -> Ratio:
+    right, _ = ending_precision(terminated, true_terminated)
+    return Ratio(right, true_terminated.sum())
+
+
+def nearest_futures(predicted: Floats, true: Floats) -> Floats:
+    """`(F, F)`: 1 in row i for the true future that prediction i is nearest to. Ties divide it."""
     distances = np.array([[mse(one, other).sum() for other in true] for one in predicted])
     nearest = distances == distances.min(axis=1, keepdims=True)
     return np.asarray(nearest / nearest.sum(axis=1, keepdims=True))
 
 
-def reward_counts(predicted: Floats, true: Floats, smallest: float) -> tuple[int, int, int]:
-    """How many rewards were predicted rightly, how many were predicted, and how many there were.
-
-    A prediction counts above half of the `smallest` reward, and is right within half of the true.
-    """
-    claimed = np.abs(predicted) > smallest / 2
-    right = claimed & (np.abs(predicted - true) < np.abs(true) / 2)
-    return int(right.sum()), int(claimed.sum()), int(np.count_nonzero(true))
-
-
-def ending_counts(predicted: Floats, true: NDArray[np.bool_]) -> tuple[int, int, int]:
-    """The same for endings. A predicted future ends at its first probability above a half."""
-    claimed = np.flatnonzero(predicted > 0.5)[:1]
-    return int(true[claimed].sum()), len(claimed), int(true.sum())
+def _pooled(errors: Floats, labels: NDArray[Any], count: int = 2) -> list[Ratio]:
+    """Each label's errors over its pixels. A class has many in one frame, and none in another."""
+    labels = labels.ravel().astype(np.intp)
+    sums = (np.bincount(labels, weights, count).tolist() for weights in (errors.ravel(), None))
+    return list(map(Ratio, *sums))

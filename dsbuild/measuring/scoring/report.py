@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from dsbuild.measuring.scoring import tables
-from dsbuild.measuring.scoring.metrics import PSNR_CAP
+from dsbuild.measuring.scoring.metrics import METRICS, PSNR_CAP, Metric
 from dsbuild.measuring.scoring.results import Result
 from dsbuild.measuring.scoring.samples import Sample
 from dsbuild.measuring.scoring.tally import Figure
@@ -59,13 +59,16 @@ def write_report(results: Mapping[str, Result], output: Location) -> Path:
         lines = [f"  {name}: {result.sha256}" for name, result in results.items()]
         raise UsageError("\n".join(["these models were scored on different cases", *lines]))
     columns, horizon = _columns(results), first.settings.horizon
+    charts = (
+        _chart(metric, columns, horizon) for metric in METRICS.values() if metric.per == "step"
+    )
     context = {
         "name": ", ".join(map(str, results)),
         "results": results,
         "first": first,
         "headline": tables.headline(first),
         "columns": columns,
-        "charts": [chart for name in tables.CURVES if (chart := _chart(name, columns, horizon))],
+        "charts": list(filter(None, charts)),
         "steps": {at + 1: _across(at, horizon) for at in _labelled_steps(horizon)},
         "questions": list(tables.questions(list(results.values()))),
         "game_columns": tables.GAME_COLUMNS,
@@ -88,17 +91,17 @@ def _columns(results: Mapping[str, Result]) -> list[Series]:
     return [*columns, *copies]
 
 
-def _chart(name: str, columns: Sequence[Series], horizon: int) -> LineChart | None:
+def _chart(metric: Metric, columns: Sequence[Series], horizon: int) -> LineChart | None:
     curves = [
-        (column, np.array([column.figure(f"{name}/{at + 1}") for at in range(horizon)], float))
+        (column, column.result.curve(column.prefix + metric.name))
         for column in columns
-        if column.figure(f"{name}/1")
+        if column.figure(f"{metric.name}/1")
     ]
     if not curves:
         return None
     everything = np.concatenate([values for _, values in curves])
     lowest, highest = np.nanmin(everything), np.nanmax(everything)
-    levels = _levels(lowest if name in ("psnr", "ssim") else min(lowest, 0), highest)
+    levels = _levels(min(lowest, 0) if metric.charted_from_zero else lowest, highest)
 
     def points(values: Sequence[float]) -> list[str]:
         downs = [100 * (levels[-1] - value) / (levels[-1] - levels[0]) for value in values]
@@ -108,10 +111,10 @@ def _chart(name: str, columns: Sequence[Series], horizon: int) -> LineChart | No
 
     lines = []
     for column, figures in curves:
-        values, lows, highs = figures.T.tolist()
+        values, lows, highs = figures.tolist()
         band = [] if math.isnan(lows[0]) else points(lows) + points(highs)[::-1]
         lines.append(Line(column, " ".join(points(values)), " ".join(band)))
-    return LineChart(tables.CURVES[name], lines, [f"{level:zg}" for level in reversed(levels)])
+    return LineChart(metric.label, lines, [f"{level:zg}" for level in reversed(levels)])
 
 
 def _levels(lowest: float, highest: float) -> list[float]:

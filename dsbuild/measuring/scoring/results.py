@@ -3,47 +3,36 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass
 
-from dsbuild.measuring.cases.case import CaseSet, Description, hash_of
-from dsbuild.measuring.scoring.predictions import Predictor
+import numpy as np
+from numpy.typing import NDArray
+
+from dsbuild.measuring.cases.case import Description, hash_of
+from dsbuild.measuring.scoring.inputs import missing_inputs
+from dsbuild.measuring.scoring.metrics import METRICS, metric_name
 from dsbuild.measuring.scoring.samples import Samples, pooled
-from dsbuild.measuring.scoring.tally import SHIFT_GAINS, CaseTally, Figure, figures_of, terms_of
+from dsbuild.measuring.scoring.tally import CaseTally, Figure, figures_of
 
-_RULES = {"reward": "rewards", "ending": "terminated"}
-_SMALLEST_GAIN = 0.02  # Less than this share of the error is no reason to suspect a bug.
+_SMALLEST_GAIN = 0.02  # Less than this fraction of the error is no reason to suspect a bug.
 _ROUNDING = 1.001
+_SHIFTS = {
+    "gain_if_earlier": ("earlier", "the one that is taken from frame i + 1"),
+    "gain_if_later": ("later", "the one that led to frame i"),
+}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Measured:
     """What was added up over one dataset's cases."""
 
     description: Description
-    tally: CaseTally = field(default_factory=CaseTally)
-    samples: Samples = field(default_factory=Samples)
-    predicted: set[str] = field(default_factory=set)
-    """The keys that the model returned."""
-    episodes: int = 0
+    tally: CaseTally
+    samples: Samples
+    returned: set[str]
+    """The keys of the model's predictions."""
+    episodes: int
     """The number of those that the recorded futures come from."""
-
-    @classmethod
-    def of(cls, predictor: Predictor, cases: CaseSet) -> Self:
-        self = cls(description := cases.description)
-        for case, prediction in predictor(cases.recorded(), description.horizon):
-            self.tally.add(case.episode, list(terms_of(case, prediction, description)))
-            self.samples.add(case, prediction, description)
-            self.predicted |= prediction.keys()
-        self.episodes = len(self.tally.episodes)
-        self.samples.trim()
-        if self.predicted != {"frames"}:
-            for case, prediction in predictor(cases.events(), description.horizon):
-                self.tally.add(case.episode, list(terms_of(case, prediction, description)))
-        if "branch_accuracy" in description.absent:  # Its first cases are not to be trusted either.
-            self.tally.sums.pop("branch_accuracy", None)
-            self.samples.branches = []
-        return self
 
 
 @dataclass(frozen=True)
@@ -62,6 +51,11 @@ class Result:
         """A description, for what all the games have in common."""
         return self.descriptions[0]
 
+    def curve(self, name: str) -> NDArray[np.float64]:
+        """`(3, T)`: a figure's value at each step, and the two ends of its interval."""
+        steps = range(1, self.settings.horizon + 1)
+        return np.array([self.figures[f"{name}/{step}"] for step in steps]).T.copy()
+
     @property
     def count(self) -> int:
         return sum(len(description.recorded) for description in self.descriptions)
@@ -79,13 +73,12 @@ class Result:
 def result_of(games: Mapping[str, Measured], left_out: Sequence[str] = ()) -> Result:
     """The result of these games together. `left_out` has a warning for each that had no case."""
     games = dict(sorted(games.items()))
-    parts = list(games.values())
+    measured = list(games.values())
     is_several = len(games) + len(left_out) > 1
-    each = {name: result_of({name: part}) for name, part in games.items()} if is_several else {}
-    descriptions = [part.description for part in parts]
-    figures = figures_of([part.tally for part in parts])
-    gains = {name: figures.pop(name) for name in SHIFT_GAINS if name in figures}
-    warnings = list(_warnings(figures, gains, descriptions[0]))
+    each = {name: result_of({name: game}) for name, game in games.items()} if is_several else {}
+    descriptions = [game.description for game in measured]
+    figures = figures_of([game.tally for game in measured])
+    warnings = list(_warnings(figures, descriptions[0]))
     if each:
         warned: dict[str, list[str]] = {}
         for name, own in each.items():
@@ -94,51 +87,30 @@ def result_of(games: Mapping[str, Measured], left_out: Sequence[str] = ()) -> Re
         warnings += [f"{', '.join(names)}: {text}" for text, names in warned.items()]
     else:
         warnings += descriptions[0].warnings
-    branches = [part.tally.sums.get("branch_accuracy") for part in parts]
-    futures = sum(int(sums[:, 1].sum()) for sums in branches if sums is not None)
+    futures = sum(int(game.tally.rows(["branch_accuracy"])[:, 1].sum()) for game in measured)
     return Result(
-        figures=figures,
-        absent={k: text for k, text in _reasons(parts[0]).items() if not _has(figures, k)},
+        figures={name: figure for name, figure in figures.items() if name not in _SHIFTS},
+        absent=dict(_absent(figures, measured[0])),
         warnings=[*warnings, *left_out],
         descriptions=descriptions,
-        episodes=sum(part.episodes for part in parts),
+        episodes=sum(game.episodes for game in measured),
         branch_cases=futures // descriptions[0].futures,
-        samples=pooled([part.samples for part in parts]),
+        samples=pooled([game.samples for game in measured]),
         games=each,
     )
 
 
-def _has(figures: Mapping[str, Figure], name: str) -> bool:
-    return any(key.partition("/")[0] == name for key in figures)
+def _absent(figures: Mapping[str, Figure], measured: Measured) -> Iterator[tuple[str, str]]:
+    """Each metric that has no figure, with the reason: that of a missing input, or else its own."""
+    missing = missing_inputs(measured.description, measured.returned)
+    present = set(map(metric_name, figures))
+    for name, metric in METRICS.items():
+        if metric.question and name not in present:
+            own = metric.if_absent.format(futures=measured.description.futures)
+            yield name, next((why for key, why in missing.items() if key in metric.takes), own)
 
 
-def _reasons(measured: Measured) -> dict[str, str]:
-    """Why each figure that can be absent would be."""
-    description = measured.description
-    reasons = {
-        "branch_accuracy": (
-            f"no context had {description.futures} futures that last and differ; "
-            "lower futures, or change horizon"
-        ),
-        "changed_mse": "no pixel changed",
-        "unseen_mse": "nothing came into view",
-        **description.absent,
-    }
-    reasons["seen_mse"] = reasons["unseen_mse"]
-    for kind, key in _RULES.items():
-        precision, recall = f"{kind}_precision", f"{kind}_recall"
-        if key not in measured.predicted:
-            reasons.setdefault(recall, f"the model returned no `{key}`")
-        if recall not in reasons and recall in measured.tally.sums:
-            reasons[precision] = f"the model predicted no {kind}"
-        reasons.setdefault(recall, f"no {kind} follows a whole context in these episodes")
-        reasons.setdefault(precision, reasons[recall])
-    return reasons
-
-
-def _warnings(
-    figures: Mapping[str, Figure], gains: Mapping[str, Figure], settings: Description
-) -> Iterator[str]:
+def _warnings(figures: Mapping[str, Figure], settings: Description) -> Iterator[str]:
     steps = range(1, settings.horizon + 1)
     mse, copy = ({s: figures[f"{name}/{s}"].value for s in steps} for name in ("mse", "copy_mse"))
     if worse := [step for step in steps if mse[step] > _ROUNDING * copy[step]]:
@@ -155,12 +127,11 @@ def _warnings(
             "with others."
         )
 
-    name, gain = max(gains.items(), key=lambda item: item[1].value, default=("", Figure(0, 0, 0)))
+    gains = [(figures[name], *words) for name, words in _SHIFTS.items() if name in figures]
+    if not gains:
+        return
+    gain, direction, belief = max(gains, key=lambda shift: shift[0].value)
     if gain.value > _SMALLEST_GAIN and _is_above(gain, 0):
-        if name == "gain_if_later":
-            direction, belief = "later", "the one that led to frame i"
-        else:
-            direction, belief = "earlier", "the one that is taken from frame i + 1"
         yield (
             f"The model's squared error is {gain.value:.0%} lower with its actions shifted one "
             f"step {direction}. Action i is taken from frame i, but the model treats it as "

@@ -1,4 +1,4 @@
-"""The two routes to a score: a function and a dataset, or folders of cases and predictions."""
+"""Scoring from start to end: for a function and a dataset, or for folders of files."""
 
 import functools
 import warnings
@@ -8,12 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from dsbuild.measuring.cases.case import Case, CaseSet
 from dsbuild.measuring.cases.choosing import DEFAULT_COUNT, ChosenCases, NoCasesError
 from dsbuild.measuring.cases.files import stored_cases
 from dsbuild.measuring.cases.sampling import RANGES, Settings
-from dsbuild.measuring.scoring.predictions import from_files, from_function
+from dsbuild.measuring.scoring.inputs import inputs_of
+from dsbuild.measuring.scoring.metrics import values_of
+from dsbuild.measuring.scoring.predictions import Predictor, from_files, from_function
 from dsbuild.measuring.scoring.results import Measured, result_of
+from dsbuild.measuring.scoring.samples import Samples
 from dsbuild.measuring.scoring.scores import Scores
+from dsbuild.measuring.scoring.tally import CaseTally
 from dsbuild.reading.chunks import Chunks, sources_of
 from dsbuild.reading.dataset import Dataset, Location
 from dsbuild.reading.selections import parts_of
@@ -64,7 +69,7 @@ def score(
         except NoCasesError as error:
             left_out.append((name, error))
         else:
-            games[name] = Measured.of(predictor, cases)
+            games[name] = _measure(predictor, cases)
     if not games:
         raise UsageError("\n".join(str(error) for _, error in left_out))
     scores = Scores(result_of(games, [f"{name} is left out: {error}" for name, error in left_out]))
@@ -75,10 +80,32 @@ def score(
 
 def score_files(cases: Path, predictions: Path) -> Scores:
     games = {
-        name: Measured.of(functools.partial(from_files, predictions / name), stored)
+        name: _measure(functools.partial(from_files, predictions / name), stored)
         for name, stored in stored_cases(cases).items()
     }
     return Scores(result_of(games))
+
+
+def _measure(predictor: Predictor, cases: CaseSet) -> Measured:
+    """Have the model predict each case, and add up what the metrics make of that."""
+    description, tally, samples, returned = cases.description, CaseTally(), Samples(), set[str]()
+
+    def add(some: Iterable[Case]) -> None:
+        for case, prediction in predictor(some, description.horizon):
+            model, copying = inputs_of(case, prediction, description)
+            tally.add(case.episode, values_of(model, copying))
+            samples.add(case, model, description)
+            returned.update(prediction)
+
+    add(cases.recorded())
+    episodes = len(tally.episodes)
+    samples.trim()
+    if returned != {"frames"}:
+        add(cases.events())
+    if "branch_accuracy" in description.absent:  # Branches from before a failure don't count.
+        tally.sums.pop("branch_accuracy", None)
+        samples.branches = []
+    return Measured(description, tally, samples, returned, episodes)
 
 
 def _split_of(given: Location | Dataset | Chunks, split: str | None) -> Chunks:

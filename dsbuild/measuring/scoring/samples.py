@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsbuild.format.columns import Arrays
 from dsbuild.measuring.cases.case import FIRST_BRANCH, RECORDED, Case, Description
 from dsbuild.measuring.scoring import metrics
-from dsbuild.measuring.scoring.metrics import Floats, as_floats
+from dsbuild.measuring.scoring.inputs import Floats, Inputs
 from dsbuild.spec.environment import Frames
 
 _MAX_KEPT = 12
@@ -36,44 +35,38 @@ class Samples:
         self.kept: list[Sample] = []
         self.branches: list[Sample] = []
 
-    def add(self, case: Case, prediction: Arrays, description: Description) -> None:
+    def add(self, case: Case, inputs: Inputs, description: Description) -> None:
         if case.frames is None:
             return
-        rollouts = prediction["frames"]
-        sample = _sample(case, RECORDED, case.frames, as_floats(rollouts[RECORDED]), description)
+        sample = _sample(case, RECORDED, inputs["true"], inputs["predicted"], description)
         bisect.insort(self.errors, sample.error)
         bisect.insort(self.kept, sample, key=_error)
         if len(self.kept) > _MAX_KEPT:
-            median = self.errors[len(self.errors) // 2]
-            del self.kept[max((1, -2), key=lambda at: abs(self._offset(self.kept[at], median)))]
-        if case.branches is not None and not self.branches:
-            predicted = as_floats(rollouts[FIRST_BRANCH:])
-            nearest = metrics.nearest_futures(predicted, as_floats(case.branches))
-            for number, true in enumerate(case.branches[:_MAX_BRANCHES]):
-                one = _sample(case, FIRST_BRANCH + number, true, predicted[number], description)
-                which = " and ".join(str(n + 1) for n in np.flatnonzero(nearest[number]))
+            del self.kept[max((1, -2), key=lambda at: self._distance_to_median(self.kept[at]))]
+        if "branches" in inputs and not self.branches:
+            true, predicted = inputs["true_branches"], inputs["branches"]
+            for row, nearest in enumerate(metrics.nearest_futures(predicted, true)[:_MAX_BRANCHES]):
+                one = _sample(case, FIRST_BRANCH + row, true[row], predicted[row], description)
+                which = " and ".join(str(n + 1) for n in np.flatnonzero(nearest))
                 self.branches.append(one._replace(verdict=f"nearest to true future {which}"))
-
-    def _offset(self, sample: Sample, error: float) -> int:
-        """How many places a sample ranks behind a case with this error."""
-        return bisect.bisect_left(self.errors, sample.error) - bisect.bisect_left(
-            self.errors, error
-        )
 
     def shown(self) -> dict[str, Sample]:
         """The best case, the kept one that is nearest to the median, and the worst."""
-        median = self.errors[len(self.errors) // 2]
-        middle = min(self.kept, key=lambda sample: abs(self._offset(sample, median)))
+        middle, count = min(self.kept, key=self._distance_to_median), len(self.errors)
         chosen = {"Best": self.kept[0], "Median": middle, "Worst": self.kept[-1]}
         return {
-            title: sample._replace(
-                verdict=f"rank {self._offset(sample, 0) + 1:,} of {len(self.errors):,}"
-            )
+            title: sample._replace(verdict=f"rank {self._rank(sample.error):,} of {count:,}")
             for title, sample in chosen.items()
         }
 
     def trim(self) -> None:
         self.kept = list(self.shown().values())
+
+    def _rank(self, error: float) -> int:
+        return bisect.bisect_left(self.errors, error) + 1
+
+    def _distance_to_median(self, sample: Sample) -> int:
+        return abs(self._rank(sample.error) - self._rank(self.errors[len(self.errors) // 2]))
 
 
 def pooled(games: Sequence[Samples]) -> Samples:
@@ -89,13 +82,13 @@ def _error(sample: Sample) -> float:
     return sample.error
 
 
-def _sample(case: Case, row: int, true: Frames, predicted: Floats, about: Description) -> Sample:
+def _sample(case: Case, row: int, true: Floats, predicted: Floats, about: Description) -> Sample:
     actions = [] if case.actions is None else case.actions[row, -len(true) :].round(2).tolist()
     last = case.context[-1:]
     return Sample(
-        error=float(metrics.mse(predicted, as_floats(true)).mean()),
+        error=float(metrics.mse(predicted, true).mean()),
         place=f"{about.env}, episode {case.episode}, frame {case.step}",
-        true=np.concatenate([last, true]),
+        true=np.concatenate([last, np.rint(true * 255).astype(np.uint8)]),
         predicted=np.concatenate([last, np.rint(predicted * 255).astype(np.uint8)]),
         actions=[about.action_names[a] if about.action_names else str(a) for a in actions],
     )

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from dsbuild.measuring.scoring.metrics import METRICS, Metric, metric_name
 from dsbuild.measuring.scoring.report import write_report
 from dsbuild.measuring.scoring.results import Result
 from dsbuild.measuring.scoring.tables import as_text, headline
@@ -24,30 +24,21 @@ class Scores:
     `absent` says why. Each `copy_` figure is that of repeating the context's last frame.
     """
 
+    if TYPE_CHECKING:  # Each metric is an attribute.
+
+        def __getattr__(self, name: str) -> Any: ...
+
     def __init__(self, result: Result) -> None:
         self._result = result
         self._intervals: dict[str, tuple[Any, Any]] = {
             name: (figure.low, figure.high) for name, figure in result.figures.items()
         }
-
-        self.mse, self.copy_mse = self._by_step("mse"), self._by_step("copy_mse")
-        self.psnr, self.copy_psnr = self._by_step("psnr"), self._by_step("copy_psnr")
-        self.ssim, self.copy_ssim = self._by_step("ssim"), self._by_step("copy_ssim")
-        self.delta_psnr = None if "delta_psnr" in result.absent else self._by_step("delta_psnr")
-        self.branch_accuracy = self._value("branch_accuracy")
+        for name, metric in METRICS.items():
+            if metric.question:
+                setattr(self, name, self._value(name, metric))
+            if metric.with_copying:
+                setattr(self, f"copy_{name}", self._value(f"copy_{name}", metric))
         self.branch_chance = 1 / result.settings.futures
-        self.class_mse = self._by_class("class_mse")
-        self.copy_class_mse = self._by_class("copy_class_mse")
-        self.changed_mse = self._value("changed_mse")
-        self.copy_changed_mse = self._value("copy_changed_mse")
-        self.seen_mse, self.copy_seen_mse = self._value("seen_mse"), self._value("copy_seen_mse")
-        self.unseen_mse = self._value("unseen_mse")
-        self.copy_unseen_mse = self._value("copy_unseen_mse")
-        self.reward_precision = self._value("reward_precision")
-        self.reward_recall = self._value("reward_recall")
-        self.ending_precision = self._value("ending_precision")
-        self.ending_recall = self._value("ending_recall")
-
         self.warnings: list[str] = list(result.warnings)
         self.absent: dict[str, str] = dict(result.absent)
         self.count: int = result.count
@@ -72,7 +63,7 @@ class Scores:
         """
         if ends := self._intervals.get(figure):
             return None if np.isnan(ends).all() else ends
-        if figure.removeprefix("copy_").partition("/")[0] in self.absent:
+        if metric_name(figure) in self.absent:
             return None
         raise UsageError(f"there is no figure {figure!r}; {suggest(figure, self._intervals)}")
 
@@ -101,16 +92,17 @@ class Scores:
             results[other] = scores._result
         return write_report(results, output)
 
-    def _value(self, name: str) -> float | None:
-        figure = self._result.figures.get(name)
-        return figure.value if figure else None
-
-    def _by_step(self, name: str) -> NDArray[np.float64]:
-        steps = range(1, self._result.settings.horizon + 1)
-        values, lows, highs = np.transpose([self._result.figures[f"{name}/{s}"] for s in steps])
+    def _value(self, name: str, metric: Metric) -> Any:
+        """A number, an array by step, or a dict by class."""
+        figures, prefix = self._result.figures, f"{name}/"
+        if metric.per == "class":
+            return {
+                k.removeprefix(prefix): figures[k].value for k in figures if k.startswith(prefix)
+            }
+        if metric.name in self._result.absent:
+            return None
+        if metric.per != "step":
+            return figures[name].value
+        values, lows, highs = self._result.curve(name)
         self._intervals[name] = lows, highs
-        return np.array(values)
-
-    def _by_class(self, name: str) -> dict[str, float]:
-        prefix, figures = f"{name}/", self._result.figures
-        return {k.removeprefix(prefix): figures[k].value for k in figures if k.startswith(prefix)}
+        return values

@@ -5,12 +5,12 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from dsbuild.measuring.scoring.metrics import METRICS, Metric, area_name, metric_name
 from dsbuild.measuring.scoring.results import Result
 from dsbuild.measuring.scoring.tally import Figure
 from dsbuild.system.errors import counted, printable
 from dsbuild.system.tables import table
 
-CURVES = {"mse": "squared error", "psnr": "PSNR", "ssim": "SSIM", "delta_psnr": "delta PSNR"}
 GAME_COLUMNS = {
     "mse/mean": "squared error",
     "copy_mse/mean": "copying's",
@@ -18,7 +18,7 @@ GAME_COLUMNS = {
     "copy_psnr/mean": "copying's PSNR",
     "branch_accuracy": "branch accuracy",
 }
-_GENIES_STEP = 4
+_EARLY_STEP = 4  # where Genie (Bruce et al., 2024) reports delta PSNR
 _WIDTH = 100
 
 
@@ -31,56 +31,48 @@ class Question(NamedTuple):
 
 
 def questions(results: Sequence[Result]) -> Iterator[Question]:
-    first, horizon = results[0], results[0].settings.horizon
     figures = {name: figure for result in results for name, figure in result.figures.items()}
-    steps = {str(s): f"at step {s}" for s in sorted({1, min(_GENIES_STEP, horizon), horizon})}
-
-    def by_step(*names: str) -> dict[str, str]:
-        moments = (steps | {"mean": "over all steps"}).items()
-        return {f"{n}/{at}": f"{CURVES[n]} {words}" for n in names for at, words in moments}
-
-    def regions(labels: Mapping[str, str]) -> dict[str, str]:
-        shares = {name: figures.get(name.replace("mse", "share", 1)) for name in labels}
-        return {
-            name: f"error on {labels[name]} ({_percent(share.value if share else 0)} of pixels)"
-            for name, share in shares.items()
-        }
-
-    classes = {name: name.partition("/")[2] for name in figures if name.startswith("class_mse/")}
-    branches = f"{counted(first.branch_cases, 'case')}; chance is {1 / first.settings.futures:.2g}"
-    rules = [f"{kind}_{of}" for kind in ("reward", "ending") for of in ("precision", "recall")]
-    asked = {
-        "How close is it to the recorded future?": by_step("mse", "psnr", "ssim"),
-        "Does it obey its actions?": (
-            by_step("delta_psnr") | {"branch_accuracy": f"branch accuracy ({branches})"}
-        ),
-        "What does it get wrong?": regions(
-            {"changed_mse": "what changed", **classes, "class_mse": "each class"}
-        ),
-        "What could it not have known?": regions(
-            {"seen_mse": "what was shown", "unseen_mse": "what came into view"}
-        ),
-        "Does it know the rules?": {name: name.replace("_", " ") for name in rules},
-    }
-    for title, labels in asked.items():
-        names = dict.fromkeys(name.partition("/")[0] for name in labels)
+    for title in dict.fromkeys(metric.question for metric in METRICS.values() if metric.question):
+        metrics = [metric for metric in METRICS.values() if metric.question == title]
+        rows = (row for metric in metrics for row in _rows(metric, results[0], figures))
         lacking: dict[str, dict[str, None]] = {}
         for result in results:
-            for name in (name for name in names if name in result.absent):
+            for name in (metric.name for metric in metrics if metric.name in result.absent):
                 lacking.setdefault(result.absent[name], {})[name] = None
         absent = [f"No {' or '.join(own)}: {why.rstrip('.')}." for why, own in lacking.items()]
-        yield Question(title, {n: label for n, label in labels.items() if n in figures}, absent)
+        yield Question(title, dict(rows), absent)
 
 
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
+def _rows(
+    metric: Metric, first: Result, figures: Mapping[str, Figure]
+) -> Iterator[tuple[str, str]]:
+    """The name and the label of each of a metric's figures that gets a row."""
+    horizon, chance = first.settings.horizon, 1 / first.settings.futures
+    label = metric.label.format(branch_cases=counted(first.branch_cases, "case"), chance=chance)
+    for name in figures:
+        own, _, detail = name.partition("/")
+        if own != metric.name:
+            continue
+        if metric.per in ("region", "class"):
+            area = _percent(figures[area_name(name)].value)
+            yield name, f"error on {detail or label} ({area} of pixels)"
+        elif metric.per == "case":
+            yield name, label
+        elif detail == "mean":
+            yield name, f"{label} over all steps"
+        elif int(detail) in (1, _EARLY_STEP, horizon):
+            yield name, f"{label} at step {detail}"
+
+
+def _percent(fraction: float) -> str:
+    return f"{fraction:.0%}" if fraction >= 0.1 else f"{100 * fraction:.2g}%"
 
 
 def in_words(name: str, figure: Figure | None) -> tuple[str, str]:
     """A figure's value and its interval. Either may be empty."""
     if figure is None:
         return "", ""
-    decimals = 5 if "mse" in name else 2 if "psnr" in name else 3
+    decimals = METRICS[metric_name(name)].decimals
     value, low, high = (f"{number:z.{decimals}f}" for number in figure)
     return value, "" if math.isnan(figure.low) else f"{low} to {high}"
 

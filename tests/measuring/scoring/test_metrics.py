@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 import dsbuild
 from dsbuild.measuring.cases.scrolling import view_of
 from dsbuild.measuring.scoring import metrics
-from dsbuild.measuring.scoring.tally import CaseTally, figures_of
+from dsbuild.measuring.scoring.tally import CaseTally, Ratio, figures_of
 from dsbuild.spec.games import MODES
 from tests.measuring.scoring.predictors import COINRUN, coinrun
 from tests.reading.samples import built
@@ -25,7 +25,7 @@ def test_psnr_and_ssim_agree_with_scikit_image():
         ]
         psnr = [reference.peak_signal_noise_ratio(*pair, data_range=1) for pair in pairs]
         assert_allclose(metrics.ssim(other, frames), ssim, atol=1e-4)
-        assert_allclose(metrics.psnr(metrics.mse(other, frames)), psnr, atol=1e-4)
+        assert_allclose(metrics.psnr(other, frames), psnr, atol=1e-4)
 
 
 def test_a_prediction_halfway_between_two_futures_gets_half():
@@ -37,8 +37,8 @@ def test_a_prediction_halfway_between_two_futures_gets_half():
 def test_intervals_are_over_episodes_and_not_over_cases(episodes):
     values, tally = np.random.default_rng(0).normal(size=episodes), CaseTally()
     for episode, value in enumerate(values):
-        tally.add(episode, [("x", value, 1)] * 5)
-    tally.add(0, [("rare", 1, 1)])
+        tally.add(episode, [("x", Ratio(value, 1))] * 5)
+    tally.add(0, [("rare", Ratio(1, 1))])
     figures = figures_of([tally])
     value, low, high = figures["x"]
     assert value == pytest.approx(values.mean())
