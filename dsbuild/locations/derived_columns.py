@@ -31,7 +31,7 @@ from dsbuild.format.layout import COLUMNS
 from dsbuild.format.manifest import Manifest
 from dsbuild.locations.members import Member
 from dsbuild.spec.episode import SPLITS, Split
-from dsbuild.system.errors import FileError, MissingFileError
+from dsbuild.system.errors import FileError, MissingFileError, UsageError
 
 _DRAFT = re.compile(r"draft_\d+\.json")
 
@@ -58,6 +58,13 @@ class ColumnFolder:
         except MissingFileError:
             return None
 
+    def not_of(self, member: Member) -> UsageError:
+        """The error for a column that lies here, and has another dataset's rows."""
+        return UsageError(
+            f"the column in {self} was derived from another dataset than {member.folder}.\n"
+            f"Name another folder with `columns=`, or delete that one."
+        )
+
     def draft_name(self, number: int) -> str:
         """The file in which the hosts that begin a column agree on its id."""
         return f"{self.name}/draft_{number:02d}.json"
@@ -70,7 +77,7 @@ class ColumnFolder:
         return ColumnFile(self.parent.storage, path, column.column, frames, column.id)
 
     def stored(self, column: DerivedColumn) -> Iterator[tuple[str, Split, range]]:
-        """The name, split and episodes of each of its files, listed or not, finished or not."""
+        """The name, split and episodes of each of its files, published or not, finished or not."""
         names = self.parent.storage.names_in(f"{self.name}/{column.id}")
         for match in filter(None, map(PART_FILE.fullmatch, names)):
             yield match[0], cast(Split, match[1]), range(int(match[2]), int(match[3]))
@@ -87,12 +94,12 @@ class ColumnFolder:
                 if draft.replaces != column.lineage:  # Or else it is a replacement under way.
                     drafts.append(f"{self.name}/{name}")
                     ids.add(draft.id)
-        listed = {part_name(part.split, part.episodes) for part in column.parts}
+        needed = {part_name(part.split, part.episodes) for part in column.parts}
         ends = {part.split: part.episodes.stop for part in column.parts}
         names = [
             f"{self.name}/{column.id}/{name}"
             for name, split, episodes in self.stored(column)
-            if name not in listed and episodes.stop <= ends.get(split, 0)
+            if name not in needed and episodes.stop <= ends.get(split, 0)
         ]
         for old in sorted(ids.intersection(storage.names_in(self.name)) - {column.id}):
             folder = f"{self.name}/{old}"
@@ -103,9 +110,7 @@ class ColumnFolder:
 
 def columns_folder(member: Member, elsewhere: Folder | None = None) -> Folder:
     """Where a member's columns lie. `elsewhere` has a folder for each game of a collection."""
-    if elsewhere is None:
-        return member.folder / COLUMNS
-    return elsewhere / member.name if member.name else elsewhere
+    return member.folder / COLUMNS if elsewhere is None else elsewhere / member.name
 
 
 def columns_in(parent: Folder) -> list[ColumnFolder]:

@@ -2,17 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from typing import Any, get_args
 
 import numpy as np
 
-from dsbuild.format.column_file import ColumnFile
-from dsbuild.format.columns import Arrays, Column, frame_row_bytes
-from dsbuild.format.derived import NAME, NAMES, ColumnNames, TypeName
+from dsbuild.format.columns import STEP_COLUMNS, Arrays, Column, frame_row_bytes
+from dsbuild.format.derived import NAME, TypeName
 from dsbuild.format.folder import Folder
-from dsbuild.locations.derived_columns import ColumnFolder, columns_folder, columns_in
-from dsbuild.locations.members import Member
+from dsbuild.locations.derived_columns import ColumnFolder, columns_folder
 from dsbuild.reading.chunks import Chunks, sources_of
 from dsbuild.reading.dataset import Dataset, take_up_column
 from dsbuild.reading.episodes import Episode, require_whole_episodes
@@ -30,6 +28,7 @@ from dsbuild.system.storage import map_ahead
 from dsbuild.writing.derived.column_writer import ColumnWriter
 from dsbuild.writing.derived.differences import Result, Values
 from dsbuild.writing.derived.function_check import FunctionCheck
+from dsbuild.writing.derived.parts import SplitParts
 
 _DRAWN_KEYS = (
     *("mask", "agent", "entities", "num_entities"),
@@ -59,7 +58,7 @@ def derive(
     column stays until the new one is whole. NaN and infinity are refused without `allow_nonfinite`.
 
     `columns` names a folder for it, in place of the dataset's own. With `host_count`, this call
-    does one share of the episodes, and the last to finish publishes the column.
+    does only some of the episodes, and the last to finish publishes the column.
     """
     host_index, host_count = host_numbers("host_index", host_index, "host_count", host_count)
     if not 0 <= tolerance <= 1:
@@ -67,29 +66,30 @@ def derive(
     if isinstance(path, Chunks | dict):
         raise UsageError("a column covers a whole dataset, so give that, and select from it later")
     dataset = path if isinstance(path, Dataset) else Dataset(path, columns=columns)
+    if not NAME.fullmatch(name):
+        raise UsageError(
+            f"a column's name should start with a small letter, and have at most 64 small "
+            f"letters, digits, _ and -; got {name!r}"
+        )
     writers = _writers(dataset, name, None if columns is None else Folder.at(columns).absolute())
-    members = [writer.sources["train"].member for writer in writers]
-    caller = _Caller(function, name, members, allow_nonfinite)
-    writers = [w for w in writers if any(len(s.index.episodes) for s in w.sources.values())]
+    caller = _Caller(function, name, dataset, allow_nonfinite)
 
     check = FunctionCheck(writers, caller.compute, tolerance)
     check.begin(replace)
-    parts = [(w, *part) for w in writers for part in w.share(host_index, host_count)]
-    if parts:
-        size = sum(writer.room_for(source, episodes) for writer, source, episodes in parts)
+    splits = [parts for writer in writers for parts in writer.splits]
+    work = [(parts, run) for parts in splits for run in parts.to_write(host_index, host_count)]
+    if work:
+        size = sum(parts.room_for(episodes) for parts, episodes in work)
         require_room(writers[0].folder.parent.path, size, f"deriving {name}")
     check.agree_with_other_hosts()
-    with Bar(f"deriving {name}", sum(len(episodes) for *_, episodes in parts), "episodes") as bar:
-        for writer, source, episodes in parts:
-            unfinished = [file for _, file in writer.unfinished(source)]
-            results = caller.results(source, episodes, unfinished, bar)
-            with contextlib.closing(results):
-                writer.write(source, episodes, results)
+    with Bar(f"deriving {name}", sum(len(episodes) for _, episodes in work), "episodes") as bar:
+        for parts, episodes in work:
+            with contextlib.closing(caller.results(parts, episodes, bar)) as results:
+                parts.write(episodes, results)
 
     # A collection's games change together, so that they never hold two functions' results.
-    if all(writer.is_complete() for writer in writers):
+    if all(parts.is_complete() for parts in splits):
         for writer, column in [(writer, writer.completed()) for writer in writers]:
-            _list_names(writer.folder.parent)
             writer.publish(column)
         if dataset is path:
             take_up_column(dataset, name)
@@ -115,14 +115,12 @@ class _Caller:
     """The user's function, with the checks on what it returns."""
 
     def __init__(
-        self,
-        function: Callable[[Episode], Any],
-        name: str,
-        members: list[Member],
-        allow_nonfinite: bool,
+        self, function: Callable[[Episode], Any], name: str, dataset: Dataset, allow_nonfinite: bool
     ) -> None:
         self._function, self._name, self._allow_nonfinite = function, name, allow_nonfinite
-        self._dataset_indices = {id(member): index for index, member in enumerate(members)}
+        self._dataset_indices = {
+            id(s.member): n for n, s in enumerate(sources_of(dataset["train"]))
+        }
         self._column: Column | None = None
         self._used: set[str] = set()
         """The columns that the function has asked for. Only those are read ahead."""
@@ -130,20 +128,15 @@ class _Caller:
     def compute(self, source: BuiltSource, index: int) -> Result:
         return self._call(source, _ReadEpisode(source, index, self._used))
 
-    def results(
-        self, source: BuiltSource, episodes: range, unfinished: Sequence[ColumnFile], bar: Bar
-    ) -> Generator[Values, None, None]:
+    def results(self, parts: SplitParts, episodes: range, bar: Bar) -> Generator[Values]:
         """Each episode's rows: those that a stopped run has left, or else the function's."""
-        origins = source.index.origins
+        source, unfinished = parts.source, parts.unfinished()
 
         def read(index: int) -> Values | Episode:
-            frames = range(origins[index], origins[index + 1])
-            for file in unfinished:
-                if frames.start in file.frames and (values := file.read(frames)) is not None:
-                    return values
-            return _ReadEpisode(source, index, self._used)
+            left = next(parts.rows(index, unfinished), None)
+            return _ReadEpisode(source, index, self._used) if left is None else left
 
-        longest = int(np.diff(origins[episodes.start : episodes.stop + 1]).max())
+        longest = int(np.diff(source.index.origins[episodes.start : episodes.stop + 1]).max())
         room = _READ_AHEAD_BYTES // (longest * frame_row_bytes(source.info))
         for found in map_ahead(read, episodes, max(2, min(room, 2 * usable_cpus(), 16))):
             if isinstance(found, Episode):
@@ -180,12 +173,11 @@ class _Caller:
         if values.shape[:1] != (frames,):
             return (
                 f"the shape {values.shape}. It needs a row for each of the {frames:,} frames, "
-                f"which are one more than the actions."
+                f"which are one more than `episode.length`."
             )
         if not values.size:
             return f"the shape {values.shape}, whose rows are empty"
-        if self._column not in (None, (np.dtype(values.dtype.name), values.shape[1:])):
-            assert self._column
+        if self._column and self._column != (np.dtype(values.dtype.name), values.shape[1:]):
             return (
                 f"rows of {values.dtype} {values.shape[1:]}, and the earlier ones are "
                 f"{self._column.dtype} {self._column.shape}. All rows need one type and shape."
@@ -200,17 +192,12 @@ class _Caller:
 
 
 def _writers(dataset: Dataset, name: str, columns: Folder | None) -> list[ColumnWriter]:
-    """One for each dataset. Raises `UsageError` unless all can take a column of this name."""
-    if not NAME.fullmatch(name):
-        raise UsageError(
-            f"a column's name should start with a small letter, and have at most 64 small "
-            f"letters, digits, _ and -; got {name!r}"
-        )
+    """One for each dataset with episodes. Raises `UsageError` unless all can take the column."""
     writers: list[ColumnWriter] = []
     for own in zip(*(sources_of(dataset[split]) for split in SPLITS), strict=True):
-        sources = {source.split: require_whole_episodes(source, "`derive`") for source in own}
-        source = sources["train"]
-        if name in {*source.keys(), *RESERVED_KEYS, *_DRAWN_KEYS}:
+        sources = [require_whole_episodes(source, "`derive`") for source in own]
+        source = sources[0]
+        if name in {*source.keys(), *STEP_COLUMNS, *RESERVED_KEYS, *_DRAWN_KEYS}:
             raise UsageError(f"the name {name!r} is taken by one of dsbuild's own keys")
         parent = columns_folder(source.member, columns or derived_store(source).versions.elsewhere)
         if parent.storage.is_remote:
@@ -226,11 +213,6 @@ def _writers(dataset: Dataset, name: str, columns: Folder | None) -> list[Column
                 f"{there} is not a folder that you can write to.\n"
                 f"Name another with `columns=`, here and in `open`."
             )
-        writers.append(ColumnWriter(sources, ColumnFolder(parent, name)))
+        if sources := [source for source in sources if len(source.index.episodes)]:
+            writers.append(ColumnWriter(sources, ColumnFolder(parent, name)))
     return writers
-
-
-def _list_names(parent: Folder) -> None:
-    names = ColumnNames(names=tuple(folder.name for folder in columns_in(parent)))
-    parent.replace(names, NAMES)
-    parent.storage.sweep()

@@ -55,10 +55,10 @@ def difference(stored: Values, result: Result) -> Difference:
     with np.errstate(all="ignore"):  # What is not finite differs wholly, by way of `fmin`.
         wide = np.result_type(stored.dtype, np.float32)
         gaps = np.abs(new[differs].astype(wide) - old[differs])
-        shares = np.fmin(gaps / _scales(old, new, differs), 1)
-    size = float(shares.sum(dtype=np.float64) / count)
+        fractions = np.fmin(gaps / _scales(old, new, differs), 1)
+    size = float(fractions.sum(dtype=np.float64) / count)
     rounding = _rounding(stored, result.type_name)
-    if size <= rounding and shares.max() <= min(_OUTLIER * rounding, _NEVER_ROUNDING):
+    if size <= rounding and fractions.max() <= min(_OUTLIER * rounding, _NEVER_ROUNDING):
         return Difference()
     how = f"by up to {gaps.max():.3g}" if np.isfinite(gaps).all() else "and some are not finite"
     return Difference(size, f"{text}, {how}")

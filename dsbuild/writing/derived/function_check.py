@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.reading.sources.built import BuiltSource
-from dsbuild.spec.episode import Split
 from dsbuild.system.errors import UsageError
 from dsbuild.writing.derived.column_writer import ColumnWriter
 from dsbuild.writing.derived.differences import Difference, Result, difference
+from dsbuild.writing.derived.parts import SplitParts
 
 Compute: TypeAlias = Callable[[BuiltSource, int], Result]
 """The user's function, for an episode's index."""
-_Place: TypeAlias = tuple[BuiltSource, int]
-_Masks: TypeAlias = Mapping[Split, NDArray[np.bool_]]
+_Place: TypeAlias = tuple[SplitParts, int]
+"""An episode in one version of a column."""
 
 _SAMPLE_SIZE = 8
 _MAX_SAMPLES = 4
@@ -30,8 +30,7 @@ class FunctionCheck:
 
     def __init__(self, writers: Sequence[ColumnWriter], compute: Compute, tolerance: float) -> None:
         self._writers, self._compute, self._tolerance = writers, compute, tolerance
-        self._compared: set[tuple[str, _Place]] = set()
-        """Each with the id of its column."""
+        self._compared: set[_Place] = set()
 
     def begin(self, replace: bool) -> None:
         """Go on with the column or a draft, if the function made it, or else start a draft."""
@@ -39,7 +38,7 @@ class FunctionCheck:
         if (found := self._largest_difference(kept)).size > self._tolerance:
             raise self._taken(found)
         for writer in kept:
-            writer.unlist_lost_parts()
+            writer.forget_lost_parts()
         if others := [writer for writer in self._writers if writer not in kept]:
             self._begin_drafts(others, replace)
 
@@ -50,12 +49,12 @@ class FunctionCheck:
         one order, and stop at a difference, so that only one function ever gets past it.
         """
         for writer in self._writers:
-            for source, index in _first_episodes(writer):
-                if (writer.column.id, (source, index)) in self._compared:
+            for parts, index in _first_episodes(writer):
+                if (parts, index) in self._compared:
                     continue
-                result = self._compute(source, index)
-                writer.offer(source, index, result.values)
-                found = self._compare(writer, source, index, result)
+                result = self._compute(parts.source, index)
+                parts.offer(index, result.values)
+                found = self._compare(parts, index, result)
                 if found.size > self._tolerance:
                     raise UsageError(
                         f"another process is deriving {writer.folder} with another function: "
@@ -84,7 +83,7 @@ class FunctionCheck:
                 )
                 warnings.warn(f"{problem}: {nearest.text}.{_advice(nearest)}", stacklevel=1)
             new = (writer for writer in writers if writer not in begun)
-            if all(w.start_draft(number, self._compute(w.first_source, 0).values) for w in new):
+            if all(w.start_draft(number, self._compute(w.sources[0], 0).values) for w in new):
                 return
 
     def _largest_difference(self, writers: Iterable[ColumnWriter]) -> Difference:
@@ -92,26 +91,24 @@ class FunctionCheck:
 
     def _differences(self, writer: ColumnWriter) -> list[Difference]:
         """One for each episode in a sample of the stored ones, whether published or not."""
-        untried, found = writer.stored_episodes(), dict[_Place, Difference]()
-        also = _first_episodes(writer)
+        untried = {parts: parts.stored_episodes() for parts in writer.splits}
+        first, found = _first_episodes(writer), dict[_Place, Difference]()
         for _ in range(_MAX_SAMPLES):
-            for source, index in [*_sample(writer, untried), *also]:
-                untried[source.split][index] = False
-                if (source, index) not in found and any(True for _ in writer.rows(source, index)):
-                    result = self._compute(source, index)
-                    found[source, index] = self._compare(writer, source, index, result)
+            for parts, index in [*_sample(untried), *first]:
+                untried[parts][index] = False
+                if (parts, index) not in found and any(True for _ in parts.rows(index)):
+                    result = self._compute(parts.source, index)
+                    found[parts, index] = self._compare(parts, index, result)
             if len(found) >= _SAMPLE_SIZE:
                 break
         nothing = Difference(math.inf, "no stored episode is left to compare the function with")
         return list(found.values()) or [nothing]
 
-    def _compare(
-        self, writer: ColumnWriter, source: BuiltSource, index: int, result: Result
-    ) -> Difference:
-        self._compared.add((writer.column.id, (source, index)))
-        found = (difference(rows, result) for rows in writer.rows(source, index))
+    def _compare(self, parts: SplitParts, index: int, result: Result) -> Difference:
+        self._compared.add((parts, index))
+        found = (difference(rows, result) for rows in parts.rows(index))
         size, text = max(found, default=Difference())
-        return Difference(size, f"for episode {index} of {source}, {text}")
+        return Difference(size, f"for episode {index} of {parts.source}, {text}")
 
     def _taken(self, found: Difference) -> UsageError:
         return UsageError(
@@ -132,22 +129,21 @@ def _advice(found: Difference) -> str:
 
 
 def _first_episodes(writer: ColumnWriter) -> list[_Place]:
-    """A sample of the episodes that the column doesn't list yet. It is the same on every host."""
-    return _sample(writer, writer.unlisted_episodes())
+    """A sample of the episodes that the column doesn't have yet. It is the same on every host."""
+    return _sample({parts: parts.undescribed_episodes() for parts in writer.splits})
 
 
-def _sample(writer: ColumnWriter, among: _Masks) -> list[_Place]:
+def _sample(among: Mapping[SplitParts, NDArray[np.bool_]]) -> list[_Place]:
     """At least eight of these episodes, or else all, chosen to be unlike each other.
 
     It has each split, each outcome of each policy, the longest episode, and returns from the
     highest to the lowest.
     """
-    sources = list(writer.sources.values())
-    indices = [np.flatnonzero(among[source.split]) for source in sources]
-    splits = np.repeat(np.arange(len(sources)), list(map(len, indices)))
+    indices = [np.flatnonzero(mask) for mask in among.values()]
+    splits = np.repeat(np.arange(len(among)), list(map(len, indices)))
     if not len(splits):
         return []
-    own = list(zip(sources, indices, strict=True))
+    own = [(parts.source, rows) for parts, rows in zip(among, indices, strict=True)]
     table = np.concatenate([source.index.episodes[rows] for source, rows in own])
     returns = np.concatenate([source.labels["total_reward"][rows] for source, rows in own])
     order, chosen = np.argsort(-returns, kind="stable"), {int(table["length"].argmax())}
@@ -157,4 +153,4 @@ def _sample(writer: ColumnWriter, among: _Masks) -> list[_Place]:
     count = min(len(rest), max(2, _SAMPLE_SIZE - len(chosen)))
     chosen.update(rest[np.linspace(len(rest) - 1, 0, count).astype(np.int64)].tolist())
     numbers = np.concatenate(indices)
-    return [(sources[splits[row]], int(numbers[row])) for row in sorted(chosen)]
+    return [(list(among)[splits[row]], int(numbers[row])) for row in sorted(chosen)]
