@@ -116,6 +116,10 @@ def extend(
     return Build.prepare_extension(given, Folder.at(path), executor, choice).start().run()
 
 
+def plan_build(given: Mapping[str, Any], folder: Folder) -> "Build":
+    return Build.prepare(given, folder, LocalExecutor(), WorkerChoice())
+
+
 def _local(jobs: int | None) -> LocalExecutor:
     if jobs is not None and jobs < 1:
         raise UsageError(f"jobs should be at least 1, not {jobs}")

@@ -22,13 +22,11 @@ from dsbuild.checking.replay import (
     episode_parts,
     replay_each,
 )
-from dsbuild.format import records
 from dsbuild.format.document import Document
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import COLLECTION, INDEX, MANIFEST, RECEIPTS, metadata_name
 from dsbuild.format.manifest import Manifest
-from dsbuild.format.shards import shard_writer
 from dsbuild.format.worker_metadata import Run
 from dsbuild.locations.findings import Finding, errors, refusal
 from dsbuild.locations.inventory import Inventory, take_inventory
@@ -38,10 +36,10 @@ from dsbuild.play.playback import DivergenceError
 from dsbuild.play.requirements import require_engine
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import DataError, RunError, UsageError, counted
-from dsbuild.system.files import sha256_of
 from dsbuild.system.storage import SCRATCH
 from dsbuild.system.task_pool import TaskPool
 from dsbuild.writing.manifests import merge_members
+from dsbuild.writing.staging import staged_shard
 
 REPLACED = f"{SCRATCH}/replaced"
 _TRY_AGAIN = "Nothing is lost. Once that is fixed, run the same command again."
@@ -189,17 +187,14 @@ def _rebuild_all(
 def _rebuild(folder: Folder, replayer: Replayer, summary: ReceiptSummary) -> Repairs | Finding:
     spec, done = replayer.frozen.spec, Repairs()
     receipt, _ = folder.receipt(replayer.frozen, summary.name)
-    assert receipt.shard
     try:
-        with folder.storage.staged() as path:
-            with shard_writer(path, spec.compression) as write:
-                for part in episode_parts(receipt, spec).values():
-                    for chunk in replayer.chunks(part):
-                        write(records.encode(chunk))
-            packing = {"size_bytes": path.stat().st_size, "sha256": sha256_of(path)}
-            shard = receipt.shard.model_copy(update=packing)
+        with staged_shard(folder.storage, summary.path, spec.compression) as staged:
+            for part in episode_parts(receipt, spec).values():
+                for chunk in replayer.chunks(part):
+                    staged.add(chunk)
+            shard = staged.finish()
             _keep(folder, shard.path, done)
-            folder.storage.replace(path, shard.path)
+            folder.storage.replace(staged.path, shard.path)
         done.rebuilt.append(shard.path)
         if shard != receipt.shard:  # The same records, compressed by another ArrayRecord.
             folder.replace(receipt.model_copy(update={"shard": shard}), summary.name)

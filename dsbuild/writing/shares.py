@@ -20,14 +20,13 @@ from dsbuild.format.folder import Folder, HashedReceipt
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import metadata_name, receipt_name, shard_name
 from dsbuild.format.receipt import Cursor, EpisodeOrigin, Receipt, ShardFile
-from dsbuild.format.shards import shard_writer
 from dsbuild.format.tally import SplitSummary, Tally
 from dsbuild.format.worker_metadata import Run, WorkerMetadata
 from dsbuild.locations.publishing import cancelled, is_cancelled
 from dsbuild.spec.episode import ENDED, FAILURE, SPLITS, Split
 from dsbuild.system.errors import DataError, FileError, RunError
-from dsbuild.system.files import sha256_of
 from dsbuild.system.progress import OnProgress, Progress, ignore
+from dsbuild.writing.staging import staged_shard
 
 GetEpisodes: TypeAlias = Callable[[Split, range, EpisodeEntry | None], Iterable[PlayedEpisode]]
 """Gives the episodes at some indices. The entry is the first one's, if it is partly written."""
@@ -66,11 +65,11 @@ class ShareWriter:
         latest = {split: self._recount(split) for split in SPLITS}
         self._on_progress(self._progress)
         splits = {split: self._write_split(split, get_episodes, latest[split]) for split in SPLITS}
-        self._require_extension()
+        self._require_not_cancelled()
         run = Run.ending_now(started_at)
         metadata = WorkerMetadata.of(self._frozen, self._worker_id, splits, run)
         if self._folder.publish(metadata, name := metadata_name(self._worker_id)):
-            self._require_extension(name)
+            self._require_not_cancelled(name)
 
     def _recount(self, split: Split) -> Receipt | None:
         """Take in what earlier runs published, and return the last receipt."""
@@ -126,30 +125,22 @@ class ShareWriter:
         entries: dict[int, EpisodeEntry] = {}
         digests: list[str] = []
         frame_hashes: list[str] = []
-        rows, omitted, cursor, shard = 0, 0, start, None
-        with storage.staged() as path:
-            with shard_writer(path, spec.compression) as write:
-                for entry, chunk, cursor in chunks:  # noqa: B007 (the last cursor is the receipt's)
-                    entries[entry.index] = entry
-                    if chunk:
-                        write(records.encode(chunk))
-                        digests.append(records.digest(chunk).hex())
-                        frame_hashes.append(f"{records.frame_hash(chunk):016x}")
-                        rows += len(chunk.frames)
-                        omitted += omitted_entities(chunk.columns)
-                    if len(digests) == spec.chunks_per_file:
-                        break
-            self._require_extension()
-            if digests:
-                shard = ShardFile(
-                    path=name,
-                    size_bytes=path.stat().st_size,
-                    sha256=sha256_of(path),
-                    num_chunks=len(digests),
-                    num_rows=rows,
-                )
+        omitted, cursor, shard = 0, start, None
+        with staged_shard(storage, name, spec.compression) as staged:
+            for entry, chunk, cursor in chunks:  # noqa: B007 (the last cursor is the receipt's)
+                entries[entry.index] = entry
+                if chunk:
+                    staged.add(chunk)
+                    digests.append(records.digest(chunk).hex())
+                    frame_hashes.append(f"{records.frame_hash(chunk):016x}")
+                    omitted += omitted_entities(chunk.columns)
+                if staged.num_chunks == spec.chunks_per_file:
+                    break
+            self._require_not_cancelled()
+            if staged.num_chunks:
+                shard = staged.finish()
                 has_receipt = storage.exists(receipt_name(split, self._worker_id, number))
-                self._publish_shard(path, shard, left_by_crash=was_there and not has_receipt)
+                self._publish_shard(staged.path, shard, left_by_crash=was_there and not has_receipt)
         return Receipt(
             schema_version=self._frozen.schema_version,
             spec_sha256=self._frozen.spec_sha256,
@@ -176,7 +167,7 @@ class ShareWriter:
             storage.replace(staged, shard.path)
         elif not storage.publish(staged, shard.path) and storage.sha256(shard.path) != shard.sha256:
             raise self._conflict(shard.path)
-        self._require_extension(shard.path)
+        self._require_not_cancelled(shard.path)
 
     def _publish_receipt(self, receipt: Receipt) -> None:
         folder, name, data = self._folder, receipt.name, receipt.to_bytes()
@@ -184,7 +175,7 @@ class ShareWriter:
             data = folder.read(name, Receipt.max_bytes)
             if Receipt.parse(data, folder.where(name)) != receipt:
                 raise self._conflict(name)
-        self._require_extension(name)
+        self._require_not_cancelled(name)
         self._tallies[receipt.split].add(receipt, sha256_hex(data))
 
     def _with_its_shard(self, found: HashedReceipt) -> HashedReceipt:
@@ -196,7 +187,7 @@ class ShareWriter:
             raise DataError(f"{error}\n{advice}") from None
         return found
 
-    def _require_extension(self, just_published: str | None = None) -> None:
+    def _require_not_cancelled(self, just_published: str | None = None) -> None:
         """Stop an extension's worker once that has been cancelled.
 
         Cancelling removes the files that it finds, so a worker takes back one that came too late.

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import dsbuild
-from dsbuild.format.shards import shard_writer
-from dsbuild.writing import repairing
+from dsbuild.writing import repairing, staging
+from dsbuild.writing.staging import staged_shard
 from tests.checking.damage import (
     OTHER_SHARD,
     RECEIPT,
@@ -34,7 +34,7 @@ def strip(folder):
 @pytest.fixture
 def newer_array_record(monkeypatch):
     """It compresses the same records to other bytes."""
-    monkeypatch.setattr(repairing, "shard_writer", lambda path, _: shard_writer(path, "zstd:2"))
+    monkeypatch.setattr(repairing, "staged_shard", lambda *a: staged_shard(*a[:2], "zstd:2"))
 
 
 @pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.extras)])
@@ -112,7 +112,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(cli, dataset, monkeypatc
 
     flip(dataset / SHARD, 1000)
     before = reproducible_bytes(dataset)
-    monkeypatch.setattr(repairing, "shard_writer", full)
+    monkeypatch.setattr(staging, "shard_writer", full)
     result = cli("repair", dataset)
     assert result.exit_code == 1
     assert "No space left on device" in result.stderr and "Nothing is lost" in result.stderr
