@@ -1,35 +1,63 @@
-"""Checks of arguments: of their values, and of their types against their annotations.
+"""Checks of arguments: of their values, and of their types against their annotations."""
 
-Whatever acts like the right type is welcome, so a mismatch is looked for only after a call has
-failed. Before the call, only those values are refused that Python would misread without failing.
-"""
-
+import functools
 import inspect
+import itertools
+import math
 import numbers
 import re
 import reprlib
-import types
-import typing
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeAlias, cast
 
 from dsbuild.system.errors import UsageError, suggest
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 Names: TypeAlias = str | Iterable[str] | None
 """One name, several, or None for any."""
 
-_TRUE = ("1", "on", "t", "true", "y", "yes")
-_LISTS = (Iterable, Collection, Sequence)
 _MOST_HOSTS = 2**20
+_MOST_ITEMS_CHECKED = 16
+_TRUE = ("1", "on", "t", "true", "y", "yes")
+_EASILY_MISREAD = (bool, str, bytes, list, tuple, set, frozenset, Mapping)
+"""Python takes True for 1, "false" for true, a text for its letters and a dict for its keys."""
+_TOLERATED = {"dict_type": Mapping, "literal_error": str}
+"""Any mapping serves as a dict, and the function has better advice on an unknown word."""
+
+
+class ArgumentError(UsageError, TypeError, ValueError):
+    """An argument is not the kind of thing that the function takes."""
 
 
 def whole_number(name: str, value: SupportsIndex, least: int, most: int | None = None) -> int:
     """An argument that counts items, or says where one is."""
     if isinstance(value, bool) or not isinstance(value, SupportsIndex) or int(value) < least:
-        raise UsageError(f"{name} should be a whole number of at least {least}, not {value!r}")
+        raise ArgumentError(f"{name} should be a whole number of at least {least}, not {value!r}")
     if most is not None and int(value) > most:
         raise UsageError(f"{name} should be at most {most}, not {value!r}")
     return int(value)
+
+
+class Number(NamedTuple):
+    """The help and limits of a numeric option, from which its flag derives too."""
+
+    help: str
+    lowest: float
+    highest: float | None = None
+    is_whole: bool = True
+
+    def checked(self, name: str, value: Any) -> Any:
+        if self.is_whole:
+            most = None if self.highest is None else int(self.highest)
+            return whole_number(name, value, int(self.lowest), most)
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if not (is_number and self.lowest <= value <= (self.highest or math.inf)):
+            limits = f"from {self.lowest} to {self.highest}"
+            raise ArgumentError(f"{name} should be a number {limits}, not {value!r}")
+        return float(value)
 
 
 def host_numbers(index_name: str, index: int, count_name: str, count: int) -> tuple[int, int]:
@@ -52,12 +80,12 @@ def known(kind: str, wanted: Names, choices: Sequence[str]) -> list[str] | None:
     return names
 
 
-class ArgumentError(UsageError, TypeError, ValueError):
-    """An argument is not the kind of thing that the function takes."""
-
-
 class Signature:
-    """A function's parameters, which judge the arguments of its calls."""
+    """A function's parameters, against which pydantic checks the arguments of its calls.
+
+    Whatever acts like the right type is welcome. So only values that are easily misread are refused
+    before a call, and the others only after it has failed.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._name = function.__qualname__.removesuffix(".__init__")
@@ -66,6 +94,7 @@ class Signature:
             name: parameter.annotation
             for name, parameter in self._signature.parameters.items()
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            and parameter.annotation is not parameter.empty
         }
 
     def bind(self, args: Any, kwargs: Any) -> inspect.BoundArguments:
@@ -74,19 +103,18 @@ class Signature:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
             raise ArgumentError(f"{self._name}(): {error}") from None
-        for name, annotation in self._annotations.items():
-            if (value := bound.arguments.get(name)) is None:
-                continue
-            if isinstance(value, str) and _takes_only_lists_of_names(annotation):
-                bound.arguments[name] = [value]
-            elif _would_be_misread(value, annotation):
-                raise self._refusal(name, value)
+        for name, value in bound.arguments.items():
+            if (annotation := self._annotations.get(name)) and _is_misread(value, annotation):
+                if isinstance(value, str) and not _misfits([value], annotation):
+                    bound.arguments[name] = [value]
+                elif not _is_harmless_text(value, annotation):
+                    raise self._refusal(name, value)
         return bound
 
     def mismatch(self, bound: inspect.BoundArguments) -> ArgumentError | None:
         """The error for the first argument that doesn't fit its annotation, if there is one."""
         for name, value in bound.arguments.items():
-            if not _fits(value, self._annotations.get(name, Any)):
+            if _misfits(value, self._annotations.get(name, Any)):
                 return self._refusal(name, value)
         return None
 
@@ -97,61 +125,62 @@ class Signature:
         )
 
 
-def _options(annotation: Any) -> list[tuple[Any, Any]]:
-    """The class and its items' annotation, for each type in a union but None."""
-    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-    return [
-        (typing.get_origin(part) or part, next(iter(typing.get_args(part)), Any))
-        for part in (typing.get_args(annotation) if is_union else [annotation])
-        if part is not types.NoneType
-    ]
+def _is_misread(value: object, annotation: Any) -> bool:
+    may_be = isinstance(value, _EASILY_MISREAD) or hasattr(value, "ndim")
+    return may_be and any(isinstance(part, _EASILY_MISREAD) for part in _misfits(value, annotation))
 
 
-def _takes_only_lists_of_names(annotation: Any) -> bool:
-    return all(kind in _LISTS and item is str for kind, item in _options(annotation))
-
-
-def _is_boolean(value: object) -> bool:
-    """Whether it is Python's or NumPy's. `dsbuild --help` must not import NumPy."""
-    return type(value).__name__ in ("bool", "bool_")
-
-
-def _would_be_misread(value: object, annotation: Any) -> bool:
-    options = _options(annotation)
-    if _is_boolean(value):  # Python takes it for 0 or 1.
-        kinds = {kind for kind, _ in options}
-        return bool not in kinds and not kinds.isdisjoint({int, float})
-    if any(kind not in _LISTS and _fits(value, kind) for kind, _ in options):
+def _is_harmless_text(value: object, annotation: Any) -> bool:
+    """Python reads "true" for a flag rightly, and fails by itself on any text for a number."""
+    if not isinstance(value, str):
         return False
-    return any(_is_misread_as(value, kind, item) for kind, item in options)
+    is_true = value.strip().lower() in _TRUE
+    return not _misfits(0, annotation) or (is_true and not _misfits(True, annotation))
 
 
-def _is_misread_as(value: object, kind: Any, item: Any) -> bool:
-    if kind is bool:  # Any text is true to Python, and so is a list of False.
-        if isinstance(value, str):
-            return value.strip().lower() not in (*_TRUE, "")
-        return isinstance(value, list | tuple | bytes | Mapping) and bool(value)
-    if kind not in _LISTS:
-        return False
-    if isinstance(value, Mapping):  # Its keys would be read, and its weights or flags ignored.
-        return any(isinstance(part, numbers.Number) for pair in value.items() for part in pair)
-    if item is int and isinstance(value, Collection) and getattr(value, "ndim", 1) > 0:
-        return isinstance(value, bytes) or _is_boolean(next(iter(value), None))
-    is_unordered = isinstance(value, set | frozenset) and len(value) > 1
-    return item is float and (is_unordered or isinstance(value, str | bytes))
-
-
-def _fits(value: object, annotation: Any) -> bool:
-    kind, parts = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
-    if kind in (typing.Union, types.UnionType):
-        return any(_fits(value, part) for part in parts)
-    if kind is typing.Literal:
-        return isinstance(value, tuple(map(type, parts)))
-    if kind is Iterable and parts and isinstance(value, list | tuple | set | bytes | str):
-        return all(_fits(item, parts[0]) for item in value)
-    if kind in (inspect.Parameter.empty, Any):
-        return True
+def _misfits(value: object, annotation: Any) -> list[object]:
+    """The value, or the item in it, that doesn't fit the annotation. Empty if all do."""
+    if not (validate := _validator(annotation)):
+        return []
     try:
-        return isinstance(value, {int: numbers.Integral, float: numbers.Real}.get(kind, kind))
-    except TypeError:  # It is no class, so nothing can be said.
-        return True
+        checked = validate(plain := _plain(value))
+        if isinstance(checked, Iterator) and isinstance(plain, _EASILY_MISREAD):
+            return [plain] if _is_no_list(value, list(checked)) else []
+    except ValueError as error:
+        problems = cast("ValidationError", error).errors()
+        if not any(isinstance(p["input"], _TOLERATED.get(p["type"], ())) for p in problems):
+            return [max(problems, key=lambda problem: len(problem["loc"]))["input"]]
+    return []
+
+
+@functools.cache
+def _validator(annotation: Any) -> Callable[[object], object] | None:
+    """None where nothing can be checked: for a quoted name, a protocol, or NumPy's `ArrayLike`."""
+    from pydantic import ConfigDict, TypeAdapter  # `dsbuild --help` must not import it.
+    from pydantic_core import SchemaError
+
+    if isinstance(annotation, str) or "SupportsArray" in str(annotation):
+        return None
+    config = ConfigDict(arbitrary_types_allowed=True)
+    try:  # A model takes no config unless it is inside a union.
+        adapter = TypeAdapter(annotation | EllipsisType, config=config)
+    except SchemaError:
+        return None
+    return functools.partial(adapter.validate_python, strict=True)
+
+
+def _plain(value: Any) -> object:
+    """A NumPy scalar as Python's, and the first items of a list, a set or an array as a tuple."""
+    dimensions = getattr(value, "ndim", None) if hasattr(value, "item") else None
+    if isinstance(value, list | tuple | set | frozenset) or dimensions == 1:
+        return tuple(map(_plain, itertools.islice(value, _MOST_ITEMS_CHECKED)))
+    return value.item() if dimensions == 0 else value
+
+
+def _is_no_list(value: object, items: list[object]) -> bool:
+    """Whether reading the value as these items would lose some of what it says."""
+    if isinstance(value, Mapping):  # Its weights or flags would be ignored.
+        return any(isinstance(part, numbers.Number) for pair in value.items() for part in pair)
+    if isinstance(value, set | frozenset):  # Weights need an order.
+        return len(items) > 1 and isinstance(items[0], float)
+    return isinstance(value, str | bytes)

@@ -1,12 +1,19 @@
 """A value that Python would misread is refused, and one that it reads rightly keeps working."""
 
+import inspect
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import pytest
+from numpy.typing import ArrayLike
 
 import dsbuild
+from dsbuild.system.arguments import Signature
 from dsbuild.system.failures import public
 
 
@@ -19,6 +26,10 @@ def call(
     ids: int | Iterable[int] = (),
     weights: Iterable[float] | None = None,
     parsed: bool | str = False,
+    paths: str | Iterable[str] = (),
+    actions: ArrayLike = 0,
+    size: tuple[int, int] | None = None,
+    options: Mapping[str, Any] | None = None,
 ):
     return list(names)
 
@@ -45,10 +56,34 @@ def test_what_would_be_misread_is_refused(name, value):
         *(("number", np.int64(3)), ("rate", 2), ("parsed", "false")),
         *(("ids", value) for value in (np.array(1), np.arange(2), {1, 2}, range(10**18), [])),
         *(("weights", value) for value in (np.ones(2), {"a": 1}.values(), iter([1, 2]))),
+        *(("weights", [Fraction(1, 3), np.float32(1)]), ("flag", np.int64(1))),
+        *(("paths", value) for value in (Path("a"), [Path("a")], np.array(["a", "b"]))),
+        *(("size", value) for value in ([84, 84], np.array([84, 84]))),
+        *(("actions", value) for value in ((1, 2), [[0.5]], np.arange(2))),
+        ("options", MappingProxyType({"a": 1})),
     ],
 )
 def test_what_is_read_rightly_is_welcome(name, value):
     assert call(**{name: value}) == []
+
+
+def test_an_iterator_is_not_consumed_even_if_the_call_fails():
+    @public
+    def buggy(names: Iterable[str]):
+        raise KeyError
+
+    assert call(names=iter("ab")) == ["a", "b"]
+    with pytest.raises(KeyError):
+        buggy(names := iter("ab"))
+    assert list(names) == ["a", "b"]
+
+
+def test_pydantic_understands_the_annotations_of_every_public_function():
+    for function in filter(inspect.isfunction, (getattr(dsbuild, n) for n in dsbuild.__all__)):
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind != parameter.VAR_KEYWORD and "Policy" not in str(parameter):
+                bound = inspect.signature(function).bind_partial(**{name: object()})
+                assert f"{name} should be" in str(Signature(function).mismatch(bound))
 
 
 def test_names_may_be_one_text_or_a_mapping_s_keys():
