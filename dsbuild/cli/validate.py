@@ -16,12 +16,11 @@ from dsbuild.cli.flags import (
     jobs_option,
     json_option,
 )
-from dsbuild.cli.progress import Bar
 from dsbuild.format.folder import Folder
 from dsbuild.locations.findings import DEPTHS, Depth, Report
 from dsbuild.locations.members import members_of
+from dsbuild.system.bar import show_progress
 from dsbuild.system.errors import counted, printable
-from dsbuild.system.task_pool import show_progress
 
 _JSON_KEYS = ("code", "severity", "path", "message")
 
@@ -49,7 +48,7 @@ def command(path: str, depth: Depth, sample: int | None, as_json: bool, **option
     It writes nothing, and exits with status 1 if it finds damage.
     """
     folder = Folder.at(path)
-    with show_progress(Bar):
+    with show_progress():
         report = validate(path, depth=depth, sample=sample, **options)
     games = {
         game: Report(tuple(f for f in report.findings if f.path.startswith(f"{game}/")))

@@ -1,9 +1,12 @@
 """Progress on standard error: a bar on a terminal, and an occasional plain line in a log."""
 
+import contextlib
 import os
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Self
 
 import click
@@ -11,6 +14,8 @@ from tqdm import tqdm
 
 _SECONDS_BETWEEN_LINES = 15
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n:,}/{total:,} {unit}{postfix}, {remaining} left"
+
+_shows_progress = ContextVar("shows_progress", default=False)
 
 
 class Terminal(tqdm):  # type: ignore[type-arg]
@@ -34,7 +39,9 @@ os.register_at_fork(after_in_child=Terminal.renew_lock)
 class Bar:
     """Counts up to `total` of a `unit`, like "shards". Use it in a `with` statement."""
 
-    def __init__(self, label: str, total: int, unit: str) -> None:
+    def __init__(self, label: str, total: int, unit: str, *, is_shown: bool = True) -> None:
+        is_terminal = is_shown and sys.stderr.isatty()
+        self._prints_lines = is_shown and not (total and is_terminal)
         self._label, self._total, self._unit = label, total, unit
         self._done = self._skipped = 0
         self._note = ""
@@ -47,7 +54,7 @@ class Bar:
             dynamic_ncols=True,
             smoothing=0,
             miniters=1,  # Or else it needs the monitor when the work slows down.
-            disable=not (total and sys.stderr.isatty()),
+            disable=not (total and is_terminal),
         )
 
     @property
@@ -66,14 +73,14 @@ class Bar:
         if not self._bar.disable:
             self._bar.set_postfix_str(self._note, refresh=False)
             self._bar.update(count)
-        elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+        elif self._prints_lines and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._print_line()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if self._bar.disable and self._done > self._skipped and not failure:
+        if self._prints_lines and self._done > self._skipped and not failure:
             self._print_line()
         self._bar.close()
 
@@ -84,3 +91,18 @@ class Bar:
             left = self.seconds * (self._total - self._done) / (self._done - self._skipped)
             parts.append(f"{tqdm.format_interval(left)} left")
         click.echo(", ".join(filter(None, parts)), err=True)
+
+
+@contextlib.contextmanager
+def show_progress(is_shown: object = True) -> Iterator[None]:
+    """A block in which the bars of `open_bar` are shown. Elsewhere they are silent."""
+    token = _shows_progress.set(bool(is_shown))
+    try:
+        yield
+    finally:
+        _shows_progress.reset(token)
+
+
+def open_bar(label: str, total: int, unit: str) -> Bar:
+    """A bar for work that a command shows, and that a call from Python doesn't."""
+    return Bar(label, total, unit, is_shown=_shows_progress.get())

@@ -29,29 +29,27 @@ def slurm_cpus(environ: Mapping[str, str]) -> int | None:
 
 def cgroup_cpus(root: Path) -> int | None:
     """The tightest quota on this process's control group or one above it, rounded up."""
-    try:
-        quotas = [quota for group in _cpu_groups(root) if (quota := _quota(group))]
-    except (OSError, ValueError):
-        return None
+    quotas = [quota for group in control_groups("cpu", root) if (quota := _quota(group))]
     return math.ceil(min(quotas)) if quotas else None
 
 
-def _cpu_groups(root: Path) -> Iterator[Path]:
-    """The folders of this process's control group, and of those above it.
+def control_groups(controller: str, root: Path = Path("/")) -> Iterator[Path]:
+    """The folders of this process's control group and of those above it, for "cpu" or "memory".
 
     A container may see its own group as the top one, under a name that doesn't exist there.
     """
-    for line in (root / "proc/self/cgroup").read_text().splitlines():
-        _, controllers, name = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            group = PurePosixPath(name.lstrip("/"))
-            for mount in {controllers, "cpu"} if controllers else {""}:
-                yield from (root / "sys/fs/cgroup" / mount / g for g in (group, *group.parents))
+    with contextlib.suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                group = PurePosixPath(name.lstrip("/"))
+                for mount in {controllers, controller} if controllers else {""}:
+                    yield from (root / "sys/fs/cgroup" / mount / g for g in (group, *group.parents))
 
 
 def _quota(group: Path) -> float | None:
     for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # version 2, version 1
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ValueError):
             quota, period = " ".join((group / name).read_text() for name in names).split()
             return int(quota) / int(period) if quota.isdigit() else None
     return None

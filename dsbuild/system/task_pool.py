@@ -2,14 +2,15 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, TypeVar
+from typing import TypeVar
 
+from dsbuild.system.arguments import whole_number
+from dsbuild.system.bar import open_bar as open_bar
+from dsbuild.system.bar import show_progress as show_progress
 from dsbuild.system.cpus import usable_cpus
-from dsbuild.system.errors import UsageError
 from dsbuild.system.processes import Emit, run_tasks
 
 Item = TypeVar("Item")
@@ -17,40 +18,6 @@ Result = TypeVar("Result")
 
 _BATCHES_PER_JOB = 8
 _SECONDS_WORTH_PROCESSES = 3
-
-
-class ProgressBar(Protocol):
-    def advance(self, count: int = 1) -> None: ...
-
-
-OpenBar: TypeAlias = Callable[[str, int, str], contextlib.AbstractContextManager[ProgressBar]]
-"""A function that opens a progress bar, given a label, a total and its unit."""
-
-
-class _NoBar:
-    def advance(self, count: int = 1) -> None:
-        pass
-
-
-def _no_bar(*_: object) -> contextlib.AbstractContextManager[ProgressBar]:
-    return contextlib.nullcontext(_NoBar())
-
-
-_open_bar = ContextVar[OpenBar]("open_bar", default=_no_bar)
-
-
-@contextlib.contextmanager
-def show_progress(opener: OpenBar) -> Iterator[None]:
-    """A block in which pools show a bar for each task. Elsewhere they are silent."""
-    token = _open_bar.set(opener)
-    try:
-        yield
-    finally:
-        _open_bar.reset(token)
-
-
-def open_bar(label: str, total: int, unit: str) -> contextlib.AbstractContextManager[ProgressBar]:
-    return _open_bar.get()(label, total, unit)
 
 
 @dataclass(frozen=True)
@@ -61,8 +28,8 @@ class TaskPool:
     """How many run at once. None is one for each usable CPU, or one if there is little to do."""
 
     def __post_init__(self) -> None:
-        if self.jobs is not None and self.jobs < 1:
-            raise UsageError(f"jobs should be at least 1, not {self.jobs}")
+        if self.jobs is not None:
+            whole_number("jobs", self.jobs, 1)
 
     def in_threads(
         self, label: str, unit: str, function: Callable[[Item], Result], items: Sequence[Item]
@@ -80,7 +47,7 @@ class TaskPool:
 
     def quietly(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """The results of `in_threads` without a bar, for a step too short to deserve one."""
-        with show_progress(_no_bar):
+        with show_progress(False):
             return self.in_threads("", "", function, items)
 
     def in_processes(
