@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from dsbuild.building.builder import extend as extend
     from dsbuild.checking.validation import validate as validate
     from dsbuild.exporting.converting import export as export
-    from dsbuild.format.manifest import AdoptedManifest as AdoptedManifest
     from dsbuild.format.manifest import Manifest as Manifest
     from dsbuild.locations.findings import Finding as Finding
     from dsbuild.locations.findings import Report as Report
@@ -78,7 +77,6 @@ _HOMES = {
     "Branch": "reading.episodes",
     "Spec": "spec",
     "Manifest": "format.manifest",
-    "AdoptedManifest": "format.manifest",
     "Report": "locations.findings",
     "Finding": "locations.findings",
     "Repairs": "writing.repairing",

@@ -77,7 +77,7 @@ def _check_member(
     if member.origin == "another tool":
         if depth == "replay":
             raise without_receipts(folder, "replayed")
-        return audit(folder, depth, pool).findings
+        return [*audit(folder, depth, pool).findings, *check_columns(member, depth, pool)]
 
     inventory = take_inventory(folder, pool)
     frozen, receipts = inventory.frozen, inventory.receipts

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.format.columns import Arrays
+from dsbuild.format.columns import Arrays, step_columns_of
 from dsbuild.format.episodes import PlayedEpisode
 from dsbuild.format.indexings import INDEXINGS
 from dsbuild.spec import IndexingName, Spec
@@ -57,7 +57,8 @@ def count_chunks(length: int, spec: Spec, which: slice) -> tuple[int, int]:
 
 def _starts(length: int, spec: Spec) -> range:
     shared = INDEXINGS[spec.indexing].dummy_row
-    fewest_frames = spec.chunk_size if spec.tail == "drop" else shared + 1
+    # An episode of one frame has a chunk too, though that holds no step.
+    fewest_frames = spec.chunk_size if spec.tail == "drop" else min(shared, length) + 1
     return range(0, length + 2 - fewest_frames, spec.chunk_size - shared)
 
 
@@ -90,10 +91,14 @@ def chunk_of(
     indexing = INDEXINGS[spec.indexing]
     frames = episode.frames.read(span.start, span.stop)
     columns = {name: _padded(values, rows) for name, values in frames.items()}
-    for name, alignment in indexing.alignments.items():
+    for name in step_columns_of(info):
+        alignment = indexing.alignments[name]
         columns[name] = alignment.rows(episode.steps[name], span.start, rows, info)
         if indexing.dummy_row:
             columns[name][0] = alignment.filler(info)
+        elif episode.overhang and (frame := 0 if alignment.shift else episode.length) in span:
+            value = getattr(episode.overhang, str(alignment.overhang))
+            columns[name][frame - span.start] = alignment.filler(info) if value is None else value
     header = Header(
         indexing=indexing.name,
         episode_index=episode.index,

@@ -39,6 +39,7 @@ def columns_of(info: EnvInfo) -> Mapping[str, Column]:
         "actions": Column(info.action_dtype, info.action_shape),
         "rewards": Column(np.dtype(np.float32), ()),
     }
+    columns = {name: column for name, column in columns.items() if name not in info.lacks}
     if (truth := info.ground_truth) and "mask" in truth.kinds:
         columns["mask"] = Column(np.dtype(np.uint8), info.frame_shape[:2])
     if truth and "state" in truth.kinds:
@@ -60,6 +61,11 @@ def observation_columns_of(info: EnvInfo) -> dict[str, Column]:
 def frame_columns_of(info: EnvInfo) -> Mapping[str, Column]:
     """The frames, and all else that describes each of them."""
     return {name: column for name, column in columns_of(info).items() if name not in STEP_COLUMNS}
+
+
+def step_columns_of(info: EnvInfo) -> Mapping[str, Column]:
+    """The actions and the rewards, as far as the episodes have them."""
+    return {name: column for name, column in columns_of(info).items() if name in STEP_COLUMNS}
 
 
 def frame_row_bytes(info: EnvInfo) -> int:

@@ -5,6 +5,7 @@ They may come from anyone, so their size is limited. Pydantic's parser limits th
 
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Annotated, ClassVar, Self, TypeVar
 
@@ -76,8 +77,9 @@ class Document(Stored):
     schema_version: FormatVersion = FORMAT_VERSION
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: str | os.PathLike[str]) -> Self:
         """The document at a path, for users' programs. dsbuild itself uses `Folder.load`."""
+        path = Path(path)
         storage = LocalStorage(path.parent)
         if storage.size(path.name) > cls.max_bytes:
             raise FileError(str(path), f"is over its limit of {cls.max_bytes:,} bytes")
@@ -115,7 +117,7 @@ class Document(Stored):
 def parse_json(data: bytes, location: str) -> object:
     refuse_pointer(data, location)
     try:
-        return from_json(data.removeprefix(b"\xef\xbb\xbf"))
+        return from_json(data.decode(json.detect_encoding(data)))
     except ValueError as error:
         raise FileError(location, f"is not valid JSON: {error}") from None
 

@@ -26,7 +26,7 @@ from dsbuild.format.layout import (
     metadata_name,
     receipt_name,
 )
-from dsbuild.format.manifest import AdoptedManifest, AnyManifest, Manifest
+from dsbuild.format.manifest import Manifest
 from dsbuild.format.receipt import Receipt, ShardFile
 from dsbuild.format.tally import ReceiptFile
 from dsbuild.spec.episode import SPLITS, Split
@@ -119,10 +119,8 @@ class Folder:
     def frozen_spec(self) -> FrozenSpec:
         return self.load(FrozenSpec, SPEC)
 
-    def manifest(self) -> AnyManifest:
-        fields = self.fields(MANIFEST)
-        kind = AdoptedManifest if fields.get("adopted") else Manifest
-        return kind.from_fields(fields, self.where(MANIFEST))
+    def manifest(self) -> Manifest:
+        return self.load(Manifest, MANIFEST)
 
     def receipt(self, frozen: FrozenSpec, name: str) -> HashedReceipt:
         """Raises `FileError` unless the receipt agrees with itself, its name and the spec."""
@@ -192,7 +190,9 @@ class Folder:
             raise WrongSizeError(self.where(shard.path), problem)
 
     def unfinished_workers(self, frozen: FrozenSpec) -> list[int]:
-        """The workers that have no metadata yet."""
+        """The workers that have no metadata yet. No worker of ours wrote an adopted dataset."""
+        if frozen.provenance.adopted:
+            return []
         workers = {metadata_name(worker_id): worker_id for worker_id in frozen.worker_ids}
         return [workers[name] for name in self.absent(list(workers))]
 

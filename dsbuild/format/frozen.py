@@ -14,7 +14,6 @@ from dsbuild.spec import EngineName, Spec
 from dsbuild.spec.classes import ENTITY_FIELDS, MAX_ENTITIES, classes_of
 from dsbuild.spec.environment import EnvInfo, GroundTruth
 from dsbuild.spec.episode import SPLITS, Split
-from dsbuild.spec.games import PROCGEN_INFO, time_limit
 from dsbuild.spec.model import MAX_CHUNK_BYTES, USUAL_LENGTH_LIMIT, FrameCount
 from dsbuild.spec.policies import with_weights
 from dsbuild.spec.versions import OMIT_DEFAULT, FormatVersion, Sparse
@@ -155,12 +154,17 @@ class FrozenSpec(Document, Sparse):
     @property
     def can_replay(self) -> bool:
         """Whether an engine can play its episodes again, from their levels and actions."""
-        return self.provenance.engine != "external"
+        return self.spec.capabilities.can("play")
 
     @property
     def follows_spec(self) -> bool:
         """Whether workers can play its episodes, or more of them, from the spec alone."""
         return self.can_replay and not self.is_listed
+
+    @property
+    def shortest_episode(self) -> int:
+        """The fewest actions in an episode. Without endings, one frame may stand alone."""
+        return 1 if self.environment.has("endings") else 0
 
     @property
     def num_extensions(self) -> int:
@@ -187,7 +191,7 @@ class FrozenSpec(Document, Sparse):
         if self.default_length is not None:
             return self.default_length
         spec = self.spec
-        own = time_limit(spec.env, spec.distribution_mode) if spec.is_procgen else math.inf
+        own = spec.game.time_limit if spec.game else math.inf
         return own <= spec.length_limit == USUAL_LENGTH_LIMIT
 
     @property
@@ -213,7 +217,7 @@ class FrozenSpec(Document, Sparse):
 
     def with_spec(self, spec: Spec) -> Self:
         """A copy with another spec of the same episodes."""
-        info = stored_info(PROCGEN_INFO, spec) if spec.is_procgen else self.environment
+        info = stored_info(spec.capabilities.info or self.environment, spec)
         return self.updated(spec=spec, environment=info)
 
     @cached_property

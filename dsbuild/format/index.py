@@ -65,7 +65,7 @@ class IndexRows:
             rows["labels"].append((entry.level_seed, entry.total_reward, entry.terminated, play))
             kind = OUTCOMES.index(entry.outcome), self._policies.index(entry.policy)
             rows["episodes"].append((self._num_receipts, entry.length, *kind))
-            rows["rewarded"] += [self._num_frames + step for step, value in entry.rewards if value]
+            rows["rewarded"] += [self._num_frames + step for step in entry.rewarded_steps]
             steps = f"{entry.actions} {entry.rewards}".encode()
             is_hashed = receipt.frame_hashes and stored_frames(entry.length, self._spec)
             rows["contents"].append(xxhash.xxh3_64_intdigest(steps) if is_hashed else play)
@@ -112,7 +112,7 @@ class IndexFiles:
         self._split = split
         self._key = xxhash.xxh3_128_digest("".join(f.sha256 for f in summary.receipts).encode())
         # A reward is in no chunk, and so not in `num_rewards`, if its tail was dropped.
-        rewards = summary.num_rewards + summary.dropped.rewards
+        rewards = (summary.num_rewards or 0) + summary.dropped.rewards
         self._sizes = dict.fromkeys(DTYPES, summary.num_episodes) | {"rewarded": rewards}
 
     def load(self, storage: Storage, table: Table) -> NDArray[Any] | None:

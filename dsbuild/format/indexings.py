@@ -19,6 +19,8 @@ class Alignment(NamedTuple):
     Either way, one end of an episode has a row without a step."""
     filler: Callable[[EnvInfo], float]
     """The value in that row, and in padding."""
+    overhang: str | None = None
+    """The field of an episode's `Overhang` that has the true value of that row, if any has."""
 
     def between(self, rows: NDArray[Any]) -> NDArray[Any]:
         """The steps that lie between the frames of some consecutive rows."""
@@ -59,11 +61,19 @@ class Indexing:
         return range(min(frames - self.alignments[column].shift, length))
 
 
+def _dummy_action(info: EnvInfo) -> float:
+    return info.dummy_row[0] if info.dummy_row else info.dummy_action
+
+
+def _dummy_reward(info: EnvInfo) -> float:
+    return np.nan if not info.dummy_row or info.dummy_row[1] is None else info.dummy_row[1]
+
+
 DREAMER = Indexing(
     "dreamer_t+1",
     {
-        "actions": Alignment(1, lambda info: info.dummy_action),
-        "rewards": Alignment(1, lambda _: np.nan),
+        "actions": Alignment(1, _dummy_action),
+        "rewards": Alignment(1, _dummy_reward),
     },
     dummy_row=True,
     meaning="a row's action led to its frame, as Dreamer-style trainers expect",
@@ -74,13 +84,19 @@ DREAMER = Indexing(
 )
 ACTION_T = Indexing(
     "action_t",
-    {"actions": Alignment(0, lambda info: info.noop_action), "rewards": Alignment(0, lambda _: 0)},
+    {
+        "actions": Alignment(0, lambda info: info.noop_action, "last_action"),
+        "rewards": Alignment(0, lambda _: 0, "last_reward"),
+    },
     dummy_row=False,
     meaning="a row's action is taken from its frame, as Jasmine expects",
 )
 REWARD_ON_ARRIVAL = Indexing(
     "action_t_reward_t-1",
-    {"actions": ACTION_T.alignments["actions"], "rewards": Alignment(1, lambda _: 0)},
+    {
+        "actions": ACTION_T.alignments["actions"],
+        "rewards": Alignment(1, lambda _: 0, "first_reward"),
+    },
     dummy_row=False,
     meaning=(
         "a row's action is taken from its frame, and its reward came on arriving there, "

@@ -1,28 +1,31 @@
 """manifest.json and collection.json, which describe what is complete. They hold no time or host."""
 
 import hashlib
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, ClassVar, Literal, Self, TypeAlias
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from dsbuild.format.document import Count, Document, Many, Sha256, Stored, sha256_hex
+from dsbuild.format.foreign import UNKNOWN_NAME, adopted_provenance, adopted_spec
 from dsbuild.format.frozen import FrozenSpec, Provenance
 from dsbuild.format.receipt import ShardFile
-from dsbuild.format.tally import SplitSummary, Tally
+from dsbuild.format.tally import Dropped, PolicySummary, SplitSummary, Tally, ratio
 from dsbuild.spec import IndexingName, Spec
 from dsbuild.spec.environment import GroundTruth, Side
-from dsbuild.spec.episode import SPLITS, Outcome, Split, by_outcome, success_rate
+from dsbuild.spec.episode import SPLITS, Outcome, Rejections, Split, by_outcome, success_rate
+from dsbuild.spec.model import MAX_EPISODE_LENGTH
 from dsbuild.spec.versions import OMIT_DEFAULT, Sparse
 from dsbuild.system.errors import printable
 
 
 class Manifest(Document, Sparse):
-    adopted: Literal[False] = False
+    adopted: bool = Field(False, description="Whether another tool wrote the shards.")
     spec: Spec
     provenance: Provenance
-    num_actions: Count | None = Field(description="Null if actions are continuous.")
+    num_actions: Count | None = Field(description="Null if actions are continuous, or unknown.")
     action_names: Many[str]
     frame_layout: Literal["HWC_uint8"] = "HWC_uint8"
     frame_shape: tuple[Side, Side, Literal[3]]
@@ -32,6 +35,17 @@ class Manifest(Document, Sparse):
     root_sha256: Sha256 = Field(description="Identifies the shards' bytes.")
     content_sha256: Sha256 = Field(description="Identifies the records, however they are packed.")
     splits: Annotated[dict[Split, SplitSummary], Field(min_length=3)]
+
+    @classmethod
+    def from_fields(cls, fields: object, location: str) -> Self:
+        if isinstance(fields, dict) and fields.get("adopted") and not fields.get("spec"):
+            fields = _EarlierAdoption.from_fields(fields, location).as_manifest()
+        return super().from_fields(fields, location)
+
+    @property
+    def lacks_receipts(self) -> bool:
+        """Whether it was adopted in formats 1 to 3, and so has neither receipts nor spec.json."""
+        return self.adopted and self.schema_version < 4
 
     def __repr__(self) -> str:
         return f"<Manifest: {describe([self])}, {self.indexing}>"
@@ -55,6 +69,7 @@ class Manifest(Document, Sparse):
         info = frozen.environment
         return cls(
             schema_version=frozen.schema_version,
+            adopted=frozen.provenance.adopted,
             spec=frozen.spec,
             provenance=frozen.provenance,
             num_actions=info.num_actions,
@@ -69,41 +84,81 @@ class Manifest(Document, Sparse):
         )
 
 
-class AdoptedFile(ShardFile):
-    chunk_lengths: Many[Count] = Field(description="The rows in each of its records.")
-
-    @model_validator(mode="after")
-    def _check_lengths(self) -> Self:
-        if (len(self.chunk_lengths), sum(self.chunk_lengths)) != (self.num_chunks, self.num_rows):
-            raise ValueError("chunk_lengths disagrees with num_chunks or num_rows")
-        return self
+class ShardWithLengths(ShardFile):
+    chunk_lengths: Many[Annotated[int, Field(ge=1, le=MAX_EPISODE_LENGTH)]]
 
 
-class AdoptedSplit(Stored):
+class _EarlierSplit(Stored):
     num_chunks: Count
     num_rows: Count
-    files: Many[AdoptedFile] = Field(repr=False)
+    files: Many[ShardWithLengths]
+
+    def summary(self) -> SplitSummary:
+        """Each record counts as an episode, of which only the length is known."""
+        episodes = PolicySummary(
+            num_episodes=self.num_chunks,
+            success_rate=None,
+            outcomes=by_outcome({"unknown": self.num_chunks}),
+        )
+        return SplitSummary(
+            **dict(episodes) | dict(self),
+            num_frames=self.num_rows,
+            num_rewards=None,
+            mean_episode_length=ratio(self.num_rows - self.num_chunks, self.num_chunks),
+            rejected_episodes=0,
+            rejections=Rejections(),
+            dropped=Dropped(),
+            policies={UNKNOWN_NAME: episodes},
+            receipts=(),
+        )
 
 
-class AdoptedManifest(Document):
-    """The manifest of shards that another tool wrote, which have no spec and no receipts."""
+class _EarlierAdoption(Document):
+    """manifest.json as formats 1 to 3 have it for another tool's shards."""
 
-    adopted: Literal[True] = True
-    spec: None = None
-    num_actions: Count | None = Field(description="Null if the metadata didn't say.")
-    frame_layout: Literal["HWC_uint8"] = "HWC_uint8"
+    schema_version: Literal[1, 2, 3]
+    adopted: Literal[True]
+    spec: None
+    num_actions: Count | None
+    frame_layout: Literal["HWC_uint8"]
     frame_shape: tuple[Side, Side, Literal[3]]
     indexing: IndexingName
     root_sha256: Sha256
-    splits: Annotated[dict[Split, AdoptedSplit], Field(min_length=3)]
+    splits: Annotated[dict[Split, _EarlierSplit], Field(min_length=3)]
 
-    def __repr__(self) -> str:
-        return f"<AdoptedManifest: {describe([self])}, {self.indexing}>"
+    @model_validator(mode="after")
+    def _check_totals(self) -> Self:
+        for name, split in self.splits.items():
+            counts = [(len(file.chunk_lengths), sum(file.chunk_lengths)) for file in split.files]
+            totals = sum(chunks for chunks, _ in counts), sum(rows for _, rows in counts)
+            stated = [(file.num_chunks, file.num_rows) for file in split.files]
+            if counts != stated or totals != (split.num_chunks, split.num_rows):
+                raise ValueError(f"the totals of {name} disagree with its chunk_lengths")
+        if not any(split.num_chunks for split in self.splits.values()):
+            raise ValueError("it lists no record")
+        return self
 
-    __str__ = __repr__
+    def as_manifest(self) -> dict[str, object]:
+        """The fields of the `Manifest` that says the same."""
+        rows = {
+            s: [n for f in own.files for n in f.chunk_lengths] for s, own in self.splits.items()
+        }
+        longest = max(itertools.chain(*rows.values()))
+        return dict(self) | {
+            "spec": adopted_spec(UNKNOWN_NAME, self.indexing, longest, rows),
+            "provenance": adopted_provenance(UNKNOWN_NAME),
+            "action_names": (),
+            "terminal_frame": "real",
+            "content_sha256": self.root_sha256,
+            "splits": {name: split.summary() for name, split in self.splits.items()},
+        }
 
 
-AnyManifest: TypeAlias = Manifest | AdoptedManifest
+AnyManifest = Manifest
+
+
+class AdoptedManifest(Manifest):
+    """An old name."""
 
 
 class Hashes(Stored):
@@ -134,21 +189,14 @@ class Collection(Document):
         return cls(schema_version=version, members=members)
 
 
-def describe(
-    manifests: Sequence[Manifest | AdoptedManifest], splits: Sequence[Split] = SPLITS
-) -> str:
+def describe(manifests: Sequence[Manifest], splits: Sequence[Split] = SPLITS) -> str:
     """A line like `coinrun at 64x64, 90 train + 5 val + 5 test episodes, 8,120 frames`."""
-    envs = list(dict.fromkeys(m.spec.env if m.spec else "adopted data" for m in manifests))
+    envs = list(dict.fromkeys(manifest.spec.env for manifest in manifests))
     what = " + ".join(envs) if len(envs) <= 3 else f"{len(envs)} games"
-    # Where an episode starts or ends is not known in another tool's records.
-    units = ("chunks", "rows") if any(m.adopted for m in manifests) else ("episodes", "frames")
-    items, frames = (
-        [sum(getattr(m.splits[split], f"num_{unit}") for m in manifests) for split in splits]
-        for unit in units
-    )
-    sizes = " + ".join(f"{count:,} {split}" for split, count in zip(splits, items, strict=True))
+    sizes = " + ".join(f"{sum(m.splits[s].num_episodes for m in manifests):,} {s}" for s in splits)
+    frames = sum(m.splits[split].num_frames for m in manifests for split in splits)
     height, width, _ = manifests[0].frame_shape
-    return printable(f"{what} at {height}x{width}, {sizes} {units[0]}, {sum(frames):,} {units[1]}")
+    return printable(f"{what} at {height}x{width}, {sizes} episodes, {frames:,} frames")
 
 
 def root_sha256(files: Iterable[ShardFile]) -> str:

@@ -125,12 +125,17 @@ class Receipt(Document, Sparse):
         ):
             return "disagrees with the spec on where its episodes come from"
         for entry in self.episodes:
-            too_long = entry.length > spec.length_limit
-            if too_long or not entry.has_all_actions(frozen.environment):
+            is_possible = frozen.shortest_episode <= entry.length <= spec.length_limit
+            if not is_possible or not entry.has_all_actions(frozen.environment):
                 return f"gives episode {entry.index} a length that its actions or the spec rule out"
         counts = (count_chunks(e.length, spec, self._chunks_of(e)) for e in self.episodes)
         records, rows = map(sum, zip(*counts, strict=True))
-        expected = shard_name(self.split, self.worker_id, self.number), records, rows
+        name = shard_name(self.split, self.worker_id, self.number)
+        expected = (
+            self.shard.path if self.shard and frozen.provenance.adopted else name,
+            records,
+            rows,
+        )
         found = self.shard and (self.shard.path, self.shard.num_chunks, self.shard.num_rows)
         is_hashed = len(self.digests) == records and len(self.frame_hashes) in (0, records)
         if not is_hashed or found != (expected if records else None):

@@ -15,13 +15,14 @@ from dsbuild.format.columns import STEP_COLUMNS, Arrays, columns_of
 from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.unpickle import RecordError, unpickle
 from dsbuild.spec.environment import MAX_FRAME_SIDE, EnvInfo, Frames
-from dsbuild.spec.episode import OUTCOMES
+from dsbuild.spec.episode import NO_LEVEL, OUTCOMES
 from dsbuild.spec.model import MAX_CHUNK_BYTES
 
 Shape: TypeAlias = tuple[int, int, int]
 
 _BESIDE_PIXELS = 40 << 20  # as many numbers as `unpickle` allows
-MAX_ADOPTED_RECORD_BYTES = 256 << 20
+MAX_FOREIGN_RECORD_BYTES = 256 << 20
+MAX_ADOPTED_RECORD_BYTES = MAX_FOREIGN_RECORD_BYTES
 
 _LARGE_BYTES = bytes(64 << 10)
 """Pickle writes bytes of this size or more as a part of their own, after their 4-byte length.
@@ -33,8 +34,11 @@ _PIXELS_AT = 29
 """Where `encode` puts 256 or more bytes of pixels: after the pickle's header and their key."""
 
 _USUAL_COLUMNS = ("frames", *STEP_COLUMNS)
-_COUNTS = [name for name, kind in Header.__annotations__.items() if kind is int]
+_COUNTS = [
+    name for name, kind in Header.__annotations__.items() if kind is int and name != "level_seed"
+]
 _CHOICES = {"indexing": tuple(INDEXINGS), "outcome": OUTCOMES}
+_STEP_TYPES = {"actions": [("int64", 1), ("int64", 2), ("float32", 2)], "rewards": [("float32", 1)]}
 
 
 class UnknownShapeError(RecordError):
@@ -69,7 +73,7 @@ def encode(chunk: Chunk) -> bytes:
     record = {
         "raw_video": _LARGE_BYTES if is_large else frames.tobytes(),
         "sequence_length": len(frames),
-        **{name: chunk.columns[name] for name in STEP_COLUMNS},
+        **{name: chunk.columns[name] for name in STEP_COLUMNS if name in chunk.columns},
         "frame_shape": frames.shape[1:],
         **chunk.header._asdict(),
         **{name: _Bulk(values) for name, values in _further_columns(chunk.columns).items()},
@@ -108,11 +112,11 @@ def _hash_up_to_pixels(header: Header, steps: Arrays, shape: tuple[int, ...]) ->
     lengths = rows, header.valid_length, header.episode_length
     numbers = struct.pack("<11q", *place, *lengths, header.terminated, *frame_shape)
     texts = f"{header.indexing}\0{header.outcome}\0{header.policy}\0"
-    actions, rewards = steps["actions"].tobytes(), steps["rewards"].tobytes()
-    return xxhash.xxh3_128(b"".join([numbers, texts.encode(), actions, rewards]))
+    values = [steps[name].tobytes() for name in STEP_COLUMNS if name in steps]
+    return xxhash.xxh3_128(b"".join([numbers, texts.encode(), *values]))
 
 
-class Proof:
+class PixelCheck:
     """A record without further columns, of which all but the pixels is known. It is used once."""
 
     def __init__(self, header: Header, steps: Arrays, shape: tuple[int, ...]) -> None:
@@ -122,8 +126,8 @@ class Proof:
     def frames_in(self, data: memoryview, digest: bytes) -> Frames | None:
         """A view of the bytes where we write the pixels, if they give the record this digest."""
         self._hasher.update(pixels := data[self._pixels])
-        is_proven = self._hasher.digest() == digest
-        return np.ndarray(self._shape, np.uint8, pixels) if is_proven else None
+        is_right = self._hasher.digest() == digest
+        return np.ndarray(self._shape, np.uint8, pixels) if is_right else None
 
 
 def _further_columns(record: dict[str, Any]) -> Arrays:
@@ -138,9 +142,10 @@ def _further_columns(record: dict[str, Any]) -> Arrays:
 def decode(data: bytes | memoryview) -> Chunk:
     """The chunk in one of our records, with its types and shapes checked, or a `RecordError`."""
     record = unpickle(data)
-    _require(record, "raw_video", "sequence_length", *STEP_COLUMNS, "frame_shape", *Header._fields)
+    _require(record, "raw_video", "sequence_length", "frame_shape", *Header._fields)
     for key in _COUNTS:
         _count(record, key)
+    _count(record, "level_seed", NO_LEVEL)
     for key, choices in _CHOICES.items():
         if type(record[key]) is not str or record[key] not in choices:
             raise RecordError(f"has an {key} that is none of {', '.join(choices)}")
@@ -149,21 +154,20 @@ def decode(data: bytes | memoryview) -> Chunk:
     frames = _frames(record, None)
     if not 1 <= record["valid_length"] <= len(frames):
         raise RecordError(f"has a valid_length that is not within its {len(frames)} rows")
-    actions, rewards = _column(record, "actions"), _column(record, "rewards")
-    if actions.dtype != (np.int64 if actions.ndim == 1 else np.float32):
-        raise RecordError(f"has actions of {actions.dtype} and shape {actions.shape}")
-    if rewards.dtype != np.float32 or rewards.ndim != 1:
-        raise RecordError(f"has rewards of {rewards.dtype} and shape {rewards.shape}")
+    steps = {name: _column(record, name) for name in STEP_COLUMNS if name in record}
+    for name, values in steps.items():
+        if (values.dtype.name, values.ndim) not in _STEP_TYPES[name]:
+            raise RecordError(f"has {name} of {values.dtype} and shape {values.shape}")
     header = Header(*(record[key] for key in Header._fields))
     for name, values in (further := _further_columns(record)).items():
         if values.shape[:1] != (len(frames),):
             raise RecordError(f"has {len(frames):,} frames, and no array of that many as {name}")
         if not values.size or not values.dtype.isnative:
             raise RecordError(f"has {name} of {values.dtype} and shape {values.shape}")
-    return Chunk(header, {"frames": frames, "actions": actions, "rewards": rewards} | further)
+    return Chunk(header, {"frames": frames} | steps | further)
 
 
-def decode_adopted(data: bytes | memoryview, frame_shape: Shape | None = None) -> Arrays:
+def decode_foreign(data: bytes | memoryview, frame_shape: Shape | None = None) -> Arrays:
     """The columns that another tool's record has, in our dtypes, or a `RecordError`.
 
     Such records seldom state their frames' shape. If `frame_shape` doesn't either, they are square.
@@ -186,6 +190,11 @@ def decode_adopted(data: bytes | memoryview, frame_shape: Shape | None = None) -
     return columns
 
 
+def foreign_digest(data: bytes | memoryview) -> bytes:
+    """The digest of another tool's record, which is that of its bytes."""
+    return xxhash.xxh3_128_digest(data)
+
+
 def size_limit(chunk_size: int, info: EnvInfo) -> int:
     """More bytes than any of our records of this many rows has."""
     row_bytes = sum(column.row_bytes for column in columns_of(info).values())
@@ -197,9 +206,9 @@ def _require(record: dict[str, Any], *keys: str) -> None:
         raise RecordError(f"lacks {', '.join(missing)}")
 
 
-def _count(record: dict[str, Any], key: str) -> int:
+def _count(record: dict[str, Any], key: str, lowest: int = 0) -> int:
     value = record[key]
-    if type(value) is not int or not 0 <= value < 2**63:
+    if type(value) is not int or not lowest <= value < 2**63:
         raise RecordError(f"has something other than a whole number from 0 to 2^63 as its {key}")
     return value
 

@@ -38,7 +38,9 @@ class SplitSummary(PolicySummary, Sparse):
     num_chunks: Count
     num_frames: Count = Field(description="Distinct frames that are stored.")
     num_rows: Count = Field(description="As stored, with shared frames and padding.")
-    num_rewards: Count = Field(description="Distinct stored steps with a reward.")
+    num_rewards: Count | None = Field(
+        description="Distinct stored steps with a reward. Null if nobody has counted them."
+    )
     mean_episode_length: float = Field(description="In actions.")
     rejected_episodes: Count
     rejections: Rejections
@@ -90,7 +92,9 @@ class Tally:
         self._rejections.update(vars(episode.rejected))
         frames = stored_frames(episode.length, self._spec)
         steps = INDEXINGS[self._spec.indexing].stored_steps(frames, episode.length, "rewards")
-        rewarded = [step in steps for step, reward in episode.rewards if reward]
+        rewarded = [
+            step not in range(steps.stop, episode.length) for step in episode.rewarded_steps
+        ]
         self._totals.update(steps=episode.length, frames=frames, rewards=sum(rewarded))
         if lost := episode.length + 1 - frames:
             self._dropped.update(episodes=int(not frames), frames=lost)

@@ -25,7 +25,8 @@ from dsbuild.format.layout import (
     parse_name,
     receipt_name,
 )
-from dsbuild.format.manifest import AnyManifest, Collection, Hashes, Manifest
+from dsbuild.format.manifest import Collection, Hashes, Manifest
+from dsbuild.locations.earlier_adoptions import implied_spec
 from dsbuild.locations.recognition import (
     INCOMPLETE_COPY,
     is_dataset,
@@ -95,7 +96,7 @@ class Member:
         return frozen
 
     @cached_property
-    def own_manifest(self) -> AnyManifest | None:
+    def own_manifest(self) -> Manifest | None:
         """The folder's manifest.json, which may be ahead of the one that its collection lists."""
         if not self.folder.storage.exists(MANIFEST):
             return None
@@ -120,7 +121,7 @@ class Member:
         raise self._unlisted()
 
     @cached_property
-    def manifest(self) -> AnyManifest:
+    def manifest(self) -> Manifest:
         """The last published manifest, which is what readers and `pull` get."""
         if self.manifest_name == MANIFEST and self.own_manifest:
             return self.own_manifest
@@ -142,14 +143,13 @@ class Member:
     @cached_property
     def published_spec(self) -> FrozenSpec:
         """The spec at the size of the last published manifest."""
-        spec = self.manifest.spec
-        return self._stored_spec.of_manifest(spec) if spec else self._stored_spec
+        return self._stored_spec.of_manifest(self.manifest.spec)
 
     @cached_property
     def is_extending(self) -> bool:
         """Whether the spec is ahead of its own manifest."""
         manifest = self.own_manifest
-        if not (self.is_started and isinstance(manifest, Manifest)):
+        if not (self.is_started and manifest):
             return False
         return self.frozen.of_manifest(manifest.spec) is not self.frozen
 
@@ -170,9 +170,9 @@ class Member:
 
     @cached_property
     def is_drawable(self) -> bool:
-        """Whether `replay=True` can draw its frames, which takes OpenAI's Procgen engine."""
+        """Whether `replay=True` can draw its frames."""
         with contextlib.suppress(DataError):
-            return self._stored_spec.provenance.engine == "procgen"
+            return self.is_started and self._stored_spec.can_replay
         return False
 
     def lacks(self, split: str) -> bool:
@@ -199,14 +199,12 @@ class Member:
     @cached_property
     def missing_files(self) -> tuple[str, ...]:
         """The spec and the receipts that should be there, and are not."""
-        if self.own_manifest and self.own_manifest.adopted:
+        if self.own_manifest and self.own_manifest.lacks_receipts:
             return ()
         # The shards of finished workers say which receipts there were, even without a manifest.
         keys, running = map(parse_name, self.folder.shard_names()), set(self.unfinished_workers)
         names = [receipt_name(*key) for key in keys if key and key[1] not in running]
-        if isinstance(manifest := self.own_manifest, Manifest) and (
-            self.is_extending or not running
-        ):
+        if (manifest := self.own_manifest) and (self.is_extending or not running):
             names = [file.path for split in manifest.splits.values() for file in split.receipts]
         return tuple(self.folder.absent([SPEC, *names]))
 
@@ -233,6 +231,8 @@ class Member:
         except FileError:
             if self.is_started:
                 raise
+        if self.own_manifest and self.own_manifest.lacks_receipts:
+            return implied_spec(self.folder, self.own_manifest)
         require_folder(self.folder)
         raise DataError(f"{self.folder} has no {SPEC}, so it is not a dsbuild dataset")
 
@@ -247,10 +247,10 @@ class Member:
 
     def _without_manifest(self) -> DataError:
         folder = self.folder
-        if self.is_started:
-            advice = f"It is unfinished; see `dsbuild info {folder.quoted}`."
-        elif self.origin == "another tool":
+        if self.origin == "another tool":
             advice = f"If another tool wrote it, adopt it with `dsbuild merge {folder.quoted}`."
+        elif self.is_started:
+            advice = f"It is unfinished; see `dsbuild info {folder.quoted}`."
         elif folder.storage.is_folder(RECEIPTS):
             advice = f"It has lost its {SPEC} too; see `dsbuild validate {folder.quoted}`."
         else:
@@ -381,12 +381,12 @@ def member_at(folder: Folder) -> Member:
     return Member(folder)
 
 
-def _content(manifest: AnyManifest | None) -> str | None:
-    return manifest.content_sha256 if isinstance(manifest, Manifest) else None
+def _content(manifest: Manifest | None) -> str | None:
+    return manifest.content_sha256 if manifest else None
 
 
 def _state_in_listing(member: Member) -> State:
-    if not isinstance(own := member.own_manifest, Manifest) or member.listed == Hashes.of(own):
+    if not (own := member.own_manifest) or member.listed == Hashes.of(own):
         return "finished"
     try:
         return "unmerged" if member.manifest_name == MANIFEST else "extending"

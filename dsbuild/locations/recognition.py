@@ -1,5 +1,6 @@
 """Telling our datasets from another tool's, and both from a part of one or from something else."""
 
+import contextlib
 import fnmatch
 import posixpath
 
@@ -20,11 +21,10 @@ INCOMPLETE_COPY = (
 def is_from_another_tool(folder: Folder) -> bool:
     """Whether dsbuild didn't build it. Raises `DataError` if it holds no dataset at all."""
     storage = folder.storage
-    if storage.exists(SPEC):
-        return False
-    require_folder(folder)
-    if storage.is_folder(RECEIPTS):
-        return False
+    if not storage.exists(SPEC):
+        require_folder(folder)
+    if storage.exists(SPEC) or storage.is_folder(RECEIPTS):
+        return _is_adopted(folder)
     if names := [*filter(storage.exists, [MANIFEST]), *folder.metadata_names()[:1]]:
         return not any(_is_our_json(folder, name) for name in names)
     if shards := folder.shard_names():
@@ -53,6 +53,14 @@ def is_dataset(folder: Folder) -> bool:
     return folder.storage.exists(SPEC) or folder.storage.exists(MANIFEST)
 
 
+def _is_adopted(folder: Folder) -> bool:
+    """What spec.json says, or the manifest if that is lost or damaged."""
+    for load in (folder.frozen_spec, folder.manifest):
+        with contextlib.suppress(FileError):
+            return load().provenance.adopted
+    return False
+
+
 def _is_our_json(folder: Folder, name: str) -> bool:
     try:
         fields = folder.fields(name)
@@ -74,7 +82,7 @@ def _enclosing_folder(location: str) -> str | None:
 def _is_our_shard(storage: Storage, name: str) -> bool:
     """Whether its first record has every field that dsbuild writes."""
     try:
-        records.decode(riegeli.first_record(storage, name, records.MAX_ADOPTED_RECORD_BYTES))
+        records.decode(riegeli.first_record(storage, name, records.MAX_FOREIGN_RECORD_BYTES))
     except (FileError, RecordError, ValueError):
         return False
     return True

@@ -1,6 +1,5 @@
 """A split, as the sequence of its records."""
 
-import dataclasses
 import numbers
 import warnings
 from collections.abc import Collection, Iterable, Sequence
@@ -12,12 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.manifest import describe
 from dsbuild.reading import notebook
-from dsbuild.reading.episodes import Episode, Episodes, passing, require_whole_episodes
+from dsbuild.reading.episodes import Episode, Episodes, require_whole_episodes
 from dsbuild.reading.sources.mixture import Filters, Mixture
 from dsbuild.reading.sources.rows import Rows, TorchDataset, copy_rows
 from dsbuild.reading.sources.sequence import LazySequence, find_part
 from dsbuild.reading.sources.source import Numbers, Source, running_total
-from dsbuild.reading.sources.table import positions_of, require_episodes, table_of
+from dsbuild.reading.sources.table import positions_of, table_of
 from dsbuild.reading.windows.preference import EVENTS, Preference
 from dsbuild.reading.windows.reader import Windows
 from dsbuild.reading.windows.sampling import Padding, Sampling
@@ -43,6 +42,9 @@ class Chunks(LazySequence[Rows], TorchDataset):
         """What a window's `dataset_index` stands for; and likewise the next two."""
         self.policy_names: list[str] = list(mixture.policies)
         self.outcome_names: list[str] = list(OUTCOMES)
+        named = (source.info.action_names for source in mixture.sources)
+        self.action_names: list[str] = list(next(filter(None, named), ()))
+        """What each discrete action is called. Empty if no dataset names them."""
         self.class_names: list[list[str]] = [list(s.class_names) for s in mixture.sources]
         """For each dataset, what its masks' and entities' classes stand for, if it has any."""
 
@@ -78,7 +80,7 @@ class Chunks(LazySequence[Rows], TorchDataset):
     @cached_property
     def _selected(self) -> tuple[Numbers, Numbers]:
         """The position of each selected episode's first chunk: here, and in the whole split."""
-        counts = [source.chunk_counts() for source in self._mixture.sources]
+        counts = [source.index.num_chunks for source in self._mixture.sources]
         originals = running_total(np.concatenate(counts))[self._mixture.rows]
         return running_total(self._mixture.pick(counts)), originals
 
@@ -86,7 +88,7 @@ class Chunks(LazySequence[Rows], TorchDataset):
         """Arrays with a row for each episode, which `pandas.DataFrame` takes. It opens no shard.
 
         They are `episode_index`, `dataset`, `level_seed`, `policy`, `outcome`, `terminated`,
-        `length` and `total_reward`.
+        `length` and `total_reward`. An unknown level is -1, and an unknown return is NaN.
         """
         return table_of(self._mixture)
 
@@ -96,10 +98,7 @@ class Chunks(LazySequence[Rows], TorchDataset):
 
         Its table, episodes and chunks are in the order of those rows, none of which may repeat.
         """
-        for source in self._mixture.sources:
-            require_episodes(source, "`select()`")
-        selection = (own := self._mixture.rows)[positions_of(rows, len(own))]
-        return Chunks(dataclasses.replace(self._mixture, selection=selection))
+        return Chunks(self._mixture.where(positions_of(rows, self._mixture.num_episodes)))
 
     def episodes(
         self,
@@ -113,11 +112,14 @@ class Chunks(LazySequence[Rows], TorchDataset):
 
         Lengths are in actions, and both limits are included.
         """
-        mixture = self._mixture
-        sources = [require_whole_episodes(source, "`episodes()`") for source in mixture.sources]
-        filters = Filters.of(outcome, policy, mixture.policies)
-        passes = mixture.pick([passing(s, filters, min_length, max_length) for s in sources])
-        return Episodes(mixture, mixture.rows[passes])
+        for source in self._mixture.sources:
+            require_whole_episodes(source, "`episodes()`")
+        chosen = self._mixture.matching(Filters.of(outcome, policy, self._mixture.policies))
+        if min_length is not None:
+            chosen = chosen.where(chosen.lengths >= whole_number("min_length", min_length, 0))
+        if max_length is not None:
+            chosen = chosen.where(chosen.lengths <= whole_number("max_length", max_length, 0))
+        return Episodes(chosen, self._mixture.identity)
 
     def windows(
         self,
@@ -137,8 +139,7 @@ class Chunks(LazySequence[Rows], TorchDataset):
     ) -> Windows:
         """Every run of `length` real rows of one episode, once.
 
-        `across_records=False` leaves out those that no single record holds. In another tool's
-        dataset, each record counts as an episode.
+        `across_records=False` leaves out those that no single record holds.
 
         A window starts at every `stride`th row of an episode. With `frame_skip=K` it has every Kth
         frame, and each row has K actions and the sum of their rewards. `indexing` is the stored
@@ -168,7 +169,7 @@ class Chunks(LazySequence[Rows], TorchDataset):
         sampling = Sampling(
             whole_number("a window's length", length, 1, MAX_EPISODE_LENGTH + 1),
             INDEXINGS[name],
-            bool(across_records or pad) and any(s.knows_episodes for s in mixture.sources),
+            bool(across_records or pad) and any(map(_joins_records, mixture.sources)),
             whole_number("stride", stride, 1, 2**63 - 1),
             whole_number("frame_skip", frame_skip, 1, MAX_EPISODE_LENGTH),
             pad,
@@ -188,6 +189,11 @@ def source_of(chunks: Chunks) -> Source:
     if others:
         raise UsageError(f"this needs a single dataset, such as {source.folder}")
     return source
+
+
+def _joins_records(source: Source) -> bool:
+    """Saved states of batches say "across records" only if this is true."""
+    return source.info.has("endings") or len(source) > source.summary.num_episodes
 
 
 def _require_choice(name: str, value: str, choices: Collection[str]) -> None:

@@ -1,6 +1,5 @@
 """Opening datasets: choosing the source of each split, and mixing them."""
 
-import functools
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,17 +9,16 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from dsbuild.format.folder import Folder
-from dsbuild.format.manifest import AdoptedManifest, Manifest, describe
+from dsbuild.format.manifest import Manifest, describe
 from dsbuild.locations.members import Member, members_of
 from dsbuild.reading import notebook
 from dsbuild.reading.chunks import Chunks, sources_of
-from dsbuild.reading.sources.adopted import AdoptedSource
-from dsbuild.reading.sources.built import BuiltSource
-from dsbuild.reading.sources.mixture import Mixture, Share
+from dsbuild.reading.sources.action_ranges import require_actions_in_range
+from dsbuild.reading.sources.mixture import Mixture, WeightedGroup
 from dsbuild.reading.sources.overlaps import holding_out, warn_of_shared_episodes
 from dsbuild.reading.sources.source import Source
 from dsbuild.reading.sources.stores import ColumnVersions, add_stores
-from dsbuild.spec.episode import SPLITS
+from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.model import REDRAWN_FIELDS
 from dsbuild.system.errors import UsageError, counted, suggest
 from dsbuild.system.failures import public
@@ -45,43 +43,54 @@ class Dataset(Mapping[str, Chunks]):
         env_options: Mapping[str, Any] | None = None,
         cache: Location | None = None,
         columns: Location | Iterable[Location | None] | None = None,
+        allow_import: Iterable[str] = (),
     ) -> None:
         locations = _locations(path, is_weighted=weights is not None)
         values = render_size, antialias, ground_truth, resize, env_options
         given = zip(REDRAWN_FIELDS, values, strict=True)
         drawing = {name: value for name, value in given if value is not None}
-        if drawing and not replay:
-            raise UsageError(f"{next(iter(drawing))} draws the frames again: add `replay=True`")
+        self._drawing = drawing if replay or drawing else None
+        self._allowed = (allow_import,) if isinstance(allow_import, str) else tuple(allow_import)
         cache, folders = _cache_folder(cache), _column_folders(columns, len(locations))
         named = [at if isinstance(at, Member) else members_of(at) for at in locations]
-        groups = [[at] if isinstance(at, Member) else at.published() for at in named]
-        members = [member for group in groups for member in group]
+        found = [[at] if isinstance(at, Member) else at.published() for at in named]
+        members = [member for own in found for member in own]
         self._names = [member.name or str(member.folder) for member in members]
-        self._shares = _shares([len(group) for group in groups], weights)
-        self._opener = functools.partial(_replay, drawing) if replay else _open_sources
+        self._groups = _groups(list(map(len, found)), weights)
         # Absolute folders stay right when the working folder changes.
         self._members = [member.absolute() for member in members]
         self._folders = [at.folder.absolute() for at in named]
-        self._options: dict[str, Any] = {"replay": replay, "cache": cache, **drawing}
+        self._options: dict[str, Any] = {"replay": self._drawing is not None, "cache": cache}
+        self._options |= {"allow_import": self._allowed, **drawing}
         self._options["columns"] = [folder and str(folder) for folder in folders]
-        elsewhere = [folder for folder, group in zip(folders, groups, strict=True) for _ in group]
+        elsewhere = [folder for folder, own in zip(folders, found, strict=True) for _ in own]
         self._versions = list(map(ColumnVersions, self._members, elsewhere))
         warn_of_shared_episodes(self._open_splits())
 
     def _open_splits(self) -> list[Mixture]:
         """Returns each split as it is before any levels are held out."""
-        opened = list(map(self._opener, self._members))
-        for sources, versions in zip(opened, self._versions, strict=True):
-            for source in sources:
-                add_stores(source, self._options["cache"], versions)
-        self.manifests: list[Manifest | AdoptedManifest] = [own[0].manifest for own in opened]
+        opened = [
+            [self._open_source(member, split, versions) for split in SPLITS]
+            for member, versions in zip(self._members, self._versions, strict=True)
+        ]
+        self.manifests: list[Manifest] = [own[0].manifest for own in opened]
         """The manifests, in the order of a split's `dataset_names`."""
-        mixtures = [Mixture(own, self._names, self._shares) for own in zip(*opened, strict=True)]
+        mixtures = [Mixture(own, self._names, self._groups) for own in zip(*opened, strict=True)]
+        for mixture in mixtures:
+            require_actions_in_range(mixture.sources)
         self._splits: dict[str, Chunks] = {
             split: Chunks(holding_out(mixtures[number], mixtures[number + 1 :]))
             for number, split in enumerate(SPLITS)
         }
         return mixtures
+
+    def _open_source(self, member: Member, split: Split, versions: ColumnVersions) -> Source:
+        source = Source(member, split)
+        source.allowed_imports = self._allowed
+        if self._drawing is not None:
+            source = source.redrawn(self._drawing)
+        add_stores(source, self._options["cache"], versions)
+        return source
 
     @property
     def path(self) -> Path:
@@ -90,7 +99,7 @@ class Dataset(Mapping[str, Chunks]):
         return self._folders[0].storage.local_path()
 
     @property
-    def manifest(self) -> Manifest | AdoptedManifest:
+    def manifest(self) -> Manifest:
         if len(self.manifests) > 1:
             raise UsageError("a mixture has no single manifest; `manifests` has each dataset's")
         return self.manifests[0]
@@ -129,16 +138,18 @@ def open(
     env_options: Mapping[str, Any] | None = None,
     cache: Location | None = None,
     columns: Location | Iterable[Location | None] | None = None,
+    allow_import: Iterable[str] = (),
 ) -> Dataset:
     """The dataset or collection in a folder, or the mixture of several.
 
-    `weights` are shares of the windows that are drawn: one for each path, or for each dataset of
+    `weights` are fractions of the windows that are drawn: one for each path, or for each dataset of
     a single collection. Without them, every window counts once. Raises `DataError` unless each
-    dataset is finished, or has been adopted. A mixture's train split leaves out the levels that
+    dataset is finished. A mixture's train split leaves out the levels that
     any of its datasets has in val or test, and its val split those that any has in test.
 
-    With `replay`, no shard is read: Procgen draws the frames from the receipts' actions. The next
-    five arguments then replace the spec's fields of those names, or add to its `env_options`.
+    With `replay`, no shard is read: the engine draws the frames from the receipts' actions. The
+    next five arguments imply it. They replace the spec's fields of those names, or add to its
+    `env_options`. `allow_import` names the module of `gymnasium:MODULE:ID`, if you trust it.
 
     `cache` is a local folder into which a split is decoded when it is first used. `columns` is the
     folder, or one for each path, that has derived columns besides those in the dataset.
@@ -154,6 +165,7 @@ def open(
         env_options=env_options,
         cache=cache,
         columns=columns,
+        allow_import=allow_import,
     )
 
 
@@ -228,10 +240,10 @@ def _column_folders(
     return [None if folder is None else Folder.at(folder).absolute() for folder in given]
 
 
-def _shares(sizes: Sequence[int], weights: Iterable[float] | None) -> list[Share]:
+def _groups(sizes: Sequence[int], weights: Iterable[float] | None) -> list[WeightedGroup]:
     """`sizes` says how many datasets each path holds."""
     if weights is None:
-        return [Share(range(sum(sizes)), 1)]
+        return [WeightedGroup(range(sum(sizes)), 1)]
     listed = weights if isinstance(weights, Iterable) else []
     # NumPy's small types would overflow in the sum.
     given = [w.item() if isinstance(w, np.integer) else w for w in listed]
@@ -244,20 +256,8 @@ def _shares(sizes: Sequence[int], weights: Iterable[float] | None) -> list[Share
             f"got {counted(len(given), 'weight')} for {counted(len(sizes), 'dataset')}"
         )
     return [
-        Share(range(sum(sizes[:number]), sum(sizes[: number + 1])), float(weight / sum(given)))
+        WeightedGroup(
+            range(sum(sizes[:number]), sum(sizes[: number + 1])), float(weight / sum(given))
+        )
         for number, weight in enumerate(given)
     ]
-
-
-def _open_sources(member: Member) -> list[Source]:
-    if isinstance(manifest := member.manifest, AdoptedManifest):
-        return [AdoptedSource(member, manifest, split) for split in SPLITS]
-    return [BuiltSource(member, manifest, split) for split in SPLITS]
-
-
-def _replay(drawing: Mapping[str, Any], member: Member) -> Sequence[Source]:
-    from dsbuild.reading.sources.replay import replay_sources  # It loads an engine.
-
-    if isinstance(manifest := member.manifest, AdoptedManifest):
-        raise UsageError(f"another tool wrote {member.folder}, so it has no receipts to play again")
-    return replay_sources(member, manifest, drawing)

@@ -1,19 +1,19 @@
 """Episodes: chosen from the receipts, and put together from their records."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dsbuild.format.chunks import spans, stored_frames
-from dsbuild.format.columns import Arrays, frame_columns_of
+from dsbuild.format.columns import Arrays, frame_columns_of, rows_per_piece
 from dsbuild.reading import notebook
-from dsbuild.reading.sources.built import BuiltSource
-from dsbuild.reading.sources.mixture import Filters, Mixture
-from dsbuild.reading.sources.sequence import LazySequence, find_part
-from dsbuild.reading.sources.source import Numbers, Source
+from dsbuild.reading.sources.mixture import Mixture
+from dsbuild.reading.sources.sequence import LazySequence
+from dsbuild.reading.sources.source import Source
 from dsbuild.reading.sources.stores import derived_columns
 from dsbuild.spec.environment import Actions, Frames
 from dsbuild.spec.episode import CUT, Outcome
@@ -56,7 +56,7 @@ class _Columns(Mapping[str, NDArray[Any]]):
 class _WithFrames(ABC):
     """Frames, and whatever ground truth the dataset has for each."""
 
-    _source: BuiltSource
+    _source: Source
 
     @abstractmethod
     def _column(self, key: str) -> NDArray[Any]: ...
@@ -121,7 +121,7 @@ class Branch(_WithFrames):
     `outcome` is `cut` if the actions ran out before the game ended.
     """
 
-    def __init__(self, source: BuiltSource, actions: Actions, footage: "Footage") -> None:
+    def __init__(self, source: Source, actions: Actions, footage: "Footage") -> None:
         self._source = source
         self._columns = {key: values.copy() for key, values in footage.columns.items()}
         self.length: int = len(footage.rewards)
@@ -147,7 +147,7 @@ class Episode(_WithFrames):
     are asked for. Where they are too much memory, use `stream`.
     """
 
-    def __init__(self, source: BuiltSource, index: int) -> None:
+    def __init__(self, source: Source, index: int) -> None:
         entry = source.entry(index)
         self._source = source
         self.index: int = entry.index
@@ -157,15 +157,33 @@ class Episode(_WithFrames):
         self.outcome: Outcome = entry.outcome
         self.terminated: bool = entry.terminated
         self.length: int = entry.length
-        self.total_reward: float = entry.total_reward
-        self.actions: Actions = entry.decode_actions(source.info)
-        self.rewards: NDArray[np.float32] = entry.decode_rewards()
+        self.total_reward: float = entry.total_reward if source.info.has("rewards") else math.nan
+        steps = entry.trajectory(source.info).steps
+        self.steps: Arrays = {key: steps[key] for key in source.steps.columns}
+        """Its `actions` and `rewards`, as far as the dataset has them."""
+
+    @property
+    def actions(self) -> Actions:
+        return self._steps("actions")
+
+    @property
+    def rewards(self) -> NDArray[np.float32]:
+        return self._steps("rewards")
+
+    def _steps(self, key: Literal["actions", "rewards"]) -> NDArray[Any]:
+        if lack := self._source.lacking(key):
+            raise MissingColumnError(f"{self._source.folder} {lack}")
+        return self.steps[key]
 
     def __repr__(self) -> str:
-        return (
-            f"<Episode {self.index}: {self.policy} on level {self.level_seed}, "
-            f"{self.outcome} after {self.length} steps, return {self.total_reward:.4g}>"
-        )
+        has, played = self._source.info.has, f"{self.length} steps"
+        if has("endings"):
+            played = f"{self.outcome} after {played}"
+        if has("levels"):
+            played = f"{self.policy} on level {self.level_seed}, {played}"
+        if has("rewards"):
+            played += f", return {self.total_reward:.4g}"
+        return f"<Episode {self.index}: {played}>"
 
     def _repr_html_(self) -> str:
         steps = notebook.steps_to_show(self.length)
@@ -202,8 +220,10 @@ class Episode(_WithFrames):
 
         if (step := whole_number("step", step, 0)) > self.length:
             raise UsageError(f"episode {self.index} has frames 0 to {self.length}, and no {step}")
+        self._source.spec.capabilities.require("play", "a branch")
         checked = checked_actions(actions, self._source.info)
-        footage = play_branch(self._source, self.index, step, checked, allow_import)
+        allowed = self._source.imports_with(allow_import)
+        footage = play_branch(self._source, self.index, step, checked, allowed)
         return Branch(self._source, checked, footage)
 
     def _column(self, key: str) -> NDArray[Any]:
@@ -217,45 +237,40 @@ class Episode(_WithFrames):
 
 
 class Episodes(LazySequence[Episode]):
-    """Some of a split's episodes, by their rows in the table of all its datasets' episodes."""
+    """The episodes of a selection. `whole` is the identity of the split that they are from."""
 
-    def __init__(self, mixture: Mixture, rows: Numbers) -> None:
-        self._mixture, self._rows = mixture, rows
+    def __init__(self, selection: Mixture, whole: str) -> None:
+        self._selection, self._whole = selection, whole
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._selection.num_episodes
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} episodes in {self._mixture.identity}>"
+        return f"<{len(self):,} episodes in {self._whole}>"
 
     def _read(self, position: int) -> Episode:
-        dataset, index = find_part(self._mixture.first_episodes, self._rows.item(position))
-        episode = Episode(cast(BuiltSource, self._mixture.sources[dataset]), index)
+        dataset, index = self._selection.find(position)
+        episode = Episode(self._selection.sources[dataset], index)
         episode.dataset_index = dataset
         return episode
 
 
-def passing(
-    source: BuiltSource, filters: Filters, min_length: int | None, max_length: int | None
-) -> NDArray[np.bool_]:
-    """Whether each episode passes the filters, and has a length within these limits."""
-    lengths, passes = source.index.episodes["length"], source.matching(*filters)
-    if min_length is not None:
-        passes &= lengths >= whole_number("min_length", min_length, 0)
-    if max_length is not None:
-        passes &= lengths <= whole_number("max_length", max_length, 0)
-    return passes
+def pieces(episode: Episode, start: int = 0, stop: int | None = None) -> Iterator[Arrays]:
+    """`episode.stream_columns`, in smaller pieces if a record's worth of frames is much memory."""
+    source, stop = episode._source, episode.length + 1 if stop is None else stop
+    rows = rows_per_piece(source.info)
+    if rows >= source.spec.chunk_size:
+        rows = episode.length + 1
+    for first in range(start, stop, rows):
+        yield from episode.stream_columns(first, min(stop, first + rows))
 
 
-def require_whole_episodes(source: Source, purpose: str) -> BuiltSource:
+def require_whole_episodes(source: Source, purpose: str) -> Source:
     """The same source, or a `UsageError` if it can't give every frame of every episode."""
-    if not isinstance(source, BuiltSource):
-        reason = "another tool wrote it, and its records don't say where an episode starts or ends"
-    elif source.spec.tail == "drop":
-        reason = "it was built with `--tail drop`, which loses their ends; other tails keep them"
-    else:
-        return source
-    raise UsageError(
-        f"{purpose} needs whole episodes, and {source.folder} doesn't have them: {reason}.\n"
-        f"It can be read by chunk and by window."
-    )
+    if source.spec.tail == "drop":
+        raise UsageError(
+            f"{purpose} needs whole episodes, and {source.folder} doesn't have them: it was built "
+            "with `--tail drop`, which loses their ends; other tails keep them.\n"
+            "It can be read by chunk and by window."
+        )
+    return source

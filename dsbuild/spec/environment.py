@@ -112,6 +112,9 @@ class EnvInfo(Sparse):
     action_type: Annotated[ActionType | None, OMIT_DEFAULT] = Field(
         None, description="Given if there are actions, but no action space."
     )
+    dummy_row: Annotated[tuple[float, float | None] | None, OMIT_DEFAULT] = Field(
+        None, description="The action and reward in another tool's dummy rows. Null stands for NaN."
+    )
 
     @model_validator(mode="after")
     def _check_action_space(self) -> Self:

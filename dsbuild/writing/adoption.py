@@ -1,67 +1,83 @@
-"""Giving another tool's dataset a manifest, and changing nothing else."""
+"""Giving another tool's dataset a spec, receipts and a manifest. None of its own files changes."""
 
 import contextlib
 import warnings
 
 from dsbuild.checking.other_tools.auditing import audit
+from dsbuild.checking.other_tools.description import Adoption
 from dsbuild.checking.other_tools.scanning import Scan
+from dsbuild.format.document import Document
 from dsbuild.format.folder import Folder
-from dsbuild.format.layout import MANIFEST
-from dsbuild.format.manifest import AdoptedFile, AdoptedManifest, AdoptedSplit, root_sha256
-from dsbuild.locations.findings import errors, in_order, refusal
+from dsbuild.format.index import IndexFiles, tabulate
+from dsbuild.format.layout import MANIFEST, SPEC
+from dsbuild.format.manifest import Manifest
+from dsbuild.format.receipt import ShardFile
+from dsbuild.locations.findings import Finding, in_order, refusal
 from dsbuild.spec.episode import SPLITS
-from dsbuild.system.errors import DataError, printable
+from dsbuild.system.errors import DataError, FileError, printable
 from dsbuild.system.storage import SCRATCH
 from dsbuild.system.task_pool import TaskPool
 
 _WARNINGS_SHOWN = 10
 
 
-def adopt(folder: Folder, pool: TaskPool) -> AdoptedManifest:
+def adopt(folder: Folder, pool: TaskPool) -> Manifest:
     found = audit(folder, "records", pool)
-    # Duplicates are damage, but the owner can't remove them, and the shards can still be read.
-    if damage := [f for f in errors(found.findings) if f.code != "duplicate-record"]:
+    if damage := found.damage:
         raise refusal(f"{folder} is incomplete or damaged, so it was not adopted", damage, folder)
     if found.layout is None:
         raise DataError(f"{folder} holds no records, so there is nothing to adopt")
-    notes = [finding for finding in in_order(found.findings) if finding.severity != "info"]
+    notes = [finding for finding in in_order(found.findings) if _concerns_data(finding)]
     for finding in notes[:_WARNINGS_SHOWN]:
         warnings.warn(printable(f"{finding.path}: {finding.problem}"), stacklevel=2)
     if hidden := len(notes[_WARNINGS_SHOWN:]):
         command = f"dsbuild validate {folder.quoted} --depth records"
         warnings.warn(f"and {hidden:,} more, which `{command}` lists", stacklevel=2)
-    if found.manifest:
-        return found.manifest
-
+    if found.manifest and found.manifest.lacks_receipts:
+        return found.manifest  # Its episodes must stay as its columns and saved states know them.
     scans = [scan for _, scan in sorted(found.scans.items())]
     files = pool.in_threads("hashing", "shards", lambda scan: _describe(folder, scan), scans)
-    by_split = {split: [f for f in files if f.path.startswith(f"{split}/")] for split in SPLITS}
-    manifest = AdoptedManifest(
-        num_actions=found.metadata.settings.num_actions,
-        frame_shape=(*found.layout.frame_shape[:2], 3),
-        indexing=found.indexing.name,
-        root_sha256=root_sha256(files),
-        splits={
-            split: AdoptedSplit(
-                num_chunks=sum(file.num_chunks for file in own),
-                num_rows=sum(file.num_rows for file in own),
-                files=tuple(own),
-            )
-            for split, own in by_split.items()
-        },
-    )
-    folder.publish(manifest, MANIFEST)
-    with contextlib.suppress(OSError):
-        folder.storage.remove(SCRATCH)
-    return manifest
+    adoption = found.adoption(files)
+    _publish(folder, adoption)
+    return adoption.manifest
 
 
-def _describe(folder: Folder, scan: Scan) -> AdoptedFile:
-    return AdoptedFile(
+def _concerns_data(finding: Finding) -> bool:
+    return finding.severity == "warning" or finding.code == "duplicate-record"
+
+
+def _describe(folder: Folder, scan: Scan) -> ShardFile:
+    return ShardFile(
         path=scan.path,
         size_bytes=folder.storage.size(scan.path),
         sha256=folder.storage.sha256(scan.path),
         num_chunks=len(scan.records),
         num_rows=scan.rows,
-        chunk_lengths=scan.lengths,
     )
+
+
+def _publish(folder: Folder, adoption: Adoption) -> None:
+    """The spec comes first, since it says whose shards these are, and the manifest last."""
+    frozen, receipts, manifest = adoption
+    _write(folder, frozen, SPEC)
+    for split in SPLITS:
+        for receipt in receipts[split]:
+            _write(folder, receipt, receipt.name)
+        index, tables = (
+            IndexFiles(split, manifest.splits[split]),
+            tabulate(receipts[split], frozen.spec),
+        )
+        if receipts[split] and not index.holds(folder.storage, tables):
+            index.save(folder.storage, tables)
+    if not folder.storage.exists(MANIFEST):
+        folder.publish(manifest, MANIFEST)
+    with contextlib.suppress(OSError):
+        folder.storage.remove(SCRATCH)
+
+
+def _write(folder: Folder, document: Document, name: str) -> None:
+    """A file that is right already is left alone, so that a read-only folder can be merged."""
+    with contextlib.suppress(FileError):
+        if folder.read(name, document.max_bytes) == document.to_bytes():
+            return
+    folder.replace(document, name)

@@ -2,7 +2,7 @@
 
 import os
 
-from dsbuild.format.manifest import AdoptedManifest, Manifest
+from dsbuild.format.manifest import Manifest
 from dsbuild.locations.cautions import warn_of_contents
 from dsbuild.locations.members import members_of
 from dsbuild.system.task_pool import TaskPool
@@ -12,7 +12,7 @@ from dsbuild.writing.manifests import as_returned, merge_members
 
 def merge(
     path: str | os.PathLike[str], *, jobs: int | None = None
-) -> Manifest | AdoptedManifest | dict[str, Manifest]:
+) -> Manifest | dict[str, Manifest]:
     """Write the manifest of finished workers, or adopt the shards that another tool wrote.
 
     A collection also gets its collection.json, and gives its manifests by game. Raises `DataError`

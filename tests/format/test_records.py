@@ -64,10 +64,10 @@ def test_wrong_types_and_shapes_are_refused(change):
 
 
 def test_another_tools_record_gives_square_frames_and_what_else_it_has():
-    [(name, frames)] = records.decode_adopted(pickle.dumps(THEIRS)).items()
+    [(name, frames)] = records.decode_foreign(pickle.dumps(THEIRS)).items()
     assert (name, frames[1, 0, 1].tolist()) == ("frames", [15, 16, 17])
     more = {"actions": np.int32([[4], [7]]), "rewards": [0, 1.5]}
-    columns = records.decode_adopted(pickle.dumps(THEIRS | more), (1, 4, 3))
+    columns = records.decode_foreign(pickle.dumps(THEIRS | more), (1, 4, 3))
     assert columns["frames"].shape == (2, 1, 4, 3)
     assert (columns["actions"].dtype, columns["actions"].tolist()) == (np.int64, [4, 7])
     assert (columns["rewards"].dtype, columns["rewards"].tolist()) == (np.float32, [0, 1.5])
@@ -85,7 +85,7 @@ def test_mutated_bytes_give_a_sound_record_or_a_clear_error(data):
         assert len(set(map(len, chunk.columns.values()))) == 1
         assert len(records.digest(chunk)) == 16
     with contextlib.suppress(DataError):
-        columns = records.decode_adopted(data)
+        columns = records.decode_foreign(data)
         assert len(set(map(len, columns.values()))) == 1
 
 

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dsbuild.checking.other_tools.scanning import RecordSummary, Scan
+from dsbuild.format.foreign import ForeignRecord
+from dsbuild.spec.model import MAX_EPISODE_LENGTH
 
 
 class EpisodeCount(NamedTuple):
@@ -43,6 +45,24 @@ def count_episodes(
         elif after is None:
             unended += 1
     return EpisodeCount(ended, certain, on_next_level, unended)
+
+
+def link_records(
+    scans: Sequence[Scan], chunk_size: int, shares_frames: bool
+) -> list[ForeignRecord]:
+    """A split's records, of which those are marked that prove to continue the one before.
+
+    Only a shared frame is proof: without one, an episode may have ended with a full chunk. Nor is
+    it after a change of level, since some generators end an episode on the next one's first frame.
+    """
+    linked, is_open, length = [], False, 0
+    for record in _joined(scans):
+        continues = shares_frames and is_open and record.same_frame and record.rows > 1
+        linked.append(record.stored._replace(continues=continues))
+        length = length * continues + record.rows - 1
+        has_room = length + chunk_size <= MAX_EPISODE_LENGTH
+        is_open = record.rows == chunk_size and not record.ends_on_level_change and has_room
+    return linked
 
 
 def _goes_on(record: RecordSummary, shares_frames: bool) -> bool:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
 
 from dsbuild.format.document import Count, Document, Many
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import SHARD_SUFFIX, SINGLE_METADATA, metadata_name
 from dsbuild.format.tally import ratio
-from dsbuild.locations.advice import MOVE_OUT, RESTORE
+from dsbuild.locations.advice import MOVE_OUT
 from dsbuild.locations.findings import Finding
 from dsbuild.spec.environment import Side
 from dsbuild.spec.episode import SPLITS, Split
@@ -31,17 +31,25 @@ def _file_name(path: str) -> str:
     return name
 
 
-class ListedShard(BaseModel):
+class StatedShard(BaseModel):
     name: Annotated[str, Field(alias="path", max_length=4096), AfterValidator(_file_name)]
     num_chunks: Count | None = None
     avg_seq_len: float | None = None
 
 
-class ListedSplit(BaseModel):
+class StatedSplit(BaseModel):
     total_episodes: Count | None = None
     num_episodes: Count | None = None
     avg_episode_len: float | None = None
-    episode_metadata: Many[ListedShard] = ()
+    episode_metadata: Many[StatedShard] = ()
+
+    @field_validator("episode_metadata", mode="before")
+    @classmethod
+    def _omit_skipped_videos(cls, entries: Any) -> Any:
+        """Jasmine's converter gives an empty path to a video that was too short for a record."""
+        if not isinstance(entries, list):
+            return entries
+        return [e for e in entries if not (isinstance(e, dict) and e.get("path") == "")]
 
 
 class Metadata(Document, extra="ignore"):
@@ -54,7 +62,7 @@ class Metadata(Document, extra="ignore"):
     indexing: str | None = None
     chunk_size: Count | None = None
     frame_shape: tuple[Side, Side, Literal[3]] | None = None
-    splits: dict[Split, ListedSplit]
+    splits: dict[Split, StatedSplit]
 
     @model_validator(mode="before")
     @classmethod
@@ -62,9 +70,7 @@ class Metadata(Document, extra="ignore"):
         """`num_episodes_val` becomes `splits.val.num_episodes`."""
         if not isinstance(fields, dict):
             return fields
-        if not any(f"episode_metadata_{split}" in fields for split in SPLITS):
-            raise ValueError("it lists no shards under episode_metadata_train, _val or _test")
-        keys = ListedSplit.model_fields
+        keys = StatedSplit.model_fields
         splits = {s: {k: fields[f"{k}_{s}"] for k in keys if f"{k}_{s}" in fields} for s in SPLITS}
         return fields | {"splits": splits, "schema_version": 1}
 
@@ -80,7 +86,7 @@ class DatasetMetadata:
     workers: dict[str, Metadata]
     """The workers' metadata, by file name."""
     complete: bool
-    """All the metadata is there and readable, so a shard that it doesn't list is a stray."""
+    """All the metadata is there, and names shards. So a shard that it doesn't name is a stray."""
     findings: list[Finding]
 
     @property
@@ -89,12 +95,12 @@ class DatasetMetadata:
         return next(iter(self.workers.values()), None) or Metadata.model_construct(splits={})
 
     @property
-    def files(self) -> dict[str, ListedShard]:
+    def files(self) -> dict[str, StatedShard]:
         return {
             f"{split}/{file.name}": file
             for worker in self.workers.values()
-            for split, listed in worker.splits.items()
-            for file in listed.episode_metadata
+            for split, stated in worker.splits.items()
+            for file in stated.episode_metadata
         }
 
 
@@ -106,7 +112,9 @@ def read_metadata(folder: Folder) -> DatasetMetadata:
         try:
             worker = folder.load(Metadata, name)
         except FileError as error:
-            findings.append(Finding("invalid-metadata", name, error.problem, RESTORE))
+            findings.append(
+                Finding("invalid-metadata", name, error.problem, "Correct it, or restore it.")
+            )
             continue
         if (first := taken.setdefault(worker.worker_id, name)) != name:
             problem = f"describes worker {worker.worker_id}, as {first} does"
@@ -120,7 +128,9 @@ def read_metadata(folder: Folder) -> DatasetMetadata:
         fix = "Restore it, if there was one."
         findings.append(Finding("no-metadata", SINGLE_METADATA, problem, fix))
     gaps = any(finding.code in ("invalid-metadata", "missing-worker") for finding in findings)
-    return DatasetMetadata(workers, bool(workers) and not gaps, findings)
+    splits = [split for worker in workers.values() for split in worker.splits.values()]
+    names_shards = any("episode_metadata" in split.model_fields_set for split in splits)
+    return DatasetMetadata(workers, names_shards and not gaps, findings)
 
 
 def _check_workers(workers: dict[str, Metadata]) -> Iterator[Finding]:
@@ -146,9 +156,9 @@ def _check_workers(workers: dict[str, Metadata]) -> Iterator[Finding]:
 
 
 def _check_averages(name: str, worker: Metadata) -> Iterator[Finding]:
-    for split, listed in worker.splits.items():
-        means = [file.avg_seq_len for file in listed.episode_metadata if file.avg_seq_len]
-        stated, mean = listed.avg_episode_len, ratio(sum(means), len(means))
+    for split, own in worker.splits.items():
+        means = [file.avg_seq_len for file in own.episode_metadata if file.avg_seq_len]
+        stated, mean = own.avg_episode_len, ratio(sum(means), len(means))
         if means and stated and not math.isclose(stated, mean, rel_tol=1e-3):
             problem = f"has avg_episode_len_{split} {stated:g}, but its shards' mean is {mean:g}"
             yield Finding("count-mismatch", name, problem, CORRECT)
@@ -156,13 +166,13 @@ def _check_averages(name: str, worker: Metadata) -> Iterator[Finding]:
 
 def _check_split(split: Split, workers: dict[str, Metadata], whole: bool) -> Iterator[Finding]:
     shares = {name: worker.splits[split] for name, worker in workers.items()}
-    listed: set[str] = set()
+    seen: set[str] = set()
     for name, share in shares.items():
         for file in share.episode_metadata:
-            if file.name in listed:
+            if file.name in seen:
                 problem = f"lists {split}/{file.name} a second time; one has overwritten the other"
                 yield Finding("count-mismatch", name, problem, CORRECT)
-            listed.add(file.name)
+            seen.add(file.name)
     name, first = next(iter(shares.items()))
     found = sum(share.num_episodes or 0 for share in shares.values())
     if whole and first.total_episodes not in (None, found):

@@ -14,11 +14,13 @@ from dsbuild.checking.other_tools.level_changes import is_level_change, palette
 from dsbuild.checking.repeats import FINGERPRINT, Fingerprints
 from dsbuild.format.columns import STEP_COLUMNS, Arrays
 from dsbuild.format.folder import Folder
+from dsbuild.format.foreign import ForeignRecord
+from dsbuild.format.layout import SINGLE_METADATA
 from dsbuild.format.records import (
-    MAX_ADOPTED_RECORD_BYTES,
+    MAX_FOREIGN_RECORD_BYTES,
     Shape,
     UnknownShapeError,
-    decode_adopted,
+    decode_foreign,
 )
 from dsbuild.format.shards import ShardReader
 from dsbuild.format.unpickle import RecordError
@@ -60,14 +62,18 @@ class RecordLayout(NamedTuple):
 
 
 class RecordSummary(NamedTuple):
-    """What is needed of a record to tell where episodes end."""
+    """What a receipt needs of a record, and what tells where episodes end."""
 
-    rows: int
+    stored: ForeignRecord
     ends_on_level_change: bool
     same_frame: bool
     """Whether it starts on the last frame of the record before."""
     same_level: bool
     """Whether it seems to start in the level where the record before ends."""
+
+    @property
+    def rows(self) -> int:
+        return self.stored.rows
 
 
 @dataclass
@@ -92,9 +98,15 @@ class Scan:
         return sum(self.lengths)
 
 
+def state_shape(height: object, width: object) -> str:
+    return (
+        f'add "frame_shape": [{height}, {width}, 3] to the metadata, or to a new {SINGLE_METADATA}.'
+    )
+
+
 def open_shard(folder: Folder, path: str) -> ShardReader | Finding:
     try:
-        return ShardReader(folder.storage, path, MAX_ADOPTED_RECORD_BYTES)
+        return ShardReader(folder.storage, path, MAX_FOREIGN_RECORD_BYTES)
     except FileError as error:
         return shard_finding(error, path, RESTORE)
 
@@ -117,7 +129,7 @@ def _scan_batch(
 ) -> Iterator[Scan]:
     for path in paths:
         scan, fingerprints = Scan(path), []
-        for number, columns in _read_records(folder, scan, shape):
+        for number, stored, columns in _read_records(folder, scan, shape):
             frames = columns["frames"]
             dummy_row = _has_dummy_row(columns, num_actions)
             if problem := _wrong_value(columns, num_actions, dummy_row):
@@ -129,14 +141,16 @@ def _scan_batch(
             scan.layouts.setdefault(layout, number)
             first, last = FrameSummary.of(frames[0]), FrameSummary.of(frames[-1])
             changes = len(frames) > 1 and is_level_change(palette(frames[-2]), last.palette)
-            scan.records.append(RecordSummary(len(frames), changes, *first.goes_on_from(scan.last)))
+            scan.records.append(RecordSummary(stored, changes, *first.goes_on_from(scan.last)))
             scan.first, scan.last = scan.first or first, last
-            fingerprints.append((number, *_hashes(columns, f"{path}/{number}")))
+            fingerprints.append((number, *_hashes(stored, f"{path}/{number}")))
         scan.fingerprints = np.array(fingerprints, FINGERPRINT)
         yield scan
 
 
-def _read_records(folder: Folder, scan: Scan, shape: Shape | None) -> Iterator[tuple[int, Arrays]]:
+def _read_records(
+    folder: Folder, scan: Scan, shape: Shape | None
+) -> Iterator[tuple[int, ForeignRecord, Arrays]]:
     if isinstance(reader := open_shard(folder, scan.path), Finding):
         scan.findings.append(reader)
         return
@@ -147,15 +161,15 @@ def _read_records(folder: Folder, scan: Scan, shape: Shape | None) -> Iterator[t
                 scan.findings.append(Finding("unreadable-shard", scan.path, problem, RESTORE))
                 return
             try:
-                columns = decode_adopted(reader[number], shape)
+                columns = decode_foreign(data := reader[number], shape)
             except (RecordError, FileError) as error:
                 code, problem = unreadable_record(error, number)
                 fix = RESTORE
                 if isinstance(error, UnknownShapeError):
-                    fix = 'If they are RGB, add "frame_shape": [H, W, 3] to the metadata.'
+                    fix = f"If they are RGB, {state_shape('H', 'W')}"
                 scan.findings.append(Finding(code, scan.path, problem, fix))
             else:
-                yield number, columns
+                yield number, ForeignRecord.of(data, columns), columns
 
 
 def _has_dummy_row(columns: Arrays, num_actions: int | None) -> bool:
@@ -178,11 +192,10 @@ def _wrong_value(columns: Arrays, num_actions: int | None, dummy_row: bool) -> s
     return None
 
 
-def _hashes(columns: Arrays, place: str) -> tuple[int, int, int]:
+def _hashes(record: ForeignRecord, place: str) -> tuple[int, int, int]:
     """Hashes of a record's content, pixels and episode, which is unknown and so its own."""
-    frames = columns["frames"]
-    pixels, episode = xxh3_64_intdigest(frames.data), xxh3_64_intdigest(ascii(place).encode())
-    if len(frames) == 1:  # Two episodes may well end on the same frame and action.
+    pixels, episode = record.frame_hash, xxh3_64_intdigest(ascii(place).encode())
+    if record.rows == 1:  # Two episodes may well end on the same frame and action.
         return episode, pixels, episode
-    steps = b"".join(columns[name].tobytes() for name in STEP_COLUMNS if name in columns)
+    steps = b"".join(values.tobytes() for values in record.steps.values())
     return xxh3_64_intdigest(steps, pixels), pixels, episode

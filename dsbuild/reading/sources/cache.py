@@ -20,15 +20,12 @@ from numpy.typing import NDArray
 
 from dsbuild.format.column_file import CHECKSUM, ColumnFiles
 from dsbuild.format.columns import Arrays, Column
-from dsbuild.format.manifest import Manifest
-from dsbuild.reading.sources.built import BuiltSource
 from dsbuild.reading.sources.cache_entries import (
     CLAIMED,
     FILLED,
     Entry,
     entries_of,
     entry_names,
-    is_drawn,
     runs,
 )
 from dsbuild.reading.sources.cache_folder import RECEIPTS, CacheFolder, NoRoomError
@@ -65,7 +62,7 @@ class Cache:
         self._source, self._folder = source, CacheFolder(folder, self._needs)
         self._is_full, self._mends_from = False, 0.0
         self._downloads = None
-        if source.folder.storage.is_remote and not is_drawn(source):
+        if source.folder.storage.is_remote and not source.is_drawn:
             self._downloads = Downloads(source.folder, source.manifest.splits[source.split].files)
 
     @property
@@ -113,9 +110,8 @@ class Cache:
         """The entries of all the dataset's splits, or else train and val might evict each other."""
         for split in SPLITS:
             yield from entry_names(self._source, split)
-            if isinstance(manifest := self._source.manifest, Manifest):
-                receipts = manifest.splits[split].receipts
-                yield from (f"{RECEIPTS}/{copy_name(file)}" for file in receipts)
+            receipts = self._source.manifest.splits[split].receipts
+            yield from (f"{RECEIPTS}/{copy_name(file)}" for file in receipts)
 
     def _use(self) -> None:
         self._folder.use(entry.folder for entry in self._entries)
@@ -126,8 +122,7 @@ class Cache:
 
     def _extents(self, records: RecordNumbers) -> Extents:
         """The frames that each record adds to those before it."""
-        if not isinstance(source := self._source, BuiltSource):
-            return Extents(*(values[records] for values in source.episode_extents()))
+        source = self._source
         origins, lengths = source.index.chunk_extents(records)
         ends_before = np.add(*source.index.chunk_extents(np.maximum(records - 1, 0)))
         starts = np.maximum(origins, ends_before * (records > 0))
@@ -205,7 +200,7 @@ class Cache:
             range(jobs),
             jobs=jobs,
             on_event=count,
-            warm_up=getattr(self._source, "warm_up", None),
+            warm_up=self._source.warm_up,
             name=lambda _: f"a process that was caching {self._source}",
         )
         with contextlib.closing(finished):

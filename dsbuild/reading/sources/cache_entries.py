@@ -14,9 +14,6 @@ from numpy.typing import NDArray
 from dsbuild.format.column_file import ColumnFile
 from dsbuild.format.document import sha256_hex
 from dsbuild.format.layout import parse_name
-from dsbuild.format.manifest import Manifest
-from dsbuild.reading.sources.adopted import AdoptedSource
-from dsbuild.reading.sources.built import BuiltSource
 from dsbuild.reading.sources.provider import RecordNumbers
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import Split
@@ -112,14 +109,9 @@ def entry_names(source: Source, split: Split) -> dict[str, range]:
     return names
 
 
-def is_drawn(source: Source) -> bool:
-    """Whether its frames come from replay, and not from shards."""
-    return type(source) not in (BuiltSource, AdoptedSource)
-
-
 def _drawing(source: Source) -> object:
     """All that decides the rows, besides the stored data."""
-    if not (isinstance(source, BuiltSource) and is_drawn(source)):
+    if not source.is_drawn:
         return source.frame_shape  # Whoever adopts a dataset may have to say it.
     from dsbuild.engines.backends import backend  # Replay has loaded it, and other readers needn't.
 
@@ -135,12 +127,11 @@ def _drawing(source: Source) -> object:
 
 def _contents(source: Source, split: Split) -> Iterator[tuple[range, list[str]]]:
     """The episodes of the build and of each extension, with the hashes of what they store."""
-    if not isinstance(manifest := source.manifest, Manifest):
-        adopted = manifest.splits[split]
-        yield range(adopted.num_chunks), [file.sha256 for file in adopted.files]
-        return
     # A receipt holds the hash of the spec, the actions, and the digests of the stored records.
-    frozen, summary = source.member.published_spec, manifest.splits[split]
+    frozen, summary = source.frozen, source.manifest.splits[split]
+    if not summary.receipts:
+        yield range(summary.num_episodes), [file.sha256 for file in summary.files]
+        return
     workers = [key[1] if (key := parse_name(file.path)) else 0 for file in summary.receipts]
     sizes = [(s.total_episodes[split], s.num_workers) for s in frozen.earlier_sizes]
     sizes = [(0, 0), *sizes, (summary.num_episodes, len(frozen.worker_ids))]

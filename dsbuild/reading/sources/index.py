@@ -1,12 +1,31 @@
 """Where a split's episodes and chunks lie. It is `spans`, worked out for all episodes at once."""
 
+from typing import NamedTuple, TypeAlias
+
 import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.indexings import INDEXINGS
 from dsbuild.reading.sources.provider import EpisodeNumbers, FrameNumbers, Piece, RecordNumbers
-from dsbuild.reading.sources.source import Extents, Numbers, running_total
 from dsbuild.spec import Spec
+
+Numbers: TypeAlias = NDArray[np.int64]
+
+
+def running_total(counts: Numbers) -> Numbers:
+    """What comes before each count, and then their sum."""
+    totals = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=totals[1:])
+    return totals
+
+
+class Extents(NamedTuple):
+    """Which frames each chunk or episode holds."""
+
+    origins: FrameNumbers
+    """The number of its first frame."""
+    lengths: Numbers
+    """The number of its rows, without padding."""
 
 
 class Index:
@@ -26,8 +45,9 @@ class Index:
         frames = self.lengths + 1
         self.origins = running_total(frames)
         """Each episode's first frame, and then the number of all frames."""
-        rounding = 0 if self._tail == "drop" else self._step - 1
-        self.first_chunks = running_total((frames - self._shared + rounding) // self._step)
+        rounding, fewest = (0, 0) if self._tail == "drop" else (self._step - 1, 1)
+        counts = np.maximum((frames - self._shared + rounding) // self._step, fewest)
+        self.first_chunks = running_total(counts)
         """Each episode's first chunk, and then the number of all chunks."""
 
     @property

@@ -1,6 +1,6 @@
 """Reading a record through ArrayRecord's library, from any thread of any process.
 
-Only adopted datasets and files in an unknown layout need it. The library doesn't survive a fork:
+Only a file in an unknown layout, or a damaged one, needs it. The library doesn't survive a fork:
 its first read or write starts a thread that waits on a lock, with the condition on its own stack.
 A forked child gives that stack to its next thread, and then crashes or hangs in its next read. So
 a child that has inherited the library calls it in a fresh interpreter.

@@ -10,13 +10,12 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.reading.sources.built import BuiltSource
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.errors import counted
 
-_Game: TypeAlias = Mapping[int, BuiltSource]
+_Game: TypeAlias = Mapping[int, Source]
 """One split of the datasets of one game, by their numbers in the mixture."""
 
 
@@ -70,19 +69,19 @@ def warn_of_shared_episodes(splits: Sequence[Mixture]) -> None:
 
 def _games(mixture: Mixture) -> list[_Game]:
     """The games that have several datasets with a weight, since only those can overlap."""
-    games = defaultdict[object, dict[int, BuiltSource]](dict)
-    for number in (n for share in mixture.shares if share.fraction for n in share.members):
-        if isinstance(source := mixture.sources[number], BuiltSource):
+    games = defaultdict[object, dict[int, Source]](dict)
+    for number in (n for group in mixture.shares if group.fraction for n in group.members):
+        if (source := mixture.sources[number]).info.has("levels"):
             games[source.spec.env, source.spec.distribution_mode][number] = source
     return [game for game in games.values() if len(game) > 1]
 
 
-def _on_levels_of(source: BuiltSource, others: Iterable[Source]) -> NDArray[np.bool_]:
+def _on_levels_of(source: Source, others: Iterable[Source]) -> NDArray[np.bool_]:
     """Whether each episode is on a level that one of the others has played."""
     found, own = np.zeros(source.summary.num_episodes, np.bool_), source.spec.levels(source.split)
     for other in others:
         # The specs nearly always rule it out, and then no index is read.
-        if isinstance(other, BuiltSource) and own & other.spec.levels(other.split):
+        if own & other.spec.levels(other.split):
             found |= np.isin(source.labels["level_seed"], other.labels["level_seed"])
     return found
 

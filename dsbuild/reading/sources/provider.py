@@ -14,7 +14,7 @@ FrameNumbers: TypeAlias = NDArray[np.int64]
 """Frames, numbered through one dataset's split. An episode of T actions takes T + 1 numbers."""
 
 EpisodeNumbers: TypeAlias = NDArray[np.int64]
-"""Episodes, by their index in one dataset's split. Another tool's record counts as an episode."""
+"""Episodes, by their index in one dataset's split."""
 
 RecordNumbers: TypeAlias = NDArray[np.int64]
 """Records, numbered through the shards of one dataset's split."""

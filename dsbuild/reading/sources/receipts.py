@@ -11,22 +11,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.document import sha256_hex
-from dsbuild.format.episodes import EpisodeEntry
-from dsbuild.format.folder import Folder
-from dsbuild.format.frozen import FrozenSpec
+from dsbuild.format.episodes import EpisodeEntry, Trajectory
 from dsbuild.format.index import IndexFiles, Table, Tables, tabulate
-from dsbuild.format.layout import parse_name, receipt_name
+from dsbuild.format.layout import INDEX, parse_name, shard_name
 from dsbuild.format.receipt import Receipt, ShardFile
-from dsbuild.format.tally import ReceiptFile, SplitSummary
+from dsbuild.format.tally import ReceiptFile
+from dsbuild.locations.members import Member
+from dsbuild.reading.sources.index import Index
 from dsbuild.reading.sources.split_shards import damaged
-from dsbuild.spec.episode import Split
-from dsbuild.system.errors import FileError
+from dsbuild.spec.episode import OUTCOMES, Split
+from dsbuild.system.errors import DataError, FileError
 from dsbuild.system.forks import cached_property
 from dsbuild.system.local_storage import LocalStorage
 
 _DIGEST_BYTES = 16
 _RECEIPTS_WORTH_CACHING = 200
 """An index that takes fewer is made again each time."""
+
+
+def users_cache(name: str) -> LocalStorage:
+    """A folder for what readers work out, since they never write to a dataset."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    return LocalStorage(home / "dsbuild" / name)
 
 
 def copy_name(file: ReceiptFile) -> str:
@@ -59,45 +65,87 @@ _recent = _RecentEpisodes(48 << 20)  # one for all open datasets
 
 
 class Receipts:
-    """Each is checked against the manifest. Damage raises `DataError`."""
+    """What a split holds, apart from its frames.
 
-    def __init__(
-        self, folder: Folder, frozen: FrozenSpec, split: Split, summary: SplitSummary
-    ) -> None:
-        self._folder, self._frozen, self._split, self._summary = folder, frozen, split, summary
+    Each receipt is checked against the manifest, and damage raises `DataError`.
+    """
+
+    def __init__(self, member: Member, split: Split) -> None:
+        self.folder, self.frozen, self.split = member.folder, member.published_spec, split
+        self.summary = member.manifest.splits[split]
+        self.policies = list(self.frozen.spec.policies)
+        """The policies' labels, in the order of the index's numbers."""
         self._digests: dict[str, bytes] = {}
         self._tables: Tables = {}
         self._token = object()
         self._copies: LocalStorage | None = None
+        self._last_trajectory: Trajectory | None = None
+
+    def __str__(self) -> str:
+        return f"the {self.split} split of {self.folder}"
+
+    def __len__(self) -> int:
+        return len(self.summary.receipts)
 
     def keep_copies_in(self, folder: Path) -> None:
         """Fetch a remote receipt only once, for all processes that name this folder."""
-        self._copies = LocalStorage(folder) if self._folder.storage.is_remote else None
+        self._copies = LocalStorage(folder) if self.folder.storage.is_remote else None
 
     def __iter__(self) -> Iterator[Receipt]:
         with self._reporting_damage():
-            yield from self._folder.listed_receipts(
-                self._frozen, self._summary.receipts, self._summary.files
+            yield from self.folder.listed_receipts(
+                self.frozen, self.summary.receipts, self.summary.files
             )
 
     def digests(self, shard: ShardFile, first: int, count: int) -> list[bytes]:
         """The digests of a shard's records, from position `first` on."""
-        if shard.path not in self._digests:
-            key = parse_name(shard.path)
-            if key and (number := self._numbers.get(receipt_name(*key))) is not None:
-                self.load(number)
+        if shard.path not in self._digests and shard.path in self._numbers:
+            self.load(self._numbers[shard.path])
         if len(digests := self._digests.get(shard.path, b"")) != _DIGEST_BYTES * shard.num_chunks:
-            raise damaged(self._folder, f"no receipt describes {self._folder.where(shard.path)}")
+            raise damaged(self.folder, f"no receipt describes {self.folder.where(shard.path)}")
         starts = range(first * _DIGEST_BYTES, (first + count) * _DIGEST_BYTES, _DIGEST_BYTES)
         return [digests[at : at + _DIGEST_BYTES] for at in starts]
 
-    def entry(self, number: int, index: int) -> EpisodeEntry | None:
-        """An episode, if the receipt with this number lists it."""
-        if number >= len(self._summary.receipts):
-            return None
-        key = self._token, number
-        episodes = _recent.by_receipt.get(key) or _recent.add(key, self.load(number))
-        return EpisodeEntry.model_validate_json(episodes[index]) if index in episodes else None
+    def entry(self, index: int) -> EpisodeEntry:
+        """What the receipts say of an episode."""
+        number, length, *_ = self.index.episodes.item(index)
+        if number < len(self):
+            key = self._token, number
+            texts = _recent.by_receipt.get(key) or _recent.add(key, self.load(number))
+            entry = EpisodeEntry.model_validate_json(texts[index]) if index in texts else None
+            if entry and entry.length == length:
+                return entry
+        raise self.wrong_index()
+
+    def entries(self) -> Iterator[EpisodeEntry]:
+        return (entry for receipt in self for entry in receipt.new_episodes)
+
+    def trajectory(self, index: int) -> Trajectory:
+        """An episode's steps. The last one is kept, since a read asks for it several times."""
+        if (last := self._last_trajectory) is None or last.index != index:
+            self._last_trajectory = last = self.entry(index).trajectory(self.frozen.environment)
+        return last
+
+    @cached_property
+    def index(self) -> Index:
+        """The split's index. Unless the dataset has it stored, making it reads every receipt."""
+        index, summary = Index(table := self.table("episodes"), self.frozen.spec), self.summary
+        num_chunks = sum(file.num_chunks for file in summary.files)
+        if (len(table), index.first_chunks[-1]) != (summary.num_episodes, num_chunks):
+            raise damaged(self.folder, f"the receipts of {self} disagree with the manifest")
+        if (
+            (table["length"] < self.frozen.shortest_episode).any()
+            or (table["outcome"] >= len(OUTCOMES)).any()
+            or (table["policy"] >= len(self.policies)).any()
+        ):
+            raise self.wrong_index()
+        return index
+
+    def wrong_index(self) -> DataError:
+        return DataError(
+            f"{self.folder.where(INDEX)} disagrees with the receipts of {self}.\n"
+            f"Write it again with `dsbuild repair {self.folder.quoted}`."
+        )
 
     def table(self, name: Table) -> NDArray[Any]:
         """A part of the index: the dataset's own, or the user's cached one, or else a new one.
@@ -109,30 +157,34 @@ class Receipts:
         if (table := self._stored(name)) is not None:
             self._tables[name] = table
         else:
-            self._tables = tabulate(self, self._frozen.spec)
+            self._tables = tabulate(self, self.frozen.spec)
             if self._is_large:
-                IndexFiles(self._split, self._summary).save(self._users_cache(), self._tables)
+                IndexFiles(self.split, self.summary).save(self._users_cache(), self._tables)
         return self._tables[name]
 
     def labels_at_hand(self) -> NDArray[np.void]:
         """The index's labels; or if making them would take long, those of the first episodes."""
         if (labels := self._stored("labels")) is None:
-            first = range(min(len(self._summary.receipts), _RECEIPTS_WORTH_CACHING))
-            receipts = self._folder.storage.map(self.load, first)
-            labels = tabulate(receipts, self._frozen.spec)["labels"]
+            first = range(min(len(self), _RECEIPTS_WORTH_CACHING))
+            receipts = self.folder.storage.map(self.load, first)
+            labels = tabulate(receipts, self.frozen.spec)["labels"]
         return labels
 
     def load(self, number: int) -> Receipt:
         """A receipt, by its place in the manifest. Its digests are kept."""
-        file = self._summary.receipts[number]
+        with self._reporting_damage():
+            receipt = self._read(number)
+        if receipt.shard:
+            self._digests[receipt.shard.path] = receipt.digest_bytes
+        return receipt
+
+    def _read(self, number: int) -> Receipt:
+        file = self.summary.receipts[number]
         if (receipt := self._copy_of(file)) is None:
-            with self._reporting_damage():
-                receipt = self._folder.listed_receipt(self._frozen, file, self._summary.files)
+            receipt = self.folder.listed_receipt(self.frozen, file, self.summary.files)
             if self._copies:
                 with contextlib.suppress(OSError):
                     self._copies.replace_bytes(receipt.to_bytes(), copy_name(file))
-        if receipt.shard:
-            self._digests[receipt.shard.path] = receipt.digest_bytes
         return receipt
 
     def _copy_of(self, file: ReceiptFile) -> Receipt | None:
@@ -145,28 +197,34 @@ class Receipts:
         return None
 
     def _stored(self, name: Table) -> NDArray[Any] | None:
-        files = IndexFiles(self._split, self._summary)
-        if (table := files.load(self._folder.storage, name)) is None and self._is_large:
+        if not self.summary.receipts:  # An index is known by its receipts' hashes.
+            return None
+        files = IndexFiles(self.split, self.summary)
+        if (table := files.load(self.folder.storage, name)) is None and self._is_large:
             return files.load(self._users_cache(), name)
         return table
 
     @property
     def _is_large(self) -> bool:
-        return len(self._summary.receipts) >= _RECEIPTS_WORTH_CACHING
+        return len(self.summary.receipts) >= _RECEIPTS_WORTH_CACHING
 
     def _users_cache(self) -> LocalStorage:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
         # Named after the place, so that an extension's index replaces the one before it.
-        place = sha256_hex(os.fsencode(str(self._folder.resolved())))[:32]
-        return LocalStorage(home / "dsbuild" / place)
+        place = sha256_hex(os.fsencode(str(self.folder.resolved())))[:32]
+        return users_cache(place)
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
-        return {file.path: number for number, file in enumerate(self._summary.receipts)}
+        """The number of each shard's receipt, by the shard's path."""
+        shards = [file.path for file in self.summary.files if file.num_chunks]
+        if len(shards) == len(self):
+            return {path: number for number, path in enumerate(shards)}
+        keys = (parse_name(file.path) for file in self.summary.receipts)  # Some have no shard.
+        return {shard_name(*key): number for number, key in enumerate(keys) if key}
 
     @contextlib.contextmanager
     def _reporting_damage(self) -> Iterator[None]:
         try:
             yield
         except FileError as error:
-            raise damaged(self._folder, error) from None
+            raise damaged(self.folder, error) from None

@@ -1,6 +1,5 @@
-"""The provider of what a built dataset's shards hold: its frames, and all that describes them."""
+"""The provider of what a split's shards hold: its frames, and all that describes them."""
 
-import contextlib
 import itertools
 from collections import deque
 from collections.abc import Collection, Iterator
@@ -11,11 +10,13 @@ import numpy as np
 from dsbuild.format import records
 from dsbuild.format.chunks import Chunk, Header
 from dsbuild.format.columns import Arrays, frame_columns_of, frame_row_bytes
+from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.riegeli import Packed
 from dsbuild.format.unpickle import RecordError
 from dsbuild.reading.sources.provider import EpisodeNumbers, FrameNumbers, Piece, scatter
+from dsbuild.reading.sources.receipts import Receipts
 from dsbuild.reading.sources.split_shards import SplitShards
-from dsbuild.reading.sources.steps import BuiltSplit
+from dsbuild.reading.sources.steps import Steps
 from dsbuild.spec.episode import OUTCOMES
 from dsbuild.system.errors import FileError
 
@@ -38,12 +39,13 @@ class Records:
 
     is_random_access = False
 
-    def __init__(self, source: BuiltSplit) -> None:
-        self._source, self.columns = source, frame_columns_of(source.info)
-        size = source.spec.chunk_size
-        limit = records.size_limit(size, source.info)
-        self._shards = SplitShards(source.folder, source.summary.files, limit)
-        self._at_once = max(2, _BYTES_AT_ONCE // (size * frame_row_bytes(source.info)))
+    def __init__(self, receipts: Receipts, steps: Steps, max_record_bytes: int) -> None:
+        self._receipts, self._steps = receipts, steps
+        self._spec, self._info = receipts.frozen.spec, receipts.frozen.environment
+        self.columns = frame_columns_of(self._info)
+        self._shards = SplitShards(receipts.folder, receipts.summary.files, max_record_bytes)
+        chunk_bytes = self._spec.chunk_size * frame_row_bytes(self._info)
+        self._at_once = max(2, _BYTES_AT_ONCE // chunk_bytes)
         self._last: dict[int, Arrays] = {}
         """The last records of the last single run of frames, which the next run often needs."""
 
@@ -60,16 +62,16 @@ class Records:
         def decode(pieces: list[Piece]) -> Iterator[Arrays]:
             missing = [piece for piece in pieces if piece.record not in held]
             # Streaming an episode loads no steps, so that an export's memory doesn't grow.
-            has_steps = is_batch or self._source.steps.holds(pieces[0].episode)
-            can_prove = has_steps and len(self.columns) == 1
-            fresh = (self._proven if can_prove else self._unpickled)(missing)
+            has_steps = is_batch or self._steps.holds(pieces[0].episode)
+            is_predictable = has_steps and len(self.columns) == 1
+            fresh = (self._only_pixels if is_predictable else self._unpickled)(missing)
             return (kept(piece.record, held.get(piece.record) or next(fresh)) for piece in pieces)
 
         def kept(record: int, columns: Arrays) -> Arrays:
             last.append((record, columns))
             return columns
 
-        scatter(frames, self._source.index.chunk_holding, decode, out)
+        scatter(frames, self._receipts.index.chunk_holding, decode, out)
         self._last = dict(last)
 
     def chunk(self, number: int) -> Chunk:
@@ -77,35 +79,35 @@ class Records:
         return self._decode(number, digest, packed)
 
     def _unpickled(self, pieces: list[Piece]) -> Iterator[Arrays]:
-        index = self._source.index
+        index = self._receipts.index
         for piece, (digest, packed) in zip(pieces, self._fetched(pieces), strict=True):
             header = (chunk := self._decode(piece.record, digest, packed)).header
-            listed = (
+            expected = (
                 piece.episode,
                 piece.record - index.first_chunks.item(piece.episode),
                 index.episodes["length"].item(piece.episode),
             )
-            if listed != (header.episode_index, header.chunk_index, header.episode_length):
-                raise self._source.wrong_index()
+            if expected != (header.episode_index, header.chunk_index, header.episode_length):
+                raise self._receipts.wrong_index()
             yield chunk.columns
 
-    def _proven(self, pieces: list[Piece]) -> Iterator[Arrays]:
-        steps = self._source.steps.load(np.array([piece.episode for piece in pieces]))
-        proofs = [self._proof(piece, steps) for piece in pieces]
+    def _only_pixels(self, pieces: list[Piece]) -> Iterator[Arrays]:
+        steps = self._steps.load(np.array([piece.episode for piece in pieces]))
+        checks = [self._pixel_check(piece, steps) for piece in pieces]
 
-        def prove(piece: Piece, proof: records.Proof, fetched: _Fetched) -> Arrays:
+        def pixels_of(piece: Piece, check: records.PixelCheck, fetched: _Fetched) -> Arrays:
             digest, packed = fetched
             try:
-                frames = proof.frames_in(packed.unpack(), digest) if packed else None
+                frames = check.frames_in(packed.unpack(), digest) if packed else None
             except ValueError:
                 frames = None
             return next(self._unpickled([piece])) if frames is None else {"frames": frames}
 
-        yield from map(prove, pieces, proofs, self._fetched(pieces))
+        yield from map(pixels_of, pieces, checks, self._fetched(pieces))
 
     def _fetched(self, pieces: list[Piece]) -> Iterator[_Fetched]:
         numbers = [piece.record for piece in pieces]
-        fetches = self._source.folder.storage.map(self._fetch, self._neighbours(numbers))
+        fetches = self._receipts.folder.storage.map(self._fetch, self._neighbours(numbers))
         while some := list(itertools.islice(fetches, _FETCHES_AHEAD)):
             yield from itertools.chain.from_iterable(some)
 
@@ -121,49 +123,52 @@ class Records:
     def _fetch(self, numbers: range) -> list[_Fetched]:
         fetched: list[_Fetched] = []
         for some, file, position in self._shards.by_shard(numbers):
-            digests = self._source.receipts.digests(file, position, len(some))
+            digests = self._receipts.digests(file, position, len(some))
             fetched += zip(digests, self._shards.read_packed(some, file, position), strict=True)
         return fetched
 
     def _decode(self, number: int, digest: bytes, packed: Packed | None) -> Chunk:
-        data: bytes | memoryview | None = None
-        with contextlib.suppress(ValueError):
-            data = packed.unpack() if packed else None
         try:
-            # The library knows any other layout, or can say what is wrong with the file.
-            chunk = records.decode(self._shards.read_verified(number) if data is None else data)
-            if records.digest(chunk) != digest:
+            chunk, found = self._parse(number, self._shards.unpacked(number, packed))
+            if found != digest:
                 raise RecordError("is not the record that its receipt describes")
         except (RecordError, FileError) as error:
             raise self._shards.damage(number, error) from None
         return chunk
 
-    def _proof(self, piece: Piece, steps: Arrays) -> records.Proof:
-        """What the receipts say of a record. `steps` has its episode loaded."""
-        source, index, episode = self._source, self._source.index, piece.episode
+    def _parse(self, number: int, data: bytes | memoryview) -> tuple[Chunk, bytes]:
+        """A record's chunk and its digest."""
+        return (chunk := records.decode(data)), records.digest(chunk)
+
+    def _pixel_check(self, piece: Piece, steps: Arrays) -> records.PixelCheck:
+        """`steps` has the record's episode loaded."""
+        level, terminated = (steps[key].item(piece.episode) for key in ("level_seed", "terminated"))
+        header, indexing = self._header(piece, level, terminated), INDEXINGS[self._spec.indexing]
+        origin = piece.origin - header.start_step
+        count, rows = self._spec.chunk_size if self._spec.tail == "pad" else piece.length, {}
+        for key, column in self._steps.columns.items():
+            alignment, own = (
+                indexing.alignments[key],
+                steps[key][origin : origin + header.episode_length],
+            )
+            rows[key] = alignment.rows(own, header.start_step, count, self._info, column.dtype)
+            if indexing.dummy_row:
+                rows[key][0] = alignment.filler(self._info)
+        return records.PixelCheck(header, rows, (count, *self._info.frame_shape))
+
+    def _header(self, piece: Piece, level_seed: int, terminated: bool) -> Header:
+        """What the index says of a record."""
+        index, episode = self._receipts.index, piece.episode
         _, length, outcome, policy = index.episodes.item(episode)
-        origin = index.origins.item(episode)
-        header = Header(
-            indexing=source.indexing.name,
+        return Header(
+            indexing=self._spec.indexing,
             episode_index=episode,
-            level_seed=steps["level_seed"].item(episode),
+            level_seed=level_seed,
             chunk_index=piece.record - index.first_chunks.item(episode),
-            start_step=piece.origin - origin,
+            start_step=piece.origin - index.origins.item(episode),
             valid_length=piece.length,
             episode_length=length,
             outcome=OUTCOMES[outcome],
-            terminated=steps["terminated"].item(episode),
-            policy=source.policies[policy],
+            terminated=terminated,
+            policy=self._receipts.policies[policy],
         )
-        count, own = source.spec.chunk_size if source.spec.tail == "pad" else piece.length, {}
-        for key, alignment in source.indexing.alignments.items():
-            own[key] = alignment.rows(
-                steps[key][origin : origin + length],
-                header.start_step,
-                count,
-                source.info,
-                source.steps.columns[key].dtype,
-            )
-            if source.indexing.dummy_row:
-                own[key][0] = alignment.filler(source.info)
-        return records.Proof(header, own, (count, *source.info.frame_shape))

@@ -1,63 +1,80 @@
-"""The source that needs no shards: it draws frames by playing the receipts' actions."""
+"""The provider that needs no shards: it draws frames by playing the receipts' actions."""
 
 import contextlib
+import os
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsbuild.engines.backends import warm_up_for
+from dsbuild.format import records
+from dsbuild.format.chunks import chunk_of, num_rows
 from dsbuild.format.columns import Arrays, frame_columns_of, omitted_entities, rows_per_piece
+from dsbuild.format.episodes import Trajectory
 from dsbuild.format.frozen import FrozenSpec
-from dsbuild.format.manifest import Manifest
-from dsbuild.locations.members import Member
 from dsbuild.play.playback import DivergenceError, Playback, shared_playback
 from dsbuild.play.requirements import require_engine
-from dsbuild.reading.sources.built import BuiltSource
 from dsbuild.reading.sources.provider import EpisodeNumbers, FrameNumbers, Piece, scatter
+from dsbuild.reading.sources.receipts import Receipts
+from dsbuild.reading.sources.split_shards import SplitShards
 from dsbuild.spec import Spec
-from dsbuild.spec.episode import SPLITS, Split
-from dsbuild.system.errors import DataError, UsageError
-
-
-class ReplaySource(BuiltSource):
-    """Each reward and ending on the way to a frame is checked against the receipt.
-
-    `spec`, `info` and `manifest` describe what is drawn, and `frozen` what was built.
-    """
-
-    def __init__(self, member: Member, manifest: Manifest, drawn: FrozenSpec, split: Split) -> None:
-        info = drawn.environment
-        changes = {"spec": drawn.spec, "frame_shape": info.frame_shape}
-        manifest = manifest.model_copy(update=changes | {"ground_truth": info.ground_truth})
-        super().__init__(member, manifest, split)
-        self.spec, self.info = drawn.spec, info
-        self.decoder = Replay(self)
-
-    def warm_up(self) -> None:
-        _load_pictures(self.spec)
+from dsbuild.system.errors import DataError
 
 
 class Replay:
-    """The provider that draws frames. It plays each episode once, and draws only what is asked."""
+    """It plays each episode once, and draws only what is asked.
+
+    Each reward and ending on the way is checked against the receipt. Where the engine's frames can
+    differ all the same, it draws whole chunks, and checks those against their digests.
+    """
 
     is_random_access = False
 
-    def __init__(self, source: BuiltSource) -> None:
-        self._source, self.columns = source, frame_columns_of(source.info)
+    def __init__(
+        self, receipts: Receipts, spec: Spec, drawing: Mapping[str, Any], allowed: Iterable[str]
+    ) -> None:
+        """`drawing` replaces fields of `spec`, which may differ from the stored one already."""
+        require_engine(receipts.folder, receipts.frozen, allowed)
+        self._receipts = receipts
+        self.drawn: FrozenSpec = receipts.frozen.with_spec(spec.redrawn(drawing))
+        """The dataset as it would be if it had been built with this drawing."""
+        self.columns = frame_columns_of(self.drawn.environment)
+        if "render_size" in drawing and "resize" not in drawing and (size := spec.resize):
+            warnings.warn(
+                f"{receipts.folder} was built with resize {size[0]}x{size[1]}, which still applies "
+                "after render_size. Give resize too for frames of another size.",
+                stacklevel=1,
+            )
+        self._shards = SplitShards(receipts.folder, receipts.summary.files, 0)
+        self._load_engine, self._loaded_in = warm_up_for(self.drawn.spec), 0
+        self.warm_up()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loaded_in": 0}
+
+    def warm_up(self) -> None:
+        """Load the engine in this process, so that those forked from it share its pictures."""
+        if self._loaded_in != os.getpid():
+            self._load_engine()
+            self._loaded_in = os.getpid()
 
     def prepare(self, keys: Collection[str], episodes: EpisodeNumbers | None = None) -> None:
         pass
 
     def gather(self, frames: FrameNumbers, out: Arrays) -> None:
-        index, wanted = self._source.index, np.unique(frames)
-        episodes = index.episodes_of(wanted)
+        self.warm_up()
+        index, spec = self._receipts.index, self.drawn.spec
+        if spec.capabilities.frames_can_differ:
+            scatter(frames, index.chunk_holding, partial(map, self._draw_checked), out)
+            return
+        episodes = index.episodes_of(wanted := np.unique(frames))
         steps = wanted - index.origins[episodes]
         # A piece is consecutive frames of one episode, and no larger than a chunk.
-        most = min(self._source.spec.chunk_size, rows_per_piece(self._source.info))
-        is_first = np.append(True, np.diff(wanted) > 1) | (steps % most == 0)
-        first = np.flatnonzero(is_first)
+        most = min(spec.chunk_size, rows_per_piece(self.drawn.environment))
+        first = np.flatnonzero(np.append(True, np.diff(wanted) > 1) | (steps % most == 0))
         counts, origins = np.diff(first, append=len(wanted)), wanted[first]
 
         def holding(frame: int) -> Piece:
@@ -67,69 +84,68 @@ class Replay:
         scatter(frames, holding, partial(map, self._draw), out)
 
     def _draw(self, piece: Piece) -> Arrays:
-        source = self._source
-        trajectory = source.trajectory(piece.episode)
-        start = piece.origin - source.index.origins.item(piece.episode)
-        with playback_for(source, source.spec) as playback:
-            columns = playback.read(trajectory, start, start + piece.length)
+        start = piece.origin - self._receipts.index.origins.item(piece.episode)
+        frames = _DrawnFrames(
+            self._receipts, self.drawn.spec, self._receipts.trajectory(piece.episode)
+        )
+        columns = frames.read(start, start + piece.length)
         if omitted_entities(columns):
-            warnings.warn(
-                f"some frames of {source} show more entities than a row holds; see `num_entities`",
-                stacklevel=1,
-            )
+            problem = f"some frames of {self._receipts} show more entities than a row holds"
+            warnings.warn(f"{problem}; see `num_entities`", stacklevel=1)
         return columns
 
-
-def replay_sources(
-    member: Member, manifest: Manifest, drawing: Mapping[str, Any]
-) -> list[ReplaySource]:
-    """One for each split. `drawing` replaces fields of the spec."""
-    drawn = _drawn(member, member.published_spec.spec, drawing)
-    return [ReplaySource(member, manifest, drawn, split) for split in SPLITS]
-
-
-def redrawn(source: BuiltSource, drawing: Mapping[str, Any]) -> ReplaySource:
-    """The same split and derived columns, with these changes to how it is drawn."""
-    drawn = _drawn(source.member, source.spec, drawing)
-    replayed = ReplaySource(source.member, cast(Manifest, source.manifest), drawn, source.split)
-    replayed.derived = source.derived
-    return replayed
-
-
-def _drawn(member: Member, spec: Spec, drawing: Mapping[str, Any]) -> FrozenSpec:
-    folder, frozen = member.folder, member.published_spec
-    if frozen.provenance.engine != "procgen":
-        raise UsageError(
-            f"drawing episodes again needs OpenAI's Procgen engine, and {folder} was built with "
-            f"{frozen.provenance.engine}.\nIf it lacks its shards, `dsbuild repair "
-            f"{folder.quoted}` rebuilds them."
+    def _draw_checked(self, piece: Piece) -> Arrays:
+        """A chunk. Only its stored drawing has a digest, so any other is drawn after that one."""
+        receipts, index = self._receipts, self._receipts.index
+        spec, trajectory = receipts.frozen.spec, receipts.trajectory(piece.episode)
+        episode = trajectory.with_frames(_DrawnFrames(receipts, spec, trajectory))
+        start, number = (
+            piece.origin - index.origins.item(piece.episode),
+            piece.record - index.first_chunks.item(piece.episode),
         )
-    require_engine(folder, frozen, ())
-    drawn = frozen.with_spec(spec.redrawn(drawing))
-    if "render_size" in drawing and "resize" not in drawing and (size := drawn.spec.resize):
-        warnings.warn(
-            f"{folder} was built with resize {size[0]}x{size[1]}, which still applies after "
-            "render_size. Give resize too for frames of another size.",
-            stacklevel=1,
+        span = range(start, start + piece.length)
+        chunk = chunk_of(
+            episode, spec, receipts.frozen.environment, number, span, num_rows(span, spec)
         )
-    _load_pictures(drawn.spec)
-    return drawn
+        if [records.digest(chunk)] != receipts.digests(*self._shards.locate(piece.record), 1):
+            raise DataError(
+                f"played again, episode {piece.episode} of {receipts} has other frames than were "
+                f"stored, so {spec.env} is not deterministic, or has changed"
+            )
+        return chunk.columns if spec == self.drawn.spec else self._draw(piece)
 
 
-def _load_pictures(spec: Spec) -> None:
-    """Start an engine, so that processes that are forked later share its pictures."""
-    with shared_playback(spec):
-        pass
+class _DrawnFrames(NamedTuple):
+    """A `FrameSource` that plays an episode again."""
+
+    receipts: Receipts
+    spec: Spec
+    trajectory: Trajectory
+
+    def read(self, start: int, stop: int) -> Arrays:
+        with playback_for(self.receipts, self.spec) as playback:
+            return playback.read(self.trajectory, start, stop)
 
 
 @contextlib.contextmanager
-def playback_for(source: BuiltSource, spec: Spec) -> Iterator[Playback]:
+def playback_for(receipts: Any, spec: Spec) -> Iterator[Playback]:
     """An episode that goes differently in it raises `DataError`."""
     with shared_playback(spec) as playback:
         try:
             yield playback
         except DivergenceError as error:
             raise DataError(
-                f"in {source}, {error}\n`dsbuild validate {source.folder.quoted} --depth replay` "
-                "finds all such episodes."
+                f"in {receipts}, {error}\n`dsbuild validate {receipts.folder.quoted} --depth "
+                "replay` finds all such episodes."
             ) from None
+
+
+def redrawn(source: Any, drawing: Mapping[str, Any]) -> Any:
+    return source.redrawn(drawing)
+
+
+def replay_sources(member: Any, _: object, drawing: Mapping[str, Any]) -> list[Any]:
+    import importlib
+
+    source = importlib.import_module("dsbuild.reading.sources.source").Source
+    return [source(member, split).redrawn(drawing) for split in ("train", "val", "test")]

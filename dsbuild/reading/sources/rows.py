@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.chunks import Chunk
+from dsbuild.format.columns import columns_of
+from dsbuild.spec.environment import EnvInfo, Fact
 
 Rows: TypeAlias = dict[str, NDArray[Any]]
 """Arrays with one item for each row, and scalars such as `episode_index` and `start_step`."""
@@ -20,9 +22,27 @@ else:
 
 PLACE_KEYS = ("is_first", "is_last", "is_terminal", "valid", "episode_index", "start_step")
 REQUESTED_KEYS = ("level_seed", "policy_index", "outcome_index", "step", "return_to_go")
-"""What a window of whole episodes holds only if it is asked for."""
+"""What a window holds only if it is asked for."""
 RESERVED_KEYS = (*PLACE_KEYS, *REQUESTED_KEYS, "dataset_index")
 """The keys that are no columns."""
+
+
+_NEEDS: dict[str, tuple[Fact, ...]] = {
+    "is_terminal": ("endings",),
+    "level_seed": ("levels",),
+    "return_to_go": ("rewards", "endings"),
+}
+
+
+def other_keys(info: EnvInfo) -> list[str]:
+    """The keys besides the columns that these episodes can give. None is made up."""
+    keys = (*PLACE_KEYS, *REQUESTED_KEYS)
+    return [key for key in keys if all(map(info.has, _NEEDS.get(key, ())))]
+
+
+def default_keys(info: EnvInfo) -> list[str]:
+    """Where endings are unknown, an episode's first and last frame need not be the game's."""
+    return [*columns_of(info), *(PLACE_KEYS if info.has("endings") else ["valid"])]
 
 
 def chunk_rows(chunk: Chunk) -> Rows:

@@ -1,92 +1,219 @@
 """One dataset's split: where its episodes and records lie, and who provides each column."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import copy
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.format.columns import Arrays, Column
-from dsbuild.format.indexings import INDEXINGS, Alignment, Indexing
-from dsbuild.format.manifest import AdoptedManifest, Manifest
+from dsbuild.format import records
+from dsbuild.format.chunks import Chunk, chunk_of, num_rows, spans
+from dsbuild.format.columns import Arrays, Column, columns_of, frame_columns_of
+from dsbuild.format.episodes import EpisodeEntry, Trajectory
+from dsbuild.format.indexings import INDEXINGS
 from dsbuild.locations.members import Member
-from dsbuild.reading.sources.provider import EpisodeNumbers, FrameNumbers, Provider, StepNumbers
-from dsbuild.reading.sources.rows import Rows
-from dsbuild.spec.episode import Split
+from dsbuild.reading.sources.foreign import ForeignRecords, ImpliedReceipts
+from dsbuild.reading.sources.index import Extents as Extents
+from dsbuild.reading.sources.index import Index
+from dsbuild.reading.sources.index import Numbers as Numbers
+from dsbuild.reading.sources.index import running_total as running_total
+from dsbuild.reading.sources.provider import FrameNumbers, Provider
+from dsbuild.reading.sources.receipts import Receipts
+from dsbuild.reading.sources.records import Records
+from dsbuild.reading.sources.rows import Rows, chunk_rows, default_keys, other_keys
+from dsbuild.reading.sources.steps import Steps
+from dsbuild.spec.environment import Fact
+from dsbuild.spec.episode import OUTCOMES, Split
+from dsbuild.system.errors import UsageError
 
-Numbers: TypeAlias = NDArray[np.int64]
+if TYPE_CHECKING:
+    from dsbuild.reading.sources.replay import Replay
+
+_LACKS: dict[Fact, str] = {
+    "actions": "has no actions",
+    "action space": "doesn't say which actions there are",
+    "rewards": "has no rewards",
+    "levels": "doesn't say which levels were played",
+    "endings": "doesn't say where or how the game ended",
+}
 
 
-def running_total(counts: Numbers) -> Numbers:
-    """What comes before each count, and then their sum."""
-    totals = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=totals[1:])
-    return totals
-
-
-class Extents(NamedTuple):
-    """Which frames each chunk or episode holds. Frames are numbered through the whole split."""
-
-    origins: FrameNumbers
-    """The number of its first frame."""
-    lengths: Numbers
-    """The number of its rows, without padding."""
-
-
-class Source(ABC):
+class Source:
     """One split's episodes, chunks and columns. All is checked, or else it raises `DataError`.
 
-    It holds no open file, so it can be pickled, forked, and shared by threads. What it can't know,
-    such as the outcomes in another tool's records, raises `UsageError`.
+    It holds no open file, so it can be pickled, forked, and shared by threads. `frozen` says what
+    was stored. `spec`, `info` and `manifest` say what it gives, which replay may draw otherwise.
     """
 
-    policies: Sequence[str] = ()
-    """The policies' labels, in the order of `policy_index`."""
-    class_names: Sequence[str] = ()
-    """What the numbers in a mask stand for."""
-    knows_episodes: bool = False
-    """Whether it can tell which record continues which. If not, a record counts as an episode."""
-    decoder: Provider
-    """The columns that only records or replay hold."""
-
-    def __init__(self, member: Member, manifest: Manifest | AdoptedManifest, split: Split) -> None:
-        self.member, self.folder, self.manifest, self.split = member, member.folder, manifest, split
+    def __init__(self, member: Member, split: Split) -> None:
+        self.member, self.folder, self.split = member, member.folder, split
+        self.manifest, self.frozen = manifest, frozen = member.manifest, member.published_spec
+        self.spec, self.info, self.summary = frozen.spec, frozen.environment, manifest.splits[split]
         self.indexing = INDEXINGS[manifest.indexing]
         """The indexing in which it is stored."""
-        self.frame_shape: tuple[int, int, int] = manifest.frame_shape
-        self.num_actions = manifest.num_actions
         self.identity = f"{split} of {manifest.root_sha256[:16]}"
         """The same wherever the dataset lies. Saved states of batches hold it."""
+        self.content_sha256 = manifest.content_sha256
+        self.receipts = (ImpliedReceipts if manifest.lacks_receipts else Receipts)(member, split)
+        self.policies, self.steps = self.receipts.policies, Steps(self.receipts)
+        self._records = (
+            ForeignRecords(self.receipts, self.steps, records.MAX_FOREIGN_RECORD_BYTES)
+            if manifest.adopted
+            else Records(
+                self.receipts, self.steps, records.size_limit(self.spec.chunk_size, self.info)
+            )
+        )
+        self._replay: Replay | None = None
+        self.allowed_imports: tuple[str, ...] = ()
+        """The modules that the user has allowed its environment to import."""
         self.cache: Provider | None = None
         """The decoder's columns, decoded once."""
         self.derived: Provider | None = None
         """The columns that users have added."""
+        self._num_chunks = sum(file.num_chunks for file in self.summary.files)
+
+    def __len__(self) -> int:
+        return self._num_chunks
 
     def __str__(self) -> str:
-        return f"the {self.split} split of {self.folder}"
+        return str(self.receipts)
+
+    # What it has.
+
+    def lacking(self, fact: Fact) -> str | None:
+        """The words for what it lacks, such as "has no actions", or None if it has that."""
+        return None if self.info.has(fact) else _LACKS[fact]
+
+    def require(self, fact: Fact, purpose: str) -> None:
+        if lack := self.lacking(fact):
+            raise UsageError(f"{purpose} needs the {fact}, and {self.folder} {lack}")
 
     @property
     def traits(self) -> dict[str, str]:
         """What datasets must have in common to be mixed, as far as it is known."""
-        height, width, _ = self.frame_shape
-        actions = {"actions": f"{self.num_actions} discrete"} if self.num_actions else {}
-        return {"frames": f"{height}x{width}"} | actions
+        info, (height, width, _) = self.info, self.frame_shape
+        traits = {"frames": f"{height}x{width}"}
+        if info.num_actions:
+            traits["actions"] = f"{info.num_actions} discrete"
+        elif info.has("action space"):
+            traits["actions"] = f"continuous, from {info.action_low} to {info.action_high}"
+        if info.action_names:
+            traits["action names"] = ", ".join(info.action_names)
+        return traits
+
+    @property
+    def frame_shape(self) -> tuple[int, int, int]:
+        return self.info.frame_shape
+
+    @property
+    def num_actions(self) -> int | None:
+        return self.info.num_actions
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """What the numbers in a mask stand for."""
+        return truth.classes if (truth := self.info.ground_truth) else ()
+
+    def keys(self) -> Mapping[str, Column | None]:
+        """The keys of windows, other than derived columns. A column has its type and shape."""
+        return {**columns_of(self.info), **dict.fromkeys(other_keys(self.info))}
+
+    @property
+    def default_keys(self) -> list[str]:
+        """The keys of its chunks, and of its windows unless others are asked for."""
+        return default_keys(self.info)
+
+    # Its episodes.
+
+    @property
+    def index(self) -> Index:
+        return self.receipts.index
+
+    @property
+    def labels(self) -> NDArray[np.void]:
+        """The index's other row for each episode, which datasets of older releases don't store."""
+        return self.receipts.table("labels")
+
+    def entry(self, index: int) -> EpisodeEntry:
+        return self.receipts.entry(index)
+
+    def entries(self) -> Iterator[EpisodeEntry]:
+        return self.receipts.entries()
+
+    def trajectory(self, index: int) -> Trajectory:
+        return self.receipts.trajectory(index)
+
+    def episode_extents(self) -> Extents:
+        return self.index.episode_extents()
+
+    # Old names.
+    def extents(self, *_: object) -> Extents:
+        return self.index.chunk_extents(np.arange(len(self)))
+
+    def rewarded_frames(self, indexing: Any) -> Any:
+        return self.receipts.table("rewarded") + indexing.alignments["rewards"].shift
+
+    def last_frames(self) -> FrameNumbers:
+        return self.index.origins[1:] - 1
+
+    def chunk_counts(self) -> Numbers:
+        return self.index.num_chunks
+
+    def matching(
+        self, outcomes: Collection[str] | None, policies: Collection[str] | None
+    ) -> NDArray[np.bool_]:
+        """Whether each episode has one of these outcomes and policies. None allows any."""
+        table = self.index.episodes
+        by_outcome = np.array([outcomes is None or name in outcomes for name in OUTCOMES])
+        by_policy = np.array([policies is None or name in policies for name in self.policies])
+        return np.asarray(by_outcome[table["outcome"]] & by_policy[table["policy"]])
+
+    # Its providers.
+
+    @property
+    def decoder(self) -> Provider:
+        """The columns that only records or replay hold."""
+        return self._replay or self._records
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether its frames come from replay, and not from shards."""
+        return self._replay is not None
+
+    def redrawn(self, drawing: Mapping[str, Any], allow_import: Iterable[str] = ()) -> Self:
+        """The same episodes and derived columns by replay, with these changes to their drawing."""
+        from dsbuild.reading.sources.replay import Replay  # It loads an engine.
+
+        new = copy.copy(self)
+        new.allowed_imports = self.imports_with(allow_import)
+        new._replay = Replay(self.receipts, self.spec, drawing, new.allowed_imports)
+        new.spec, new.info, new.cache = new._replay.drawn.spec, new._replay.drawn.environment, None
+        drawn = {"frame_shape": new.info.frame_shape, "ground_truth": new.info.ground_truth}
+        new.manifest = self.manifest.model_copy(update=drawn | {"spec": new.spec})
+        return new
+
+    def imports_with(self, more: Iterable[str]) -> tuple[str, ...]:
+        """The modules that are allowed already, and these."""
+        return (*self.allowed_imports, *([more] if isinstance(more, str) else more))
+
+    def warm_up(self) -> None:
+        """Load now whatever processes that are forked afterwards can share."""
+        if self._replay:
+            self._replay.warm_up()
 
     def use_cache(self, cache: Provider, folder: Path) -> None:
         self.cache = cache
+        self.receipts.keep_copies_in(folder / "receipts")
 
     def provider(self, key: str) -> Provider:
         """Whatever serves a column most cheaply."""
+        if key in self.steps.columns:
+            return self.steps
         if self.derived is not None and key not in self.decoder.columns:
             return self.derived
         return self.decoder if self.cache is None else self.cache
-
-    def gather(self, frames: FrameNumbers, out: Arrays) -> None:
-        """`Provider.gather`, for columns of any providers. Each of those is asked once."""
-        for provider, keys in self.providers(out):
-            provider.gather(frames, {key: out[key] for key in keys})
 
     def providers(self, keys: Iterable[str]) -> list[tuple[Provider, list[str]]]:
         """The providers of these columns, each with its own."""
@@ -96,6 +223,13 @@ class Source(ABC):
             found.setdefault(id(provider), (provider, []))[1].append(key)
         return list(found.values())
 
+    # Its rows.
+
+    def gather(self, frames: FrameNumbers, out: Arrays) -> None:
+        """`Provider.gather`, for columns of any providers. Each of those is asked once."""
+        for provider, keys in self.providers(out):
+            provider.gather(frames, {key: out[key] for key in keys})
+
     def read(self, start: int, stop: int, keys: Iterable[str]) -> Arrays:
         """These columns of frames `start` to `stop - 1`, which are of one episode."""
         columns = {key: self.provider(key).columns[key] for key in keys}
@@ -103,53 +237,31 @@ class Source(ABC):
         self.gather(np.arange(start, stop)[None], out)
         return {key: values[0] for key, values in out.items()}
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    def frame_columns(self, episode: int, start: int, stop: int) -> Arrays:
+        """An episode's frames `start` to `stop - 1`, and all that is stored about them."""
+        origin = self.index.origins.item(episode)
+        return self.read(origin + start, origin + stop, frame_columns_of(self.info))
 
-    @abstractmethod
-    def keys(self) -> Mapping[str, Column | None]:
-        """The keys of windows, other than derived columns. A column has its type and shape."""
+    def chunk(self, number: int) -> Chunk:
+        if self.provider("frames") is self._records:
+            return self._records.chunk(number)
+        episode = int(self.index.episodes_of_chunks(np.array(number)))
+        played = self.trajectory(episode).with_frames(EpisodeFrames(self, episode))
+        position = number - self.index.first_chunks.item(episode)
+        span = spans(played.length, self.spec)[position]
+        return chunk_of(played, self.spec, self.info, position, span, num_rows(span, self.spec))
 
-    @abstractmethod
     def stored_rows(self, number: int) -> Rows:
         """A chunk as it is stored, with its special rows and its padding."""
+        rows = chunk_rows(self.chunk(number))
+        return rows if self.info.has("endings") else {key: rows[key] for key in self.default_keys}
 
-    @abstractmethod
-    def gather_steps(
-        self,
-        key: str,
-        alignment: Alignment,
-        episodes: EpisodeNumbers,
-        steps: StepNumbers,
-        out: NDArray[Any],
-    ) -> None:
-        """Fill `out[i, j]` with step `steps[i, j]` of `episodes[i]`, or else with the filler."""
 
-    @abstractmethod
-    def extents(self, indexing: Indexing, margin: int = 0, chunks: range | None = None) -> Extents:
-        """The frames of each chunk, or of these, that a window in this indexing can have.
+class EpisodeFrames(NamedTuple):
+    """A `FrameSource` over one of a source's episodes."""
 
-        A window with a `margin` has that many steps besides those of its frames.
-        """
+    source: Source
+    episode: int
 
-    @abstractmethod
-    def episode_extents(self) -> Extents:
-        """Each episode's stored frames. Where episodes are not known, a chunk counts as one."""
-
-    @abstractmethod
-    def chunk_counts(self) -> Numbers:
-        """The number of chunks in each of those episodes."""
-
-    @abstractmethod
-    def matching(
-        self, outcomes: Collection[str] | None, policies: Collection[str] | None
-    ) -> NDArray[np.bool_]:
-        """Whether each episode has one of these outcomes and policies. None allows any."""
-
-    @abstractmethod
-    def rewarded_frames(self, indexing: Indexing) -> FrameNumbers:
-        """The frames that share their row with a reward."""
-
-    @abstractmethod
-    def last_frames(self) -> FrameNumbers:
-        """The frames that end an episode, by episode."""
+    def read(self, start: int, stop: int) -> Arrays:
+        return self.source.frame_columns(self.episode, start, stop)

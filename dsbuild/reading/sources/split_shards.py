@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from dsbuild.format import records, riegeli
 from dsbuild.format.folder import Folder
-from dsbuild.format.manifest import AdoptedFile
 from dsbuild.format.receipt import ShardFile
 from dsbuild.format.unpickle import RecordError
 from dsbuild.locations.members import Member
@@ -74,7 +73,7 @@ class SplitShards:
     def read_packed(
         self, numbers: range, file: ShardFile, position: int
     ) -> Sequence[riegeli.Packed | None]:
-        """An item of `by_shard`, unchecked, as one byte range. None needs `read_verified`."""
+        """An item of `by_shard`, unchecked, as one byte range; or None if the layout is unknown."""
         shard = _Shard(self._folder.storage, file)
         try:
             offsets = self._offsets_in(file)[position : position + len(numbers) + 1].tolist()
@@ -84,8 +83,11 @@ class SplitShards:
         except ValueError:
             return [None] * len(numbers)
 
-    def read_verified(self, number: int) -> bytes:
-        """A record through ArrayRecord's library, which verifies its own checksum."""
+    def unpacked(self, number: int, packed: riegeli.Packed | None) -> bytes | memoryview:
+        """An item of `read_packed`. The library knows any other layout, or what is wrong."""
+        with contextlib.suppress(ValueError):
+            if packed:
+                return packed.unpack()
         return library.read_record(self._folder, *self.locate(number), self._limit)
 
     def damage(self, number: int, error: RecordError | FileError) -> DataError:
@@ -114,14 +116,13 @@ class Downloads(SplitShards):
     """Fetching many remote records with one request, for whoever in this process reads them."""
 
     def __init__(self, folder: Folder, files: Sequence[ShardFile]) -> None:
-        super().__init__(folder, files, records.MAX_ADOPTED_RECORD_BYTES)
+        super().__init__(folder, files, records.MAX_FOREIGN_RECORD_BYTES)
 
     def divide(self, numbers: RecordNumbers) -> Iterator[RecordNumbers]:
         """These records, which are in order, by the download that they belong to."""
         for own in filter(len, np.split(numbers, numbers.searchsorted(self._firsts))):
             file, _ = self.locate(own.item(0))
-            # The library, which reads another tool's shard, needs all of it in a local file.
-            count = 1 if isinstance(file, AdoptedFile) else -(-file.size_bytes // _DOWNLOAD_BYTES)
+            count = -(-file.size_bytes // _DOWNLOAD_BYTES)
             pieces = (own - own[0]) * count // file.num_chunks
             yield from np.split(own, np.flatnonzero(np.diff(pieces)) + 1)
 
@@ -131,9 +132,7 @@ class Downloads(SplitShards):
         file, first = self.locate(numbers.item(0))
         key, span = None, numbers.item(-1) + 1 - numbers.item(0)
         with contextlib.suppress(FileError, ValueError):  # Reading will say what is wrong.
-            if isinstance(file, AdoptedFile):
-                self.read_verified(numbers.item(0))  # Or else each thread would download it.
-            elif file.size_bytes <= _DOWNLOAD_BYTES and _is_dense(numbers, file.num_chunks):
+            if file.size_bytes <= _DOWNLOAD_BYTES and _is_dense(numbers, file.num_chunks):
                 key = file.sha256, 0
                 stop = file.size_bytes + 1  # The extra byte shows a file that is too long.
             elif len(numbers) >= _RECORDS_WORTH_A_PIECE and _is_dense(numbers, span):

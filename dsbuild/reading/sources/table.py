@@ -6,32 +6,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dsbuild.reading.sources.built import BuiltSource
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Numbers, Source
 from dsbuild.spec.episode import OUTCOMES
 from dsbuild.system.errors import UsageError, counted
 
 
-def require_episodes(source: Source, purpose: str) -> BuiltSource:
-    """The same source, or a `UsageError` if it doesn't know its episodes."""
-    if not isinstance(source, BuiltSource):
-        raise UsageError(
-            f"{purpose} needs to know the episodes, and the records of {source.folder} "
-            f"don't say which one they belong to: another tool wrote them"
-        )
+def require_episodes(source: Source, purpose: str) -> Source:
     return source
 
 
 def table_of(mixture: Mixture) -> dict[str, NDArray[Any]]:
-    parts = [
-        _table(require_episodes(source, "`table()`"), name)
-        for source, name in zip(mixture.sources, mixture.names, strict=True)
-    ]
-    return {key: mixture.pick([part[key] for part in parts]) for key in parts[0]}
+    tables = list(map(_table, mixture.sources, mixture.names))
+    return {key: mixture.pick([table[key] for table in tables]) for key in tables[0]}
 
 
-def _table(source: BuiltSource, name: str) -> dict[str, NDArray[Any]]:
+def _table(source: Source, name: str) -> dict[str, NDArray[Any]]:
     episodes, labels = source.index.episodes, source.labels
     return {
         "episode_index": np.arange(len(episodes)),
@@ -41,7 +31,7 @@ def _table(source: BuiltSource, name: str) -> dict[str, NDArray[Any]]:
         "outcome": np.array(OUTCOMES)[episodes["outcome"]],
         "terminated": labels["terminated"],
         "length": episodes["length"].astype(np.int64),
-        "total_reward": labels["total_reward"],
+        "total_reward": labels["total_reward"] + (0 if source.info.has("rewards") else np.nan),
     }
 
 

@@ -1,13 +1,12 @@
-"""One dataset's share of a batch: from where its windows start to their rows, key by key."""
+"""One dataset's windows in a batch: from where its windows start to their rows, key by key."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.columns import STEP_COLUMNS, Column
-from dsbuild.reading.sources.built import BuiltSource
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.provider import EpisodeNumbers, FrameNumbers, StepNumbers
 from dsbuild.reading.sources.rows import RESERVED_KEYS, Rows
@@ -44,19 +43,18 @@ class Gatherer:
         discount: float,
     ) -> None:
         self.source = source = mixture.sources[dataset]
-        self._built = cast(BuiltSource, source)
-        """The source, for the keys that only a built dataset offers."""
         self._dataset, self._sampling, self._extents = dataset, sampling, source.episode_extents()
         self._offsets = np.arange(0, sampling.span, sampling.frame_skip) - sampling.lead
         """How far each row lies from the frame by which its window is numbered."""
         self._policies = np.array([mixture.policies.index(label) for label in source.policies])
         self._providers = source.providers(key for key in keys if key not in RESERVED_KEYS)
-        self._returns = Returns(self._built, discount) if "return_to_go" in keys else None
+        self._returns = (
+            Returns(source.steps, source.index, discount) if "return_to_go" in keys else None
+        )
         self.columns = {key: self._column(key) for key in keys}
         """The type and the shape of each key in one window."""
-        decoded = [key for p, own in self._providers if not p.is_random_access for key in own]
-        self.is_random_access = not decoded
-        self.decoded_keys = [key for key in decoded if key not in STEP_COLUMNS]
+        self.decoded_keys = [k for p, own in self._providers if not p.is_random_access for k in own]
+        self.is_random_access = not self.decoded_keys
         self.is_remote = source.folder.storage.is_remote and source.cache is None
 
     def prepare(self, chosen: NDArray[np.bool_]) -> None:
@@ -76,7 +74,7 @@ class Gatherer:
                 self._gather_steps(key, episodes, rows.spaced, values)
                 if self._sampling.pad:  # The receipts also have the steps of a dropped tail.
                     alignment = self._sampling.indexing.alignments[key]
-                    values[~rows.valid] = alignment.filler(self._built.info)
+                    values[~rows.valid] = alignment.filler(self.source.info)
             else:
                 of_frames[key] = values
         # Last, since the receipts that were read by now also have the records' digests.
@@ -96,9 +94,10 @@ class Gatherer:
         if not sampling.pad:
             return _Rows(spaced, spaced, np.ones(spaced.shape, np.bool_))
         last = self._extents.lengths[episodes, None] - 1
-        # A skip that passes an end of the episode lands there. Where a tail was dropped, the game
-        # went on, so the last stored frame is not where the skip's actions led.
-        is_whole = last == self._built.index.lengths[episodes, None]
+        # A skip that passes an end of the episode lands there. If a tail was dropped, or the ending
+        # is unknown, the last stored frame is not where the skip's actions led.
+        is_whole = last == self.source.index.lengths[episodes, None]
+        is_whole &= self.source.info.has("endings")
         valid = (-sampling.margin <= spaced) & (spaced <= last + sampling.margin * is_whole)
         return _Rows(spaced, np.minimum(np.maximum(spaced, 0), last), valid)
 
@@ -108,21 +107,23 @@ class Gatherer:
         """A row has the steps up to the next row's frame, or else those since the row before."""
         skip, alignment = self._sampling.frame_skip, self._sampling.indexing.alignments[key]
         if skip == 1:
-            self.source.gather_steps(key, alignment, episodes, rows - alignment.shift, out)
+            self.source.steps.gather_aligned(key, alignment, episodes, rows - alignment.shift, out)
             return
         steps = rows[:, :1] - alignment.shift * skip + np.arange(rows.shape[1] * skip)
         if key == "actions":
             each = out.reshape(*steps.shape, *out.shape[3:])
-            self.source.gather_steps(key, alignment, episodes, steps, each)
+            self.source.steps.gather_aligned(key, alignment, episodes, steps, each)
             return
         rewards = np.empty((*rows.shape, skip), out.dtype)
-        self.source.gather_steps(key, alignment, episodes, steps, rewards.reshape(steps.shape))
+        self.source.steps.gather_aligned(
+            key, alignment, episodes, steps, rewards.reshape(steps.shape)
+        )
         no_step = np.isnan(rewards).all(axis=-1)  # a dummy row, which stays one
         out[...] = np.where(no_step, rewards[..., 0], np.nansum(rewards, axis=-1))
 
     def _worked_out(self, key: str, episodes: EpisodeNumbers, rows: _Rows) -> Any:
         """A reserved key's values."""
-        source = self._built
+        source = self.source
         match key:
             case "dataset_index":
                 return self._dataset

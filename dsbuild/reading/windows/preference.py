@@ -52,15 +52,19 @@ def _starts_holding(
 ) -> tuple[FrameNumbers, FrameNumbers]:
     """The first frame, and the stop, of the starts of the windows that hold each event."""
     events: list[tuple[FrameNumbers, int, int]] = []
+    last_frames = source.index.origins[1:] - 1
     if prefer != "reward":
-        frames = source.last_frames()
+        source.require("endings", f"prefer={prefer!r}")
+        frames = last_frames
         if prefer == "failure":
             frames = frames[source.matching(["failure"], None)]
         events.append((frames, 0, 0))
     if prefer in ("reward", "either"):
-        # A window's margin lies on one side of it.
-        after = sampling.margin * sampling.indexing.alignments["rewards"].shift
-        events.append((source.rewarded_frames(sampling.indexing), sampling.margin - after, after))
+        source.require("rewards", f"prefer={prefer!r}")
+        shift = sampling.indexing.alignments["rewards"].shift
+        frames = source.receipts.table("rewarded") + shift
+        after = sampling.margin * shift  # A window's margin lies on one side of it.
+        events.append((frames[frames >= 0], sampling.margin - after, after))
     (origins, lengths), first, stops = source.episode_extents(), [], []
     for frames, before, after in events:
         episode, beyond = origins.searchsorted(frames, "right") - 1, frames + 1 + sampling.lead
@@ -69,7 +73,7 @@ def _starts_holding(
         if sampling.pad == "end":
             # The padding that stands for a dropped tail holds none of its events.
             end = origins[episode] + lengths[episode]
-            is_near_a_drop = (end <= source.last_frames()[episode]) & (frames + after >= end)
+            is_near_a_drop = (end <= last_frames[episode]) & (frames + after >= end)
             stop = np.where(is_near_a_drop, np.minimum(stop, end + 1 - sampling.span), stop)
         stops.append(np.maximum(stop, first[-1]))
     return np.concatenate(first), np.concatenate(stops)

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.reading.sources.built import BuiltSource
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.windows.sampling import Sampling
+from dsbuild.reading.windows.starts import unknown_rows
 
-_SHORT_SHARE = 0.1
+_SHORT_FRACTION = 0.1
 """If more of a dataset's episodes than this are shorter than a window, the user is told."""
 
 
@@ -20,11 +20,11 @@ def warn_of_short_episodes(
     """`chosen` says of each dataset's episodes whether their windows are wanted."""
     losses = []
     for dataset, is_chosen in chosen.items():
-        if isinstance(source := mixture.sources[dataset], BuiltSource) and not sampling.pad:
+        if (source := mixture.sources[dataset]).info.has("endings") and not sampling.pad:
             lengths = source.episode_extents().lengths[is_chosen]
-            if (short := int((lengths < sampling.span).sum())) > _SHORT_SHARE * len(lengths):
-                share = f"{short:,} of {len(lengths):,} ({short / len(lengths):.0%})"
-                losses.append(f"{share} in {mixture.names[dataset]}")
+            if (short := int((lengths < sampling.span).sum())) > _SHORT_FRACTION * len(lengths):
+                count = f"{short:,} of {len(lengths):,} ({short / len(lengths):.0%})"
+                losses.append(f"{count} in {mixture.names[dataset]}")
     if losses:
         warnings.warn(
             f"episodes with fewer than {sampling.span} frames give no window: {', '.join(losses)}. "
@@ -42,18 +42,14 @@ def explain_no_windows(
         return f"no episode in {source} is selected"
     if not chosen.any():
         return f"no episode in {source} has that outcome and policy"
-    kind, lengths = "episode", source.episode_extents().lengths[chosen]
-    if not (sampling.across_records and source.knows_episodes):
-        chunks = source.extents(sampling.indexing, sampling.margin)
-        kind, lengths = "record", np.minimum(lengths, chunks.lengths.max())
+    lengths = source.episode_extents().lengths[chosen] - sum(unknown_rows(source, sampling))
+    is_chunked = not sampling.across_records and lengths.max() > source.spec.chunk_size
+    kind, longest = ("record", source.spec.chunk_size) if is_chunked else ("episode", lengths.max())
     window = f"a window of {sampling.length} rows"
     if sampling.frame_skip > 1:
         window += f", which spans {sampling.span}"
-    if (longest := int(lengths.max())) >= sampling.span:
+    if longest >= sampling.span:
         return f"with stride {sampling.stride}, no {kind} in {source} can supply {window}"
-    advice = "Ask for shorter windows"
-    if isinstance(source, BuiltSource) and kind == "record" and longest == source.spec.chunk_size:
-        advice += ", or leave out across_records=False"
-    elif isinstance(source, BuiltSource):
-        advice += ', or pass pad="start" or pad="end"'
+    other = "leave out across_records=False" if is_chunked else 'pass pad="start" or pad="end"'
+    advice = f"Ask for shorter windows, or {other}"
     return f"no {kind} in {source} can supply {window}: the longest has {longest}.\n{advice}."

@@ -1,6 +1,5 @@
 """Where windows can start. Frames are numbered through a whole split, as in its index."""
 
-from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -49,10 +48,9 @@ class NumberedStarts:
 
     def __init__(self, source: Source, sampling: Sampling, chosen: NDArray[np.bool_]) -> None:
         """`chosen` says of each episode whether it gives windows."""
+        unknown = (0, 0) if sampling.pad else unknown_rows(source, sampling)
         if sampling.pad:
             sampling = Sampling(1, sampling.indexing, across_records=False, stride=sampling.stride)
-        elif not source.knows_episodes:
-            sampling = replace(sampling, across_records=False)
         self._stride = sampling.stride
         self._first = np.empty(len(source), np.int64)
         self.offsets = np.zeros(len(source) + 1, np.int64)
@@ -60,9 +58,9 @@ class NumberedStarts:
         episodes = source.episode_extents()
         for start in range(0, len(source), _CHUNKS_AT_ONCE):
             stop = min(start + _CHUNKS_AT_ONCE, len(source))
-            numbers = range(max(start - 1, 0), stop)  # A record's run depends on the one before.
-            chunks = source.extents(sampling.indexing, sampling.margin, numbers)
-            first, counts = _sampled_starts(chunks, episodes, chosen, sampling)
+            # A record's run depends on the one before.
+            chunks = source.index.chunk_extents(np.arange(max(start - 1, 0), stop))
+            first, counts = _sampled_starts(chunks, episodes, unknown, chosen, sampling)
             self._first[start:stop] = first[start - stop :]
             self.offsets[start + 1 : stop + 1] = counts[start - stop :]
         np.cumsum(self.offsets, out=self.offsets)
@@ -82,17 +80,36 @@ class NumberedStarts:
         return np.clip(before + within, before, self.offsets[records + 1])
 
 
+def unknown_rows(source: Source, sampling: Sampling) -> tuple[int, int]:
+    """How many rows at the start and at the end of each episode lack their steps.
+
+    A filler stands for a step that the game didn't take. Where endings are unknown it may have
+    taken one, so no window holds a row whose step was not stored.
+    """
+    if source.info.has("endings"):
+        return 0, 0
+    stored, margin = source.indexing.alignments, sampling.margin
+    moved = {
+        a.shift for key, a in sampling.indexing.alignments.items() if margin or a != stored[key]
+    }
+    return (1 + margin) * (1 in moved), (1 + margin) * (0 in moved)
+
+
 def _sampled_starts(
-    chunks: Extents, episodes: Extents, chosen: NDArray[np.bool_], sampling: Sampling
+    chunks: Extents,
+    episodes: Extents,
+    unknown: tuple[int, int],
+    chosen: NDArray[np.bool_],
+    sampling: Sampling,
 ) -> Starts:
     """The starts in a run are `stride` frames apart."""
-    origins, rows = chunks
-    episode = episodes.origins.searchsorted(origins, "right") - 1
-    episode_origins = episodes.origins[episode]
+    episode = episodes.origins.searchsorted(chunks.origins, "right") - 1
+    episode_origins, stops = episodes.origins[episode], chunks.origins + chunks.lengths
+    origins = np.clip(episode_origins + unknown[0], chunks.origins, stops)
     if sampling.across_records:
-        rows_left = episode_origins + episodes.lengths[episode] - origins
-        rows = np.minimum(rows + sampling.span - 1, rows_left)
-    first, counts = window_starts(origins, rows, sampling.span)
+        stops = stops + sampling.span - 1
+    stops = np.minimum(stops, episode_origins + episodes.lengths[episode] - unknown[1])
+    first, counts = window_starts(origins, stops - origins, sampling.span)
     skipped = np.minimum((episode_origins - first) % sampling.stride, counts)
     return Starts(first + skipped, -((skipped - counts) // sampling.stride) * chosen[episode])
 

@@ -1,0 +1,86 @@
+"""The files that describe another tool's shards as a dataset of ours, and checking them."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
+
+from dsbuild.format.document import differing_keys, sha256_hex
+from dsbuild.format.folder import Folder
+from dsbuild.format.frozen import FrozenSpec
+from dsbuild.format.layout import MANIFEST, SPEC
+from dsbuild.format.manifest import Manifest, root_sha256
+from dsbuild.format.receipt import Receipt, ShardFile
+from dsbuild.format.tally import Tally
+from dsbuild.locations.advice import run
+from dsbuild.locations.findings import Code, Finding
+from dsbuild.spec.episode import SPLITS, Split
+from dsbuild.system.errors import FileError, MissingFileError
+
+
+class Adoption(NamedTuple):
+    """What `merge` adds to the folder."""
+
+    frozen: FrozenSpec
+    receipts: Mapping[Split, Sequence[Receipt]]
+    manifest: Manifest
+
+    @classmethod
+    def of(
+        cls,
+        frozen: FrozenSpec,
+        receipts: Mapping[Split, Sequence[Receipt]],
+        files: Sequence[ShardFile],
+    ) -> Self:
+        """`files` are all the shards, of which an empty one has no receipt."""
+        totals = {split: Tally(frozen) for split in SPLITS}
+        for receipt in itertools.chain(*receipts.values()):
+            totals[receipt.split].add(receipt, sha256_hex(receipt.to_bytes()))
+        # Nobody packs these records anew, so their bytes identify them.
+        manifest = Manifest.of(frozen, totals, root := root_sha256(files))
+        splits = {
+            split: summary.model_copy(update={"files": files_of(split, files)})
+            for split, summary in manifest.splits.items()
+        }
+        whole = manifest.model_copy(update={"splits": splits, "root_sha256": root})
+        return cls(frozen, receipts, whole)
+
+
+def files_of(split: Split, files: Sequence[ShardFile]) -> tuple[ShardFile, ...]:
+    return tuple(file for file in files if file.path.startswith(f"{split}/"))
+
+
+def check_description(folder: Folder, manifest: Manifest) -> Iterator[Finding]:
+    """Whether spec.json, the receipts and the manifest agree. No shard is opened."""
+    files = [file for split in manifest.splits.values() for file in split.files]
+    if manifest.lacks_receipts:
+        if manifest.root_sha256 != root_sha256(files):
+            yield mismatch(folder, "its own list of shards", ["root_sha256"])
+        return
+    write_again = run("merge", folder)
+    try:
+        frozen = folder.frozen_spec()
+    except FileError as error:
+        yield Finding("invalid-spec", SPEC, error.problem, write_again)
+        return
+    receipts: dict[Split, list[Receipt]] = {split: [] for split in SPLITS}
+    for split, summary in manifest.splits.items():
+        for file in summary.receipts:
+            try:
+                receipts[split].append(folder.listed_receipt(frozen, file))
+            except FileError as error:
+                is_missing = isinstance(error, MissingFileError)
+                code: Code = "missing-receipt" if is_missing else "invalid-receipt"
+                yield Finding(code, file.path, error.problem, write_again)
+    is_whole = all(len(receipts[s]) == len(manifest.splits[s].receipts) for s in SPLITS)
+    counted = Adoption.of(frozen, receipts, files).manifest
+    if is_whole and (keys := differing_keys(manifest, counted)):
+        yield mismatch(folder, "the spec and the receipts", keys)
+
+
+def mismatch(folder: Folder, other: str, keys: Sequence[str]) -> Finding:
+    problem = f"disagrees with {other} on {', '.join(keys[:10])}"
+    return Finding("manifest-mismatch", MANIFEST, problem, adopt_again(folder))
+
+
+def adopt_again(folder: Folder) -> str:
+    return f"Move {MANIFEST} out of the dataset's folder. {run('merge', folder)}"
