@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from dsbuild.reading.episodes import Episode as Episode
     from dsbuild.reading.loaders.batches import Batches as Batches
     from dsbuild.reading.loaders.torch_loader import TorchLoader as TorchLoader
-    from dsbuild.reading.windows.reader import Windows as Windows
+    from dsbuild.reading.loaders.windows import Windows as Windows
     from dsbuild.spec import Spec as Spec
     from dsbuild.spec.environment import EnvInfo as EnvInfo
     from dsbuild.system.errors import DataError as DataError
@@ -70,7 +70,7 @@ _HOMES = {
     "derive": "writing.derived.deriving",
     "Dataset": "reading.dataset",
     "Chunks": "reading.chunks",
-    "Windows": "reading.windows.reader",
+    "Windows": "reading.loaders.windows",
     "Batches": "reading.loaders.batches",
     "TorchLoader": "reading.loaders.torch_loader",
     "Episode": "reading.episodes",

@@ -11,7 +11,7 @@ from dsbuild.cli.spec_flags import default_text, metavar
 from dsbuild.format.derived import ColumnNames, DerivedColumn
 from dsbuild.format.document import Document
 from dsbuild.format.frozen import FrozenSpec
-from dsbuild.format.manifest import AdoptedManifest, Collection, Manifest
+from dsbuild.format.manifest import Collection, Manifest
 from dsbuild.format.receipt import Receipt
 from dsbuild.format.worker_metadata import WorkerMetadata
 from dsbuild.spec import Spec
@@ -24,7 +24,6 @@ DOCUMENTS: dict[str, type[Document]] = {
     "receipt": Receipt,
     "worker_metadata": WorkerMetadata,
     "manifest": Manifest,
-    "adopted_manifest": AdoptedManifest,
     "collection": Collection,
     "column": DerivedColumn,
     "column_names": ColumnNames,

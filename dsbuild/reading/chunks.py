@@ -12,13 +12,14 @@ from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.manifest import describe
 from dsbuild.reading import notebook
 from dsbuild.reading.episodes import Episode, Episodes, require_whole_episodes
+from dsbuild.reading.loaders.windows import Windows
 from dsbuild.reading.sources.mixture import Filters, Mixture
 from dsbuild.reading.sources.rows import Rows, TorchDataset, copy_rows
 from dsbuild.reading.sources.sequence import LazySequence, find_part
 from dsbuild.reading.sources.source import Numbers, Source, running_total
 from dsbuild.reading.sources.table import positions_of, table_of
 from dsbuild.reading.windows.preference import EVENTS, Preference
-from dsbuild.reading.windows.reader import Windows
+from dsbuild.reading.windows.reader import WindowReader
 from dsbuild.reading.windows.sampling import Padding, Sampling
 from dsbuild.spec import IndexingName
 from dsbuild.spec.episode import OUTCOMES, Outcome
@@ -175,7 +176,9 @@ class Chunks(LazySequence[Rows], TorchDataset):
             pad,
         )
         filters = Filters.of(outcome, policy, mixture.policies)
-        return Windows(mixture, sampling, filters, prefer, share, keys, float(discount))
+        return Windows(
+            WindowReader(mixture, sampling, filters, prefer, share, keys, float(discount))
+        )
 
 
 def sources_of(chunks: Chunks) -> Sequence[Source]:

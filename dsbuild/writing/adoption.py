@@ -4,7 +4,7 @@ import contextlib
 import warnings
 
 from dsbuild.checking.other_tools.auditing import audit
-from dsbuild.checking.other_tools.description import Adoption
+from dsbuild.checking.other_tools.description import Adoption, describe
 from dsbuild.checking.other_tools.scanning import Scan
 from dsbuild.format.document import Document
 from dsbuild.format.folder import Folder
@@ -17,6 +17,7 @@ from dsbuild.spec.episode import SPLITS
 from dsbuild.system.errors import DataError, FileError, printable
 from dsbuild.system.storage import SCRATCH
 from dsbuild.system.task_pool import TaskPool
+from dsbuild.system.version import __version__
 
 _WARNINGS_SHOWN = 10
 
@@ -25,7 +26,7 @@ def adopt(folder: Folder, pool: TaskPool) -> Manifest:
     found = audit(folder, "records", pool)
     if damage := found.damage:
         raise refusal(f"{folder} is incomplete or damaged, so it was not adopted", damage, folder)
-    if found.layout is None:
+    if found.contents is None:
         raise DataError(f"{folder} holds no records, so there is nothing to adopt")
     notes = [finding for finding in in_order(found.findings) if _concerns_data(finding)]
     for finding in notes[:_WARNINGS_SHOWN]:
@@ -35,9 +36,10 @@ def adopt(folder: Folder, pool: TaskPool) -> Manifest:
         warnings.warn(f"and {hidden:,} more, which `{command}` lists", stacklevel=2)
     if found.manifest and found.manifest.lacks_receipts:
         return found.manifest  # Its episodes must stay as its columns and saved states know them.
-    scans = [scan for _, scan in sorted(found.scans.items())]
-    files = pool.in_threads("hashing", "shards", lambda scan: _describe(folder, scan), scans)
-    adoption = found.adoption(files)
+    scans = [scan for _, scan in sorted(found.contents.scans.items())]
+    files = pool.in_threads("hashing", "shards", lambda scan: _shard_file(folder, scan), scans)
+    release = found.manifest.provenance.dsbuild if found.manifest else __version__
+    adoption = describe(found.contents, files, release)
     _publish(folder, adoption)
     return adoption.manifest
 
@@ -46,7 +48,7 @@ def _concerns_data(finding: Finding) -> bool:
     return finding.severity == "warning" or finding.code == "duplicate-record"
 
 
-def _describe(folder: Folder, scan: Scan) -> ShardFile:
+def _shard_file(folder: Folder, scan: Scan) -> ShardFile:
     return ShardFile(
         path=scan.path,
         size_bytes=folder.storage.size(scan.path),

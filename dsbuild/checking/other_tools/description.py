@@ -4,11 +4,21 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
+from dsbuild.checking.other_tools.episodes import link_records
+from dsbuild.checking.other_tools.scanning import Contents
 from dsbuild.format.document import differing_keys, sha256_hex
 from dsbuild.format.folder import Folder
+from dsbuild.format.foreign import (
+    UNKNOWN_NAME,
+    adopted_provenance,
+    adopted_spec,
+    environment_of,
+    episodes_in,
+    receipts_of,
+)
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import MANIFEST, SPEC
-from dsbuild.format.manifest import Manifest, root_sha256
+from dsbuild.format.manifest import Manifest, ShardWithLengths, root_sha256
 from dsbuild.format.receipt import Receipt, ShardFile
 from dsbuild.format.tally import Tally
 from dsbuild.locations.advice import run
@@ -38,14 +48,39 @@ class Adoption(NamedTuple):
         # Nobody packs these records anew, so their bytes identify them.
         manifest = Manifest.of(frozen, totals, root := root_sha256(files))
         splits = {
-            split: summary.model_copy(update={"files": files_of(split, files)})
+            split: summary.model_copy(update={"files": _files_of(split, files)})
             for split, summary in manifest.splits.items()
         }
         whole = manifest.model_copy(update={"splits": splits, "root_sha256": root})
         return cls(frozen, receipts, whole)
 
 
-def files_of(split: Split, files: Sequence[ShardFile]) -> tuple[ShardFile, ...]:
+def describe(contents: Contents, files: Sequence[ShardFile], release: str) -> Adoption:
+    """The description that this release of dsbuild gives the sound records in these shards."""
+    scans, indexing, settings = contents.scans, contents.indexing, contents.settings
+    chunk_size = max(record.rows for scan in scans.values() for record in scan.records)
+    shards = {s: [file for file in _files_of(s, files) if file.num_chunks] for s in SPLITS}
+    stored = {
+        split: link_records([scans[file.path] for file in own], chunk_size, indexing.dummy_row)
+        for split, own in shards.items()
+    }
+    frames = {
+        split: [1 + sum(record.rows - 1 for record in own) for own in episodes_in(records)]
+        for split, records in stored.items()
+    }
+    env = (settings.env or "").strip()[:200] or UNKNOWN_NAME
+    shape, steps = contents.layout.frame_shape, next(itertools.chain(*stored.values())).steps
+    frozen = FrozenSpec(
+        spec=adopted_spec(env, indexing.name, chunk_size, frames),
+        environment=environment_of(shape, steps, indexing.name, settings.num_actions),
+        provenance=adopted_provenance(release),
+        policy_paths={},
+    )
+    receipts = {s: list(receipts_of(frozen, s, shards[s], stored[s])) for s in SPLITS}
+    return Adoption.of(frozen, receipts, files)
+
+
+def _files_of(split: Split, files: Sequence[ShardFile]) -> tuple[ShardFile, ...]:
     return tuple(file for file in files if file.path.startswith(f"{split}/"))
 
 
@@ -54,7 +89,7 @@ def check_description(folder: Folder, manifest: Manifest) -> Iterator[Finding]:
     files = [file for split in manifest.splits.values() for file in split.files]
     if manifest.lacks_receipts:
         if manifest.root_sha256 != root_sha256(files):
-            yield mismatch(folder, "its own list of shards", ["root_sha256"])
+            yield _mismatch(folder, "its own list of shards", ["root_sha256"])
         return
     write_again = run("merge", folder)
     try:
@@ -74,10 +109,34 @@ def check_description(folder: Folder, manifest: Manifest) -> Iterator[Finding]:
     is_whole = all(len(receipts[s]) == len(manifest.splits[s].receipts) for s in SPLITS)
     counted = Adoption.of(frozen, receipts, files).manifest
     if is_whole and (keys := differing_keys(manifest, counted)):
-        yield mismatch(folder, "the spec and the receipts", keys)
+        yield _mismatch(folder, "the spec and the receipts", keys)
 
 
-def mismatch(folder: Folder, other: str, keys: Sequence[str]) -> Finding:
+def check_against_records(
+    folder: Folder, manifest: Manifest, contents: Contents
+) -> Iterator[Finding]:
+    """Whether sound records would be adopted as the manifest says."""
+    files = [file for split in manifest.splits.values() for file in split.files]
+    keys = [f"the counts of {file.path}" for file in files if not _has_its_counts(file, contents)]
+    if manifest.lacks_receipts:
+        found = {"indexing": contents.indexing.name, "frame_shape": contents.layout.frame_shape}
+        keys += [key for key, value in found.items() if getattr(manifest, key) != value]
+    elif not keys:
+        keys = differing_keys(
+            manifest, describe(contents, files, manifest.provenance.dsbuild).manifest
+        )
+    if keys:
+        yield _mismatch(folder, "the records", keys)
+
+
+def _has_its_counts(file: ShardFile, contents: Contents) -> bool:
+    lengths = scan.lengths if (scan := contents.scans.get(file.path)) else ()
+    if isinstance(file, ShardWithLengths):
+        return lengths == file.chunk_lengths
+    return (len(lengths), sum(lengths)) == (file.num_chunks, file.num_rows)
+
+
+def _mismatch(folder: Folder, other: str, keys: Sequence[str]) -> Finding:
     problem = f"disagrees with {other} on {', '.join(keys[:10])}"
     return Finding("manifest-mismatch", MANIFEST, problem, adopt_again(folder))
 

@@ -6,12 +6,19 @@ record does not go on from its last frame. So does the last record of a shard th
 a generator that writes such a shard has dropped nothing.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from dsbuild.checking.other_tools.metadata import DatasetMetadata
 from dsbuild.checking.other_tools.scanning import RecordSummary, Scan
 from dsbuild.format.foreign import ForeignRecord
+from dsbuild.format.layout import SINGLE_METADATA
+from dsbuild.locations.findings import Finding
+from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.model import MAX_EPISODE_LENGTH
+from dsbuild.system.errors import counted
+
+REGENERATE = "Only generating the dataset again can fix that, for example with `dsbuild build`."
 
 
 class EpisodeCount(NamedTuple):
@@ -24,6 +31,62 @@ class EpisodeCount(NamedTuple):
     """The ended episodes whose last frame seems to show another level."""
     unended: int = 0
     """The records stop on a full chunk, and the rest of its episode was probably dropped."""
+
+
+def check_episodes(
+    metadata: DatasetMetadata, scans: Mapping[str, Scan], shares_frames: bool
+) -> Iterator[Finding]:
+    """Whether the shards seem to hold the episodes that the metadata claims."""
+    longest = max((s.rows for scan in scans.values() for s in scan.records), default=0)
+    chunk_size = metadata.settings.chunk_size or longest
+    fullest = max((len(scan.records) for scan in scans.values()), default=0)
+    for split in SPLITS:
+        own = {path: scan for path, scan in scans.items() if path.startswith(f"{split}/")}
+        counts = []
+        for name, stated, shards in _by_worker(metadata, own, split):
+            count = count_episodes(shards, chunk_size, fullest, shares_frames)
+            counts.append(count)
+            readable = not any(scan.findings for scan in shards)
+            if stated is not None and readable and not count.certain <= stated <= count.ended:
+                problem = (
+                    f"claims {counted(stated, f'{split} episode')}, but its shards seem to hold "
+                    f"{count.ended:,}"
+                )
+                if count.unended:
+                    problem += ", and the start of one more"
+                if stated > count.ended:
+                    problem += "; generators often drop the chunks that don't fill a last shard"
+                yield Finding("episode-count", name, problem, REGENERATE)
+        total = EpisodeCount(*map(sum, zip(*counts, strict=True)))
+        yield from _describe_split(split, list(own.values()), total)
+
+
+def _by_worker(
+    metadata: DatasetMetadata, scans: Mapping[str, Scan], split: Split
+) -> Iterator[tuple[str, int | None, list[Scan]]]:
+    """Each metadata file, the episodes that it states, and its shards. Then all other shards."""
+    others = dict(scans)
+    for name, worker in metadata.workers.items():
+        paths = [f"{split}/{file.name}" for file in worker.splits[split].episode_metadata]
+        yield name, worker.splits[split].num_episodes, [others.pop(p) for p in paths if p in others]
+    yield SINGLE_METADATA, None, list(others.values())
+
+
+def _describe_split(split: Split, own: list[Scan], total: EpisodeCount) -> Iterator[Finding]:
+    if records := sum(len(scan.records) for scan in own):
+        problem = (
+            f"holds {counted(len(own), 'shard')}, {counted(records, 'record')}, "
+            f"{counted(sum(scan.rows for scan in own), 'row')} and about "
+            f"{counted(total.ended, 'whole episode')}"
+        )
+        yield Finding("contents", split, problem)
+    if total.on_next_level:
+        problem = (
+            f"{total.on_next_level:,} of about {counted(total.ended, 'episode')} seem to end on a "
+            f"frame of another level (a heuristic, which looks for a jump in the colours)"
+        )
+        fix = "Leave each episode's last row out of training, or generate the dataset again."
+        yield Finding("next-level-frame", split, problem, fix)
 
 
 def count_episodes(

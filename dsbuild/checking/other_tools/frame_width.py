@@ -4,16 +4,56 @@ Edges run on from one row of a picture into the next. So a pixel is more like th
 whole row later than like that one's neighbours. That holds best at the true width.
 """
 
+import contextlib
 import math
+import posixpath
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dsbuild.checking.other_tools.description import adopt_again
+from dsbuild.checking.other_tools.scanning import open_shard, state_shape
+from dsbuild.format.folder import Folder
+from dsbuild.format.manifest import Manifest
+from dsbuild.format.records import decode_foreign
+from dsbuild.format.unpickle import RecordError
+from dsbuild.locations.findings import Finding
 from dsbuild.spec.environment import Frames
+from dsbuild.system.errors import FileError
 
 _ASIDE = 3
 """How far to the side those neighbours lie."""
 _CLEAR_LEAD = 0.05
 _SMALLEST_SIDE = 16
+_SHARDS_SAMPLED = 8
+
+
+def check_guessed_shape(
+    folder: Folder, paths: Sequence[str], manifest: Manifest | None
+) -> Iterator[Finding]:
+    """No metadata states the frames' shape, so a few of them must bear out that they are square."""
+    if not (samples := list(_sample_frames(folder, paths))):
+        return
+    height, width, _ = shape = samples[0].shape
+    if height != width or (manifest and manifest.frame_shape != shape):
+        return  # The records state it, or the metadata once did.
+    if other := likelier_width(np.stack([frame for frame in samples if frame.shape == shape])):
+        sides = height * width // other, other
+        problem = f"the frames were taken for {height}x{width}, but look like {sides[0]}x{sides[1]}"
+        fix = f"If that is their height and width, {state_shape(*sides)}"
+        if manifest:
+            fix += f" {adopt_again(folder)}"
+        yield Finding("invalid-record", posixpath.dirname(paths[0]), problem, fix)
+
+
+def _sample_frames(folder: Folder, paths: Sequence[str]) -> Iterator[Frames]:
+    """Damage is passed over, since the other checks report it."""
+    for path in paths[:: max(1, len(paths) // _SHARDS_SAMPLED)]:
+        if not isinstance(reader := open_shard(folder, path), Finding):
+            with reader, contextlib.suppress(FileError, RecordError):
+                for number in range(0, len(reader), len(reader) // 2 + 1):
+                    frames = decode_foreign(reader[number])["frames"]
+                    yield frames[len(frames) // 2].copy()
 
 
 def likelier_width(frames: Frames) -> int | None:

@@ -1,9 +1,10 @@
 """Reading every record of another tool's shards, and keeping a few facts about each."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +12,12 @@ from xxhash import xxh3_64_intdigest
 
 from dsbuild.checking.contents import unreadable_record
 from dsbuild.checking.other_tools.level_changes import is_level_change, palette
+from dsbuild.checking.other_tools.metadata import Metadata
 from dsbuild.checking.repeats import FINGERPRINT, Fingerprints
-from dsbuild.format.columns import STEP_COLUMNS, Arrays
+from dsbuild.format.columns import STEP_COLUMNS, Arrays, Column
 from dsbuild.format.folder import Folder
 from dsbuild.format.foreign import ForeignRecord
+from dsbuild.format.indexings import ACTION_T, DREAMER, REWARD_ON_ARRIVAL, Indexing
 from dsbuild.format.layout import SINGLE_METADATA
 from dsbuild.format.records import (
     MAX_FOREIGN_RECORD_BYTES,
@@ -56,7 +59,7 @@ class RecordLayout(NamedTuple):
     """What all records of a dataset should have in common."""
 
     frame_shape: Shape
-    action_shape: tuple[int, ...] | None
+    actions: Column | None
     has_rewards: bool
     dummy_row: bool
 
@@ -98,6 +101,27 @@ class Scan:
         return sum(self.lengths)
 
 
+class Contents(NamedTuple):
+    """What was found in all the shards, which hold at least one record."""
+
+    scans: Mapping[str, Scan]
+    settings: Metadata
+    layout: RecordLayout
+    """The layout of most shards' records."""
+
+    @classmethod
+    def of(cls, scans: Mapping[str, Scan], settings: Metadata) -> Self | None:
+        layouts = Counter(layout for scan in scans.values() for layout in scan.layouts)
+        return cls(scans, settings, layouts.most_common(1)[0][0]) if layouts else None
+
+    @property
+    def indexing(self) -> Indexing:
+        """Records show whether they have a dummy row. Only metadata can say where rewards are."""
+        if self.layout.dummy_row:
+            return DREAMER
+        return REWARD_ON_ARRIVAL if self.settings.indexing == REWARD_ON_ARRIVAL.name else ACTION_T
+
+
 def state_shape(height: object, width: object) -> str:
     return (
         f'add "frame_shape": [{height}, {width}, 3] to the metadata, or to a new {SINGLE_METADATA}.'
@@ -135,9 +159,11 @@ def _scan_batch(
             if problem := _wrong_value(columns, num_actions, dummy_row):
                 problem = f"record {number} {problem}"
                 scan.findings.append(Finding("invalid-record", path, problem, RESTORE))
-            action_shape = columns["actions"].shape[1:] if "actions" in columns else None
+            actions = (
+                Column(a.dtype, a.shape[1:]) if (a := columns.get("actions")) is not None else None
+            )
             height, width = frames.shape[1:3]
-            layout = RecordLayout((height, width, 3), action_shape, "rewards" in columns, dummy_row)
+            layout = RecordLayout((height, width, 3), actions, "rewards" in columns, dummy_row)
             scan.layouts.setdefault(layout, number)
             first, last = FrameSummary.of(frames[0]), FrameSummary.of(frames[-1])
             changes = len(frames) > 1 and is_level_change(palette(frames[-2]), last.palette)
