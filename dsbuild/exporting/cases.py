@@ -1,30 +1,36 @@
 """The cases of `dsbuild.score`, as files."""
 
-from dataclasses import replace
-
-import numpy as np
-
-from dsbuild.exporting import branches
-from dsbuild.exporting.interface import Conversion, Request
-from dsbuild.measuring.cases.choosing import DEFAULT_COUNT, ChosenCases
+from dsbuild.exporting.interface import Conversion, Format, Number, Request
+from dsbuild.measuring.cases.choosing import RANGES, Chooser, Settings
 from dsbuild.measuring.cases.files import write_cases
-from dsbuild.measuring.cases.sampling import Settings
+from dsbuild.measuring.cases.truth import ChosenCases
 from dsbuild.system.errors import UsageError
+
+BRANCHES_COUNT = 100
+_HELP = {
+    "count": f"Cases in each split. Default: {BRANCHES_COUNT}, and {Settings.count} for `cases`.",
+    "seed": f"Decides the cases. Default: {Settings.seed}.",
+    "context": f"Frames that a case's futures share. Default: {Settings.context}.",
+    "horizon": f"Actions in a future. Default: {Settings.horizon}.",
+    "futures": f"Futures in a case. Default: {Settings.futures}.",
+}
 
 
 def _plan(request: Request) -> Conversion:
     if len(request.sources) > 1:
         raise UsageError("cases come from one split, so give --split once")
     [(split, indices)] = request.indices.items()
-    settings = replace(Settings(DEFAULT_COUNT), **request.options)
-    cases = ChosenCases(request.sources[split], np.sort(indices), settings)
+    cases = ChosenCases(Chooser(request.sources[split], indices, Settings(**request.options)))
     return Conversion({split: len(cases)}, lambda to: write_cases(cases, to.folder, to.advance))
 
 
-FORMAT = replace(
-    branches.FORMAT,
+FORMAT = Format(
     description="a model's inputs, for `dsbuild score`",
     plan=_plan,
+    numbers={name: Number(text, *RANGES[name]) for name, text in _HELP.items()},
+    shared_options=["allow_import"],
+    unit="cases",
+    default_splits=["test"],
     needs_whole_episodes=False,
     only_frames=True,
 )

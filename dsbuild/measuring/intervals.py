@@ -46,7 +46,7 @@ def interquartile_mean(games: Sequence[float]) -> float:
 
 
 def wilson(successes: float, trials: int) -> Interval:
-    """Wilson's interval of a share, from 0 to 1."""
+    """Wilson's interval of a fraction, from 0 to 1."""
     centre = successes + _Z**2 / 2
     radius = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4)
     total = trials + _Z**2

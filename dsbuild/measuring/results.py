@@ -28,7 +28,7 @@ FIGURES = (
 )
 
 
-class Played(NamedTuple):
+class Run(NamedTuple):
     """The episodes of one game in one split."""
 
     spec: Spec
@@ -62,37 +62,37 @@ class Evaluation:
 
     __iter__ = None  # Or `for` and `in` would ask for `self[0]`.
 
-    def __init__(self, policy: str, played: Sequence[Played]) -> None:
-        self._policy, self._played = policy, played
-        self.games = list(dict.fromkeys(part.spec.env for part in played))
-        self.splits = list(dict.fromkeys(part.split for part in played))
+    def __init__(self, policy: str, runs: Sequence[Run]) -> None:
+        self._policy, self._runs = policy, runs
+        self.games = list(dict.fromkeys(run.spec.env for run in runs))
+        self.splits = list(dict.fromkeys(run.split for run in runs))
 
     def __getitem__(self, name: str) -> "Evaluation":
-        if not (chosen := [part for part in self._played if name in (part.spec.env, part.split)]):
+        if not (chosen := [run for run in self._runs if name in (run.spec.env, run.split)]):
             hint = suggest(str(name), [*self.splits, *self.games])
             raise KeyError(f"no split or game {name!r} was played; {hint}")
         return Evaluation(self._policy, chosen)
 
     @property
     def level_seeds(self) -> NDArray[np.int64]:
-        return np.concatenate([part.level_seeds for part in self._played])
+        return np.concatenate([run.level_seeds for run in self._runs])
 
     @property
     def returns(self) -> NDArray[np.float64]:
-        return np.concatenate([part.returns for part in self._played])
+        return np.concatenate([run.returns for run in self._runs])
 
     @property
     def lengths(self) -> NDArray[np.int64]:
-        return np.concatenate([part.lengths for part in self._played])
+        return np.concatenate([run.lengths for run in self._runs])
 
     @property
     def outcomes(self) -> NDArray[np.str_]:
-        return np.concatenate([part.outcomes for part in self._played])
+        return np.concatenate([run.outcomes for run in self._runs])
 
     @property
     def success_rate(self) -> float | None:
-        """The share of the episodes that were won, in percent."""
-        return success_rate(self._counts(), all(part.reports_success for part in self._played))
+        """The fraction of the episodes that were won, in percent."""
+        return success_rate(self._counts(), all(run.reports_success for run in self._runs))
 
     @property
     def mean_return(self) -> float:
@@ -123,24 +123,22 @@ class Evaluation:
             raise UsageError(f"there is no figure {figure!r}; {suggest(figure, FIGURES)}")
         if (value := getattr(self, figure)) is None:
             return None
-        sizes = [part.num_distinct for part in self._played]
+        sizes = [run.num_distinct for run in self._runs]
         if figure == "success_rate":
             low, high = intervals.wilson(value / 100 * sum(sizes), sum(sizes))
             return 100 * low, 100 * high
-        if len(self._played[0].returns) < 2:
+        if len(self._runs[0].returns) < 2:
             return None
-        if figure == "mean_return" and len(self._played) == 1:
+        if figure == "mean_return" and len(self._runs) == 1:
             return intervals.normal(self.returns.tolist(), sizes[0])
 
         def of_draw(*returns: NDArray[np.float64]) -> Any:
-            # Each part keeps its weight in the means, however few episodes are drawn for it.
-            pairs = zip(self._played, returns, strict=True)
-            drawn = [part._replace(returns=own.mean(keepdims=True)) for part, own in pairs]
+            # Each run keeps its weight in the means, however few episodes are drawn for it.
+            pairs = zip(self._runs, returns, strict=True)
+            drawn = [run._replace(returns=own.mean(keepdims=True)) for run, own in pairs]
             return getattr(Evaluation(self._policy, drawn), figure)
 
-        low, high = intervals.bootstrap(
-            of_draw, *(part.returns for part in self._played), sizes=sizes
-        )
+        low, high = intervals.bootstrap(of_draw, *(run.returns for run in self._runs), sizes=sizes)
         return float(low), float(high)
 
     def as_dict(self) -> dict[str, Any]:
@@ -165,7 +163,7 @@ class Evaluation:
             **self._figures("success_rate", "mean_return"),
             "outcomes": self._counts(),
             "lengths": {"mean": mean, "median": median, "min": lengths[0], "max": lengths[-1]},
-            "levels": str(self._played[0].levels),
+            "levels": str(self._runs[0].levels),
             "level_seeds": self.level_seeds.tolist(),
             "returns": self.returns.tolist(),
         }
@@ -176,19 +174,19 @@ class Evaluation:
         return f"<Evaluation of {self._policy}: {episodes}, mean return {mean}>"
 
     def __str__(self) -> str:
-        first = self._played[0]
-        names = dict.fromkeys(describe_env(part.spec) for part in self._played)
+        first = self._runs[0]
+        names = dict.fromkeys(describe_env(run.spec) for run in self._runs)
         where = next(iter(names)) if len(self.games) == 1 else f"each of {len(self.games)} games"
         each = " in each split" if len(self.splits) > 1 else ""
         title = f"{self._policy} in {counted(len(first.returns), 'episode')} of {where}{each}"
-        body = self._details() if len(self._played) == 1 else self._table()
+        body = self._details() if len(self._runs) == 1 else self._table()
         return "\n".join([title, *self._describe_levels(), *body])
 
     def _describe_levels(self) -> list[str]:
         """A line for each split, or for each of its games if they differ."""
         lines = []
         for split in self.splits:
-            texts = {p.spec.env: _describe_levels(p) for p in self._played if p.split == split}
+            texts = {r.spec.env: _describe_levels(r) for r in self._runs if r.split == split}
             if len(set(texts.values())) == 1:
                 texts = {"": texts[self.games[0]]}
             label = f"{split} levels" if split in SPLITS else "levels"
@@ -223,7 +221,7 @@ class Evaluation:
 
         rows = [["mean return (95% interval)", *self.splits, *gap]]
         for game in self.games:
-            label = describe_env(self[game]._played[0].spec)
+            label = describe_env(self[game]._runs[0].spec)
             rows.append(row(label, self[game], "mean_return", "gap"))
         if self.normalized_return is not None:
             rows.append(row("normalised: mean", self, "normalized_return", "normalized_gap"))
@@ -254,7 +252,7 @@ class Evaluation:
     def _game_scores(self) -> list[float]:
         """Each game's normalised mean return. Empty unless every game has one."""
         games = (self[game] for game in self.games)
-        scores = [normalized(game.mean_return, game._played[0].spec) for game in games]
+        scores = [normalized(game.mean_return, game._runs[0].spec) for game in games]
         found = [score for score in scores if score is not None]
         return found if len(found) == len(scores) else []
 
@@ -263,6 +261,6 @@ class Evaluation:
         return None if len(self.splits) == 1 or first is None else float(first - last)
 
 
-def _describe_levels(part: Played) -> str:
-    count = len(np.unique(part.level_seeds))
-    return f"{'all ' if count == len(part.levels) else ''}{count:,} of {part.levels.brief()}"
+def _describe_levels(run: Run) -> str:
+    count = len(np.unique(run.level_seeds))
+    return f"{'all ' if count == len(run.levels) else ''}{count:,} of {run.levels.brief()}"

@@ -11,7 +11,6 @@ import numpy as np
 
 from dsbuild.building.requests import read_games
 from dsbuild.engines.backends import with_time_limit
-from dsbuild.format.manifest import Manifest
 from dsbuild.locations.advice import required_flags
 from dsbuild.reading.dataset import Dataset, as_dataset, games_of
 from dsbuild.spec import Spec, games
@@ -82,13 +81,13 @@ def plan_trials(
         had = Spec.parse({"max_episode_length": fields.get("max_episode_length")}).length_limit
         cut_at = max(had, USUAL_LENGTH_LIMIT)
         for name, split, levels in to_play:
-            source = dataset if levels is None else None
-            if source is not None:
-                levels = _stored_levels(source, split, episodes)
+            levels_from = dataset if levels is None else None
+            if levels_from is not None:
+                levels = _stored_levels(levels_from, split, episodes)
             sizes = _only(split, levels, episodes)
             kept = {k: v for k, v in own.items() if levels is None or k not in _LEVELS}
             spec = with_time_limit(Spec.parse(kept | sizes), otherwise=cut_at)
-            trials.append(Trial(name, spec, split, source))
+            trials.append(Trial(name, spec, split, levels_from))
     return trials
 
 
@@ -115,19 +114,13 @@ def _stored_levels(dataset: Dataset, split: Split, episodes: int) -> list[int] |
 
     Of the billion levels that train has by default, a model has seen only those that are stored.
     """
-    manifest = _manifest(dataset)
+    manifest = dataset.manifest
     is_named = manifest.spec.levels_train or manifest.spec.num_levels_train
     if not manifest.provenance.sources and (split != "train" or is_named):
         return None
     if not (stored := dataset[split].table()["level_seed"].tolist()):
         raise UsageError(f"the dataset has no {split} episode to take levels from; name the levels")
     return list(dict.fromkeys(stored))[:episodes]
-
-
-def _manifest(dataset: Dataset) -> Manifest:
-    if not isinstance(dataset.manifest, Manifest):
-        raise UsageError("another tool wrote this dataset, so it names no game and no levels")
-    return dataset.manifest
 
 
 def _games(
@@ -150,7 +143,7 @@ def _in_recipe(fields: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], None
 
 
 def _in_dataset(whole: Dataset, env: Any) -> Iterator[tuple[dict[str, Any], Dataset]]:
-    datasets = {_manifest(one).spec.env: one for one in games_of(whole).values() or [whole]}
+    datasets = {one.manifest.spec.env: one for one in games_of(whole).values() or [whole]}
     if games.is_list(env):
         named = read_games(env)
     else:
@@ -158,7 +151,8 @@ def _in_dataset(whole: Dataset, env: Any) -> Iterator[tuple[dict[str, Any], Data
     for game in named or datasets:
         if game not in datasets:
             raise UsageError(f"the dataset has no {game}; {suggest(game, datasets)}")
-        spec = _manifest(datasets[game]).spec
+        spec = datasets[game].manifest.spec
+        spec.capabilities.require("play", "evaluating a policy")
         if not named and (flags := required_flags(spec, [])):
             raise UsageError(
                 "the dataset's environment would run code, and dsbuild runs only code that you "

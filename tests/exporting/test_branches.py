@@ -78,10 +78,22 @@ def test_the_seed_decides_the_cases_and_a_larger_set_starts_with_a_smaller(cli, 
     assert files(tmp_path / "two") == files(tmp_path / "three")[:2] != files(tmp_path / "other")
 
 
+def test_the_contexts_are_those_of_the_cases_that_are_scored(pristine, tmp_path):
+    def places(format_name, count, pattern, episode):
+        short = {"context": 4, "horizon": 6, "futures": 3, "count": count}
+        out = dsbuild.export(pristine, tmp_path / format_name, format=format_name, **short)
+        return [(int(z[episode]), int(z["step"])) for z in map(np.load, sorted(out.glob(pattern)))]
+
+    scored = places("cases", 6, "truth/*", "episode")[:6]
+    branched = places("branches", 3, "test/*", "episode_index")
+    assert branched == [place for place in scored if place in branched]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("--format", "branches", "--context", 500), "It has 0 contexts of 500 frames"),
+        (("--format", "branches", "--context", 500), "a case takes 516 frames"),
+        (("--format", "branches", "--context", 60, "--horizon", 1), "found only 0 of 100 cases"),
         (("--format", "npy", "--count", 3), "only branches or cases takes --count"),
     ],
 )

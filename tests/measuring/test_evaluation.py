@@ -187,7 +187,7 @@ def test_processes_change_no_result(cli, games):
         (run_right, {"episodes": 0}, "at least 1"),
         (run_right, {"sede": 1}, "did you mean seed"),
         (run_right, {"like": {"levels_train": "0-"}}, "no level is left for test"),
-        (run_right, {"like": {"split_by": "layout"}, "engine": "envpool"}, "needs the procgen"),
+        (run_right, {"like": {"split_by": "layout"}, "engine": "envpool"}, "not envpool"),
         (dict, {}, "not the class"),
         (3, {}, "a function of frames"),
         ("ppo", {"env": "coinrun,maze"}, "plays only coinrun"),
@@ -201,6 +201,11 @@ def test_bad_arguments_are_refused(policy, options, message):
 def test_a_game_that_the_dataset_lacks_is_refused(games):
     with pytest.raises(dsbuild.UsageError, match="has no heist"):
         dsbuild.evaluate(run_right, like=games, env="heist")
+
+
+def test_data_without_an_environment_is_refused():
+    with pytest.raises(dsbuild.UsageError, match="evaluating a policy is not possible"):
+        dsbuild.evaluate("random", like=Path(__file__).parents[1] / "fixtures/release_1/adopted")
 
 
 def test_code_that_only_the_dataset_names_is_not_run(tmp_path):

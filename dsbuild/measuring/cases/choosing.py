@@ -1,178 +1,193 @@
-"""The cases that a split and the settings give, whatever its path, its chunks and its drawing."""
+"""Choosing cases: where their contexts lie, and which actions their futures take.
 
-import hashlib
+The cases' names are hashes that users have stored, so the same settings must keep giving the same
+choice. A `Generator` is only asked for `random`, a thin layer over bits that NumPy keeps fixed.
+"""
+
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.columns import Arrays
-from dsbuild.measuring.cases.case import Case, Description
-from dsbuild.measuring.cases.recordings import (
-    AdoptedRecordings,
-    BuiltRecordings,
-    Recordings,
-    as_bytes,
-)
-from dsbuild.measuring.cases.sampling import Settings, below, random_starts
-from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.episodes import Branch, Episode
+from dsbuild.reading.sources.sequence import find_part
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Actions, Frames
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.errors import UsageError, counted
 
-DEFAULT_COUNT = 200
+RANGES: dict[str, tuple[int, int | None]] = {
+    "count": (1, 1_000_000),
+    "seed": (0, None),
+    "context": (1, 10_000),
+    "horizon": (1, 10_000),
+    "futures": (2, 1000),
+}
+"""The lowest and the highest value of each setting."""
 
+_MAX_CASE_BYTES = 4 * 10**9
+_MANY_SHORT = 0.1  # of the episodes
 _CASES_PER_EVENT = 4
 _MAX_EPISODES_WITHOUT = 2000  # in a row, before the search for an event ends
-_MANY_SHORT = 0.1  # of the episodes
+_TRIES_PER_FUTURE = 6
+_MEAN_REPEATS = 4  # Actions that change at every step would mostly cancel each other.
+_VISIBLE_CHANGE = 32  # of 255, in any channel
 _CONTEXTS, _ACTIONS, _REWARDS, _ENDINGS = range(4)  # the random streams
+
+
+@dataclass(frozen=True)
+class Settings:
+    count: int = 200
+    seed: int = 0
+    context: int = 16
+    """The number of frames that the futures have in common."""
+    horizon: int = 16
+    """The number of actions in a future."""
+    futures: int = 4
+    allow_import: Sequence[str] = ()
+    difference: float = 1 / 2500
+    """The fraction of the pixels in which any two futures must end apart. The default is two
+    pixels, since the agent of a hard Maze may have no more."""
+
+
+class Place(NamedTuple):
+    episode: int
+    step: int
+    """The context's last frame."""
 
 
 class NoCasesError(UsageError):
     """No episode is long enough for a case."""
 
 
-class ChosenCases:
-    """A `CaseSet`. The cases are placed at once, and each is drawn when it is asked for."""
+class Chooser:
+    """The choice among some of a split's episodes. It depends on no path, chunk or shard."""
 
     def __init__(self, source: Source, episodes: NDArray[np.int64], settings: Settings) -> None:
-        height, width, channels = source.frame_shape
-        settings.require_room(height * width * channels)
-        self._settings, self._split = settings, SPLITS.index(source.split)
-        self._lengths = source.episode_extents().lengths
-        """How many frames of each episode are stored."""
-        self.description = description = Description(
-            env="another tool's dataset",
-            split=source.split,
-            context=settings.context,
-            horizon=settings.horizon,
-            futures=settings.futures,
-            seed=settings.seed,
-            drawing=f"{height}x{width}",
-        )
-        self._recorded = self._choose_contexts(source, episodes)
-        self._events: list[tuple[int, int]] = []
-        self._recordings: Recordings
-        if isinstance(source, BuiltSource):
-            self._recordings = BuiltRecordings(source, settings, description)
-            self._choose_events(episodes)
-        else:
-            self._recordings = AdoptedRecordings(source, description)
-
-    def __len__(self) -> int:
-        return len(self._recorded) + len(self._events)
-
-    def recorded(self) -> Iterator[Case]:
-        self.description.recorded = []
-        for number, place in enumerate(self._recorded):
-            yield self._recorded_case(number, *place)
-
-    def events(self) -> Iterator[Case]:
-        for name, (episode, step) in zip(self.description.events, self._events, strict=True):
-            steps, start = self._steps(episode, step), step + 1 - self._settings.context
-            context = self._recordings.pictures(episode, start, step + 1)["frames"]
-            yield Case(name, episode, step, context, steps.pop("actions")[None], **steps)
-
-    def _recorded_case(self, number: int, episode: int, step: int) -> Case:
-        context, horizon = self._settings.context, self._settings.horizon
-        truth = self._recordings.pictures(episode, step + 1 - context, step + 1 + horizon)
-        frames, truth["frames"] = np.split(truth["frames"], [context])
-        truth |= self._steps(episode, step)
-        drawn: Iterable[Frames] = ()
-        if (recorded := truth.get("actions")) is not None:
-            rng, futures = self._stream(_ACTIONS, episode, step), []
-            if random_actions := self._recordings.random_actions:
-                futures.append(random_actions(rng, horizon))
-            if branches := self._recordings.branches(episode, step, rng):
-                futures += list(branches[0])
-                drawn = branches[1]
-            positions = np.arange(len(recorded))
-            rows = [recorded.take(positions + shift, 0, mode="clip") for shift in (0, 1, -1)]
-            rows += [np.concatenate([recorded[: context - 1], future]) for future in futures]
-            truth["actions"] = np.stack(rows)
-        name = self._name(number, episode, step, truth.get("actions"))
-        self.description.recorded.append(name)
-        return Case(name, episode, step, frames, branches=drawn, **truth)
-
-    def _steps(self, episode: int, step: int) -> Arrays:
-        """The actions of a whole case, and the rewards and endings of its future."""
-        context, horizon = self._settings.context, self._settings.horizon
-        steps = self._recordings.steps(episode)
-        found = {key: values[step : step + horizon] for key, values in steps.items()}
-        if "actions" in steps:
-            # Past the episode's end they start over, since any filler would give the ending away.
-            positions = np.arange(step + 1 - context, step + horizon)
-            found["actions"] = steps["actions"].take(positions, 0, mode="wrap")
-        return found
-
-    def _name(self, number: int, episode: int, step: int, actions: Actions | None) -> str:
-        digest = hashlib.sha256(f"{self._settings.context} {self._settings.horizon} ".encode())
-        digest.update(self._recordings.identity(episode, step))
-        if actions is not None:
-            digest.update(as_bytes(actions))
-        return f"{number:06}-{digest.hexdigest()[:12]}"
-
-    def _choose_contexts(
-        self, source: Source, episodes: NDArray[np.int64]
-    ) -> list[tuple[int, int]]:
-        """Uniformly random frames with a whole context before them and a whole future after."""
-        settings, lengths = self._settings, self._lengths[episodes].astype(np.int64)
-        span = settings.context + settings.horizon
-        counts = (lengths - span + 1).clip(min=0)
-        advice = "Lower context or horizon"
+        frames = settings.context + settings.futures * settings.horizon
+        if (size := frames * source.info.frame_bytes) > _MAX_CASE_BYTES:  # A reader holds it whole.
+            raise UsageError(
+                f"the frames of one case would take {size / 1e9:,.1f} GB, and the most is "
+                f"{_MAX_CASE_BYTES / 1e9:.0f} GB; lower context, horizon or futures"
+            )
+        self.source, self.settings, self._episodes = source, settings, np.sort(episodes)
+        self._lengths = source.episode_extents().lengths[self._episodes].astype(np.int64)
+        """The number of stored frames in each of the episodes."""
+        self._span = settings.context + settings.horizon
+        self._counts = (self._lengths - self._span + 1).clip(min=0)
+        """The number of contexts in each."""
         if not len(episodes):
             raise NoCasesError(f"there is no episode to score on in {source}")
-        if not counts.any():
+        if not self._counts.any():
             raise NoCasesError(
-                f"a case takes {span} frames, and the longest episode in {source} has "
-                f"{lengths.max()}. {advice}."
+                f"a case takes {self._span} frames, and the longest episode in {source} has "
+                f"{self._lengths.max()}. Lower context or horizon."
             )
-        if (short := int(np.sum(counts == 0))) > _MANY_SHORT * len(counts):
-            self.description.warnings.append(
-                f"{short:,} of {len(counts):,} episodes are shorter than the {span} frames of a "
-                f"case, so their frames are not scored. {advice} to include more."
-            )
-        if counts.sum() < settings.count:
-            self.description.warnings.append(
-                f"The episodes have room for only {counted(int(counts.sum()), 'case')}, and not "
-                f"for {settings.count:,}."
-            )
-        starts = itertools.islice(random_starts(counts, self._stream(_CONTEXTS)), settings.count)
-        return [(int(episodes[number]), start + settings.context - 1) for number, start in starts]
 
-    def _choose_events(self, episodes: NDArray[np.int64]) -> None:
-        """Add cases with a reward, and with an ending. Few of the others hold one."""
-        settings, description = self._settings, self.description
-        episodes = episodes[self._lengths[episodes] >= settings.context]
-        wanted = -(-settings.count // _CASES_PER_EVENT)
+    @property
+    def num_contexts(self) -> int:
+        return int(self._counts.sum())
+
+    def warnings(self) -> Iterator[str]:
+        if (short := int(np.sum(self._counts == 0))) > _MANY_SHORT * len(self._counts):
+            yield (
+                f"{short:,} of {len(self._counts):,} episodes are shorter than the {self._span} "
+                "frames of a case, so their frames are not scored. Lower context or horizon to "
+                "include more."
+            )
+        if self.num_contexts < self.settings.count:
+            yield (
+                f"The episodes have room for only {counted(self.num_contexts, 'case')}, and not "
+                f"for {self.settings.count:,}."
+            )
+
+    def contexts(self) -> Iterator[Place]:
+        """Each frame with a whole context before it and a whole future after, in a random order."""
+        for number, start in _random_starts(self._counts, self._stream(_CONTEXTS)):
+            yield Place(int(self._episodes[number]), start + self.settings.context - 1)
+
+    def events(self) -> list[Place]:
+        """Places whose future has a reward, and then an ending. Few random contexts have one."""
+        wanted = -(-self.settings.count // _CASES_PER_EVENT)
+        places: list[Place] = []
         for key, stream in (("rewards", _REWARDS), ("terminated", _ENDINGS)):
-            self._events += itertools.islice(self._places_before(key, episodes, stream), wanted)
-        self._events = list(dict.fromkeys(self._events))
-        description.events = [
-            self._name(number, *place, self._steps(*place)["actions"])
-            for number, place in enumerate(self._events, len(self._recorded))
-        ]
-        used = {episode for episode, _ in (*self._recorded, *self._events)}
-        rewards = (np.abs(self._recordings.steps(episode)["rewards"]) for episode in used)
-        smallest = (float(sizes[sizes > 0].min()) for sizes in rewards if sizes.any())
-        description.smallest_reward = min(smallest, default=0)
+            places += itertools.islice(self._places_before(key, self._stream(stream)), wanted)
+        return list(dict.fromkeys(places))
 
-    def _places_before(
-        self, key: str, episodes: NDArray[np.int64], stream: int
-    ) -> Iterator[tuple[int, int]]:
+    def random_actions(self, place: Place) -> Actions:
+        return self.source.info.random_actions(
+            self._stream(_ACTIONS, *place), self.settings.horizon
+        )
+
+    def futures(self, place: Place, drawn_by: Source) -> Iterator[Branch]:
+        """Futures that last the horizon and end visibly apart. There may be fewer than wanted."""
+        settings, info, episode = self.settings, drawn_by.info, Episode(drawn_by, place.episode)
+        rng = self._stream(_ACTIONS, *place)
+        info.random_actions(rng, settings.horizon)  # Those of `random_actions` come first.
+        last_frames: list[Frames] = []
+        for _ in range(_TRIES_PER_FUTURE * settings.futures):
+            changes = rng.random(settings.horizon) < 1 / _MEAN_REPEATS
+            actions = info.random_actions(rng, settings.horizon + 1).take(changes.cumsum(), axis=0)
+            future = episode.branch(place.step, actions, allow_import=settings.allow_import)
+            last = future.frames[-1].copy()
+            is_apart = (_difference(last, other) >= settings.difference for other in last_frames)
+            if future.length == settings.horizon and all(is_apart):
+                last_frames.append(last)
+                yield future
+            if len(last_frames) == settings.futures:
+                return
+            del future  # before the next one is drawn
+
+    def _places_before(self, key: str, rng: np.random.Generator) -> Iterator[Place]:
         """At most one frame of each episode, whose future has such an event at a random step."""
-        first, horizon = self._settings.context - 1, self._settings.horizon
-        rng, failures = self._stream(stream), 0
-        for number, _ in random_starts(np.ones_like(episodes), rng):
-            episode = int(episodes[number])
-            values = self._recordings.steps(episode)[key][: self._lengths[episode]]
-            if len(steps := first + np.flatnonzero(values[first:])):
-                event, failures = int(steps[below(len(steps), rng)]), 0
-                yield episode, event - below(min(horizon, event - first + 1), rng)
+        first, horizon = self.settings.context - 1, self.settings.horizon
+        candidates, failures = np.flatnonzero(self._lengths > first), 0
+        for at, _ in _random_starts(np.ones_like(candidates), rng):
+            episode, length = int(self._episodes[candidates[at]]), self._lengths[candidates[at]]
+            if (values := steps_of(self.source, episode).get(key)) is None:
+                return
+            if len(steps := first + np.flatnonzero(values[first:length])):
+                event, failures = int(steps[_below(len(steps), rng)]), 0
+                yield Place(episode, event - _below(min(horizon, event - first + 1), rng))
             elif (failures := failures + 1) == _MAX_EPISODES_WITHOUT:
                 return
 
     def _stream(self, *keys: int) -> np.random.Generator:
-        return np.random.Generator(np.random.PCG64([self._settings.seed, self._split, *keys]))
+        seeds = [self.settings.seed, SPLITS.index(self.source.split), *keys]
+        return np.random.Generator(np.random.PCG64(seeds))
+
+
+def steps_of(source: Source, index: int) -> Arrays:
+    """An episode's `actions`, `rewards` and `terminated`, as far as its cases can use them."""
+    episode = Episode(source, index)
+    if not source.info.has("endings"):  # Rewards are only scored up to a known end.
+        return {"actions": episode.actions} if source.info.has("actions") else {}
+    is_last = np.arange(episode.length) == episode.length - 1
+    return {**episode.steps, "terminated": is_last & episode.terminated}
+
+
+def _below(limit: int, rng: np.random.Generator) -> int:
+    """A uniformly random number from 0 to `limit - 1`."""
+    return int(rng.random() * limit)
+
+
+def _random_starts(
+    counts: NDArray[np.int64], rng: np.random.Generator
+) -> Iterator[tuple[int, int]]:
+    """Every pair of a position in `counts` and a number below that count, in a random order."""
+    firsts = [0, *itertools.accumulate(counts.tolist())]
+    drawn: set[int] = set()
+    while len(drawn) < firsts[-1]:
+        if (position := _below(firsts[-1], rng)) not in drawn:
+            drawn.add(position)
+            yield find_part(firsts, position)
+
+
+def _difference(one: Frames, other: Frames) -> float:
+    """The fraction of the pixels that differ visibly."""
+    change = np.abs(one.astype(np.int16) - other).max(axis=-1)
+    return float(np.mean(change >= _VISIBLE_CHANGE))

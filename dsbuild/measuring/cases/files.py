@@ -13,7 +13,7 @@ import pydantic
 from dsbuild.format.columns import Arrays
 from dsbuild.format.npz import NUMPY_LEVEL, NpzWriter
 from dsbuild.measuring.cases.case import Case, Description
-from dsbuild.measuring.cases.choosing import ChosenCases
+from dsbuild.measuring.cases.truth import ChosenCases
 from dsbuild.system.errors import DataError, FileError, MissingFileError, UsageError
 
 _DESCRIPTION, _INPUTS, _TRUTH = "cases.json", "inputs", "truth"

@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dsbuild.measuring.cases.case import Case, CaseSet
-from dsbuild.measuring.cases.choosing import DEFAULT_COUNT, ChosenCases, NoCasesError
+from dsbuild.measuring.cases.choosing import RANGES, Chooser, NoCasesError, Settings
 from dsbuild.measuring.cases.files import stored_cases
-from dsbuild.measuring.cases.sampling import RANGES, Settings
+from dsbuild.measuring.cases.truth import ChosenCases
 from dsbuild.measuring.scoring.inputs import inputs_of
 from dsbuild.measuring.scoring.metrics import values_of
 from dsbuild.measuring.scoring.predictions import Predictor, from_files, from_function
@@ -19,9 +17,9 @@ from dsbuild.measuring.scoring.results import Measured, result_of
 from dsbuild.measuring.scoring.samples import Samples
 from dsbuild.measuring.scoring.scores import Scores
 from dsbuild.measuring.scoring.tally import CaseTally
-from dsbuild.reading.chunks import Chunks, sources_of
+from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.dataset import Dataset, Location
-from dsbuild.reading.selections import parts_of
+from dsbuild.reading.selections import selections_of
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.arguments import known, whole_number
 from dsbuild.system.errors import UsageError
@@ -34,7 +32,7 @@ def score(
     path: Location | Dataset | Chunks,
     *,
     split: str | None = None,
-    count: int = DEFAULT_COUNT,
+    count: int = Settings.count,
     context: int = Settings.context,
     horizon: int = Settings.horizon,
     futures: int = Settings.futures,
@@ -60,16 +58,16 @@ def score(
     chunks = _split_of(path, split)
     games: dict[str, Measured] = {}
     left_out = []
-    [parts] = parts_of(chunks).values()
-    for number, part in enumerate(parts):
+    [selection] = selections_of(chunks).values()
+    for number, source in enumerate(selection.sources):
         name = chunks.dataset_names[number]
         name = f"{name} ({number})" if chunks.dataset_names.count(name) > 1 else name
         try:
-            cases = ChosenCases(part.source, np.sort(part.indices), settings)
+            chooser = Chooser(source, selection.indices(number), settings)
         except NoCasesError as error:
             left_out.append((name, error))
         else:
-            games[name] = _measure(predictor, cases)
+            games[name] = _measure(predictor, ChosenCases(chooser))
     if not games:
         raise UsageError("\n".join(str(error) for _, error in left_out))
     scores = Scores(result_of(games, [f"{name} is left out: {error}" for name, error in left_out]))
@@ -112,6 +110,7 @@ def _split_of(given: Location | Dataset | Chunks, split: str | None) -> Chunks:
     known("split", split, SPLITS)
     if not isinstance(given, Chunks):
         return (given if isinstance(given, Dataset) else Dataset([given]))[split or "test"]
-    if split not in (None, own := sources_of(given)[0].split):
+    [own] = selections_of(given)
+    if split not in (None, own):
         raise UsageError(f"these episodes are of the {own} split, so leave out split={split!r}")
     return given

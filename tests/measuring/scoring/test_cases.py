@@ -3,6 +3,7 @@
 import functools
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,11 +112,21 @@ def test_another_engine_gives_what_needs_no_mask():
     assert (scores.mse.max(), scores.reward_recall, scores.ending_precision) == (0, 1, 1)
     assert scores.ssim == pytest.approx(1)
     assert (scores.class_mse, scores.unseen_mse, scores.branch_accuracy) == ({}, None, None)
-    assert "only OpenAI's Procgen engine" in scores.absent["class_mse"]
+    assert "needs OpenAI's Procgen engine" in scores.absent["class_mse"]
     assert "only code that you name" in scores.absent["branch_accuracy"]
     # Its frames don't depend on the actions.
     scores = dsbuild.score(game, split, allow_import=allowed, **FEW)
     assert "no context had 3 futures that last and differ" in scores.absent["branch_accuracy"]
+
+
+@procgen
+def test_another_engines_light_copy_has_the_same_cases_at_another_size(tmp_path):
+    folder = built(STATIC, env="gymnasium:dsbuild/coinrun-v0", max_episode_length=12)
+    dsbuild.push(folder, tmp_path, light=True)
+    small = dsbuild.open(tmp_path, resize="16x16")
+    stored, drawn = (dsbuild.score(copying, at, split="train", **FEW) for at in (folder, small))
+    assert stored.branch_accuracy == pytest.approx(1 / 3)
+    assert (drawn.cases_sha256, drawn.drawing) == (stored.cases_sha256, "16x16")
 
 
 @pytest.mark.parametrize("keys", [("actions",), ()])
@@ -146,7 +157,16 @@ def test_adopted_data_gives_what_needs_no_engine(tmp_path, keys):
     assert (scores.count, scores.mse.max()) == (9, 0)
     assert scores.copy_mse == pytest.approx(1 / 6, rel=0.1)
     assert "can't be played again" in scores.absent["branch_accuracy"]
-    assert "No class_mse: another tool" in str(scores)
+    assert "No class_mse: ground truth is not possible with external data" in str(scores)
+    lack = "doesn't say which actions there are" if keys else "has no actions"
+    assert scores.absent["delta_psnr"] == f"the dataset {lack}"
+
+
+def test_data_that_an_earlier_release_adopted_has_the_cases_that_it_had():
+    folder = Path(__file__).parents[2] / "fixtures/release_1/adopted"
+    settings = {"count": 7, "context": 2, "horizon": 3, "futures": 3}
+    scores = dsbuild.score(functools.partial(copying, horizon=3), folder, split="train", **settings)
+    assert scores.cases_sha256.startswith("5e710541c02d6683ccdc2cbe0278d8e1")  # as in release 2.1
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dsbuild
-from dsbuild.measuring.cases.scrolling import view_of
+from dsbuild.engines.scrolling import view_of
 from dsbuild.measuring.scoring import metrics
 from dsbuild.measuring.scoring.tally import CaseTally, Ratio, figures_of
 from dsbuild.spec.games import MODES
