@@ -8,6 +8,7 @@ a column may be published before the manifest that it is for.
 import contextlib
 import functools
 import itertools
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,9 +27,9 @@ from dsbuild.format.derived import (
     part_name,
     receipts_sha256,
 )
+from dsbuild.format.document import sha256_hex
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import COLUMNS
-from dsbuild.format.manifest import Manifest
 from dsbuild.locations.members import Member
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import FileError, MissingFileError, UsageError
@@ -149,12 +150,11 @@ def fits(member: Member, column: DerivedColumn, splits: Iterable[Split] = SPLITS
 
     That reads the receipts only if they are not those that the column was derived from.
     """
-    if not isinstance(manifest := member.manifest, Manifest):
-        return False
 
     @functools.cache
-    def hash_of_first(split: Split, count: int) -> str:
-        return receipts_sha256(manifest.splits[split].receipts[:count])
+    def hash_of_first(split: Split, count: int) -> str | None:
+        receipts = member.manifest.splits[split].receipts[:count]
+        return receipts_sha256(receipts) if receipts else None  # Having none proves nothing.
 
     for split in splits:
         parts = parts_within(member, column, [split])
@@ -168,8 +168,11 @@ def fits(member: Member, column: DerivedColumn, splits: Iterable[Split] = SPLITS
 def hash_episodes(member: Member, split: Split, runs: Sequence[range]) -> Iterator[str]:
     """The `episodes_sha256` of each run of episodes. The runs are in order, and don't overlap."""
     manifest, frozen = member.manifest, member.published_spec
-    assert isinstance(manifest, Manifest)
-    summary, position = manifest.splits[split], 0
+    summary, position, info = manifest.splits[split], 0, frozen.environment
+    if not info.has("levels"):  # Then only the content says what was played, and how it is read.
+        whole = [manifest.content_sha256, manifest.indexing, info.frame_shape, summary.num_episodes]
+        yield from (sha256_hex(json.dumps([*whole, split, r.start, r.stop]).encode()) for r in runs)
+        return
     files = summary.receipts if runs else ()
     receipts = member.folder.listed_receipts(frozen, files, summary.files)
     entries = (entry for receipt in receipts for entry in receipt.new_episodes)
@@ -197,5 +200,4 @@ def trim_columns(member: Member) -> None:
 
 
 def _num_episodes(member: Member, split: Split) -> int:
-    manifest = member.manifest
-    return manifest.splits[split].num_episodes if isinstance(manifest, Manifest) else 0
+    return member.manifest.splits[split].num_episodes

@@ -204,6 +204,20 @@ def test_adopted_windows_are_batched(tmp_path):
     )
 
 
+def test_a_mixture_never_loses_its_actions_or_rewards_without_a_word(tmp_path):
+    adopt(full := tmp_path / "full", keys=("actions", "rewards"))
+    adopt(unrewarded := tmp_path / "unrewarded", lengths=(9, 9))
+    adopt(video := tmp_path / "video", keys=(), lengths=(8, 8))
+    with pytest.warns(UserWarning, match="unrewarded has no rewards"):
+        windows = dsbuild.open([full, unrewarded])["train"].windows(2)
+    assert list(windows[0]) == ["frames", "actions", "valid"]
+    train = dsbuild.open([unrewarded, video])["train"]
+    with pytest.raises(dsbuild.UsageError, match=r"(?s)video has no actions.*`keys=\['frames'"):
+        train.windows(2)
+    assert list(next(train.windows(2, keys=["frames"]).batches(3))) == ["frames"]
+    assert "actions" in dsbuild.open([unrewarded, video], weights=[1, 0])["train"].windows(2)[0]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

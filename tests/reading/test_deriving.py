@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 import shutil
 import signal
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +19,7 @@ from tests.reading.samples import COINRUN, STATIC, adopt, built, each_indexing, 
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*give no window")
 NUM_EPISODES = 16
+ADOPTED_BY_RELEASE_1 = Path(__file__).parents[1] / "fixtures/release_1/adopted"
 MANY = STATIC | {"total_episodes_train": 60}
 
 
@@ -164,11 +166,58 @@ def test_a_name_that_is_unsafe_or_a_key_is_refused(data, name):
     assert not (data / "columns").exists()
 
 
-def test_datasets_without_whole_episodes_are_refused(tmp_path):
-    adopt(tmp_path / "adopted")
-    for path in (tmp_path / "adopted", built(STATIC, tail="drop")):
-        with pytest.raises(dsbuild.UsageError, match="needs whole episodes"):
-            dsbuild.derive(path, "z", corners, columns=tmp_path / "columns")
+def test_a_dataset_without_whole_episodes_is_refused(tmp_path):
+    with pytest.raises(dsbuild.UsageError, match="needs whole episodes"):
+        dsbuild.derive(built(STATIC, tail="drop"), "z", corners, columns=tmp_path)
+
+
+def assert_follows_frames(path, **options):
+    windows = dsbuild.open(path, **options)["train"].windows(1, keys=("frames", "z"))
+    assert len(windows)
+    for window in windows:
+        assert_array_equal(window["z"], window["frames"][:, :2, 0])
+
+
+@pytest.mark.parametrize("keys", [(), ("actions", "rewards")], ids=["video", "steps"])
+def test_adopted_data_gets_a_column_that_fits_no_other(tmp_path, keys):
+    own, stranger, columns = tmp_path / "own", tmp_path / "stranger", tmp_path / "columns"
+    clips = adopt(own, keys=keys, lengths=(12, 1, 5, 12))
+    dsbuild.derive(own, "z", corners)
+    episodes = dsbuild.open(own)["train"].episodes()
+    for episode, clip in zip(episodes, clips, strict=True):
+        assert_array_equal(episode.columns["z"], clip["frames"][:, :2, 0])
+    assert not [f for f in dsbuild.validate(own).findings if "column" in f.code]
+
+    adopt(stranger, keys=keys, lengths=(12, 1, 12, 5))
+    shutil.copytree(own / "columns", columns)
+    with pytest.raises(dsbuild.UsageError, match="another dataset"):
+        dsbuild.open(stranger, columns=columns)["train"].windows(2, keys=["z"])
+    with pytest.raises(dsbuild.UsageError, match="taken by one of dsbuild's own keys"):
+        dsbuild.derive(own, "actions", corners)
+
+
+def test_a_folder_that_an_earlier_release_adopted_gets_a_column_elsewhere(tmp_path):
+    old, columns = shutil.copytree(ADOPTED_BY_RELEASE_1, tmp_path / "old"), tmp_path / "columns"
+    before = files_in(old)
+    dsbuild.derive(old, "z", corners, columns=columns)
+    assert files_in(old) == before
+    assert_follows_frames(old, columns=columns)
+
+    adopt(stranger := tmp_path / "stranger", lengths=(5, 5, 3))
+    with pytest.raises(dsbuild.UsageError, match="another dataset"):
+        assert_follows_frames(stranger, columns=columns)
+
+    (old / "manifest.json").unlink()
+    dsbuild.merge(old)  # Now it has receipts.
+    assert_follows_frames(old, columns=columns)
+
+
+def test_a_mixture_of_adopted_data_gets_a_column_in_each_dataset(tmp_path):
+    paths = [tmp_path / "video", tmp_path / "played"]
+    adopt(paths[0], keys=())
+    adopt(paths[1], lengths=(7, 3))
+    dsbuild.derive(dsbuild.open(paths), "z", corners)
+    assert_follows_frames(paths)
 
 
 def test_a_selection_is_refused(data):
@@ -215,7 +264,7 @@ def test_the_refusal_names_a_tolerance_that_passes(data):
 
 
 @pytest.mark.parametrize("tolerance", [-1, 2, float("nan"), "0.1", True])
-def test_a_tolerance_that_is_no_share_is_refused(tmp_path, tolerance):
+def test_a_tolerance_that_is_no_fraction_is_refused(tmp_path, tolerance):
     with pytest.raises(dsbuild.UsageError, match="tolerance"):
         dsbuild.derive(built(STATIC), "z", corners, columns=tmp_path, tolerance=tolerance)
 
@@ -303,7 +352,7 @@ def test_hosts_divide_the_episodes_and_the_last_publishes(data):
     assert_holds(data)
 
 
-def test_hosts_compute_only_their_share_and_the_compared_episodes(many):
+def test_hosts_compute_only_their_own_and_the_compared_episodes(many):
     for index in range(3):
         dsbuild.derive(many, "z", host := Counting(), host_index=index, host_count=3)
         assert len(host.levels) < 62 / 3 + 20

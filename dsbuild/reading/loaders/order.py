@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dsbuild.reading.loaders.permutations import Keys, shuffled, subkeys
-from dsbuild.reading.sources.source import Numbers
+from dsbuild.reading.sources.index import Numbers
 
 
 @dataclass(frozen=True)

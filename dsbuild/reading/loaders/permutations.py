@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.reading.sources.source import Numbers
+from dsbuild.reading.sources.index import Numbers
 
 Keys: TypeAlias = NDArray[np.uint64]
 """Random words. Each chooses one permutation of every size."""

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.reading.loaders.order import Groups
+from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.sources.rows import Rows
-from dsbuild.reading.sources.source import Numbers
 from dsbuild.reading.windows.reader import WindowReader
 from dsbuild.system.failures import as_ours
 from dsbuild.system.storage import REQUESTS_AT_ONCE, map_ahead

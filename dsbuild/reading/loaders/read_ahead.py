@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 
 from dsbuild.reading.loaders.pool import Pool
 from dsbuild.reading.loaders.schedule import Schedule
+from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.sources.rows import Rows
-from dsbuild.reading.sources.source import Numbers
 from dsbuild.system.errors import DsbuildError, RunError
 from dsbuild.system.interpreter import start_interpreter
 

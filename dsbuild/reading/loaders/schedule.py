@@ -11,7 +11,7 @@ from dsbuild.reading.loaders.memory import memory_limit
 from dsbuild.reading.loaders.permutations import seed_key, subkeys
 from dsbuild.reading.loaders.pool import Pool
 from dsbuild.reading.loaders.shuffle import MANY, PERFECT, Shuffle, pool_for_a_pass
-from dsbuild.reading.sources.source import Numbers
+from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.windows.reader import WindowReader
 from dsbuild.system.arguments import whole_number
 from dsbuild.system.errors import UsageError, counted

@@ -18,8 +18,8 @@ from dsbuild.reading.loaders.pool import Pool
 from dsbuild.reading.loaders.read_ahead import ForkSafe, ReadAhead, even_slices
 from dsbuild.reading.loaders.schedule import Schedule
 from dsbuild.reading.loaders.torch_sampler import EpochSampler
+from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.sources.rows import Rows
-from dsbuild.reading.sources.source import Numbers
 from dsbuild.system.arguments import ArgumentError
 from dsbuild.system.errors import RunError, UsageError
 from dsbuild.system.failures import public

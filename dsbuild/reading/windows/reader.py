@@ -1,6 +1,7 @@
 """Numbering the windows of a dataset or a mixture, and reading those at given positions."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -9,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.columns import Arrays, Column
+from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.sources.mixture import Filters, Mixture, common_keys
 from dsbuild.reading.sources.provider import FrameNumbers
-from dsbuild.reading.sources.rows import REQUESTED_KEYS, Rows
+from dsbuild.reading.sources.rows import Rows
 from dsbuild.reading.sources.sequence import find_part
-from dsbuild.reading.sources.source import Numbers, Source
-from dsbuild.reading.sources.table import require_episodes
+from dsbuild.reading.sources.source import Source
 from dsbuild.reading.windows.gathering import Gatherer
 from dsbuild.reading.windows.preference import Preference, preferring
 from dsbuild.reading.windows.sampling import MAX_WINDOWS, Sampling
@@ -228,9 +229,6 @@ class WindowReader:
     def _blocks_of(self, datasets: range, prefer: Preference | None, share: float) -> list[_Block]:
         """A block for each of these datasets that has a window. It is an error if none has."""
         sources, sampling, chosen = self._mixture.sources, self._sampling, self._chosen
-        if sampling.pad:
-            for n in datasets:
-                require_episodes(sources[n], "pad")
         numbered = {n: NumberedStarts(sources[n], sampling, chosen[n]) for n in datasets}
         if not (numbered := {n: starts for n, starts in numbered.items() if len(starts)}):
             reasons = [explain_no_windows(self._mixture, n, sampling, chosen[n]) for n in datasets]
@@ -259,11 +257,26 @@ def _repeated_by_weight(groups: Sequence[tuple[list[_Block], float]]) -> list[_B
     ]
 
 
+def _default_keys(sources: Sequence[Source]) -> list[str]:
+    """Those that all the sources give by default. Actions and rewards never go without a word."""
+    keys = [key for key in common_keys(sources) if all(key in s.default_keys for s in sources)]
+    for fact in ("actions", "rewards"):
+        lacking = [source for source in sources if not source.info.has(fact)]
+        if 0 < len(lacking) < len(sources):
+            problem = (
+                f"{lacking[0].folder} has no {fact}, so this mixture's windows can't have any.\n"
+                f"Pass `keys={keys}` to do without them, or leave that dataset out."
+            )
+            if fact == "actions":
+                raise UsageError(problem)
+            warnings.warn(problem, stacklevel=1)
+    return keys
+
+
 def _settle_keys(wanted: Names, sources: Sequence[Source]) -> list[str]:
-    choices = common_keys(sources)
     if wanted is None:
-        return [key for key in choices if key not in REQUESTED_KEYS]
-    keys = [wanted] if isinstance(wanted, str) else list(wanted)
+        return _default_keys(sources)
+    keys, choices = [wanted] if isinstance(wanted, str) else list(wanted), common_keys(sources)
     if not keys:
         raise UsageError(f"keys is empty; choose from {', '.join(choices)}")
     if any(key not in [*choices, "dataset_index"] for key in keys):

@@ -11,7 +11,7 @@ from typing import cast
 
 from dsbuild.format.derived import NAMES, ColumnNames, DerivedColumn, TypeName
 from dsbuild.locations.derived_columns import ColumnFolder, columns_in, fits
-from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.source import Source
 from dsbuild.system.errors import DataError, FileError
 from dsbuild.writing.derived.differences import Values
 from dsbuild.writing.derived.parts import SplitParts
@@ -23,7 +23,7 @@ class ColumnWriter:
     column: DerivedColumn
     splits: list[SplitParts]
 
-    def __init__(self, sources: Sequence[BuiltSource], folder: ColumnFolder) -> None:
+    def __init__(self, sources: Sequence[Source], folder: ColumnFolder) -> None:
         """`sources` are the dataset's splits that have any episodes."""
         self.sources, self.folder = sources, folder
         self._member, self._storage = sources[0].member, folder.parent.storage

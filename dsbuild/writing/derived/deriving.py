@@ -14,9 +14,9 @@ from dsbuild.locations.derived_columns import ColumnFolder, columns_folder
 from dsbuild.reading.chunks import Chunks, sources_of
 from dsbuild.reading.dataset import Dataset, take_up_column
 from dsbuild.reading.episodes import Episode, require_whole_episodes
-from dsbuild.reading.sources.built import BuiltSource
 from dsbuild.reading.sources.cache_folder import require_room
 from dsbuild.reading.sources.rows import RESERVED_KEYS
+from dsbuild.reading.sources.source import Source
 from dsbuild.reading.sources.stores import derived_store
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.arguments import host_numbers
@@ -98,7 +98,7 @@ def derive(
 class _ReadEpisode(Episode):
     """An episode that keeps the columns which were read ahead, and notes which ones are used."""
 
-    def __init__(self, source: BuiltSource, index: int, used: set[str]) -> None:
+    def __init__(self, source: Source, index: int, used: set[str]) -> None:
         super().__init__(source, index)
         self._used, first = used, int(source.index.origins[index])
         keys = used.intersection(source.decoder.columns)
@@ -125,7 +125,7 @@ class _Caller:
         self._used: set[str] = set()
         """The columns that the function has asked for. Only those are read ahead."""
 
-    def compute(self, source: BuiltSource, index: int) -> Result:
+    def compute(self, source: Source, index: int) -> Result:
         return self._call(source, _ReadEpisode(source, index, self._used))
 
     def results(self, parts: SplitParts, episodes: range, bar: Bar) -> Generator[Values]:
@@ -146,7 +146,7 @@ class _Caller:
                 yield found
                 bar.skip(1)
 
-    def _call(self, source: BuiltSource, episode: Episode) -> Result:
+    def _call(self, source: Source, episode: Episode) -> Result:
         episode.dataset_index = self._dataset_indices[id(source.member)]
         where = f"episode {episode.index} of {source}"
         try:

@@ -9,13 +9,13 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.source import Source
 from dsbuild.system.errors import UsageError
 from dsbuild.writing.derived.column_writer import ColumnWriter
 from dsbuild.writing.derived.differences import Difference, Result, difference
 from dsbuild.writing.derived.parts import SplitParts
 
-Compute: TypeAlias = Callable[[BuiltSource, int], Result]
+Compute: TypeAlias = Callable[[Source, int], Result]
 """The user's function, for an episode's index."""
 _Place: TypeAlias = tuple[SplitParts, int]
 """An episode in one version of a column."""

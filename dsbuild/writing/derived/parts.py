@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from dsbuild.format.column_file import CHECKSUM, ColumnFile
 from dsbuild.format.derived import DerivedColumn, Part, part_name, receipts_sha256
 from dsbuild.locations.derived_columns import ColumnFolder, hash_episodes
-from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.reading.sources.source import Source
 from dsbuild.system.errors import DataError
 from dsbuild.writing.derived.differences import Values
 
@@ -28,7 +28,7 @@ _PARTS_TO_AIM_FOR = 32
 class SplitParts:
     """A run of episodes is a `range`. Other hosts may add files at any time."""
 
-    def __init__(self, source: BuiltSource, folder: ColumnFolder, column: DerivedColumn) -> None:
+    def __init__(self, source: Source, folder: ColumnFolder, column: DerivedColumn) -> None:
         self.source, self._folder, self._column = source, folder, column
         self._storage, self._origins = folder.parent.storage, source.index.origins
         self._episodes = range(len(source.index.episodes))
