@@ -18,6 +18,14 @@ def pytest_runtest_setup(item):
         pytest.skip("needs OpenAI's Procgen engine, which runs only on x86-64 Linux")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def users_cache(tmp_path_factory):
+    """What readers work out goes there, and not into the home of whoever runs the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def cli():
     """Runs `dsbuild ARGS` in this process. A traceback fails the test."""

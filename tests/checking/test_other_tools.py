@@ -56,18 +56,20 @@ def test_a_sound_dataset_is_audited_and_adopted_unchanged(cli, splits, tmp_path,
 
     assert "adopted" in cli("merge", tmp_path).stdout
     after = snapshot(tmp_path)
-    del after[tmp_path / "manifest.json"]
-    assert after == before
+    added = {path.relative_to(tmp_path).parts[0] for path in after.keys() - before.keys()}
+    assert added == {"spec.json", "receipts", "index", "manifest.json"}
+    assert before.items() <= after.items()
     manifest = read_json(tmp_path / "manifest.json")
-    assert (manifest["adopted"], manifest["spec"], manifest["indexing"]) == (True, None, indexing)
+    assert (manifest["adopted"], manifest["indexing"]) == (True, indexing)
     files = [file for split in manifest["splits"].values() for file in split["files"]]
     assert {tmp_path / file["path"] for file in files} == set(tmp_path.glob("*/*.array_record"))
     for file in files:
         path = tmp_path / file["path"]
         assert file["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
-        assert file["chunk_lengths"] == [item["sequence_length"] for item in read_shard(path)]
+        assert file["num_rows"] == sum(item["sequence_length"] for item in read_shard(path))
     assert dsbuild.validate(tmp_path).findings == ()
     assert dsbuild.merge(tmp_path).root_sha256 == manifest["root_sha256"]
+    assert snapshot(tmp_path) == after
 
 
 @pytest.mark.parametrize("adopted", [False, True])
@@ -153,6 +155,23 @@ def test_an_edited_adopted_manifest(theirs, change):
     follow_fixes(theirs, "records")
 
 
+@pytest.mark.parametrize(
+    ("lost", "code"),
+    [
+        ("spec.json", "invalid-spec"),
+        ("receipts/val/w00_data_000000.json", "missing-receipt"),
+        ("manifest.json", "missing-manifest"),  # as a crash leaves it
+    ],
+)
+def test_merge_writes_again_what_it_had_added(theirs, lost, code):
+    dsbuild.merge(theirs)
+    stored = (theirs / lost).read_bytes()
+    (theirs / lost).unlink()
+    assert found(theirs) == {(code, lost)}
+    follow_fixes(theirs)
+    assert (theirs / lost).read_bytes() == stored
+
+
 def test_their_own_manifest_is_not_overwritten(cli, theirs):
     (theirs / "manifest.json").write_text('{"mine": 1}')
     assert cli("merge", theirs).exit_code == 1
@@ -229,6 +248,39 @@ def test_frames_that_are_not_square_need_their_shape(splits, tmp_path):
     assert '"frame_shape": [H, W, 3]' in message(tmp_path, "invalid-record")
     edit_json(tmp_path / "metadata.json", lambda m: m.update(frame_shape=[64, 48, 3]))
     assert dsbuild.merge(tmp_path).frame_shape == (64, 48, 3)
+
+
+def widened(episodes):
+    """At 16:9, where a frame of 72x128 has as many pixels as one of 96x96."""
+    rows, columns = np.arange(72) * 64 // 72, np.arange(128) // 2
+    return [(frames[:, rows][:, :, columns], *steps) for frames, *steps in episodes]
+
+
+def test_wide_frames_are_not_taken_for_square(splits, tmp_path):
+    write_jasmine(tmp_path, {"train": (episodes := widened(splits["train"][:1]))})
+    with pytest.raises(dsbuild.DataError, match=r'"frame_shape": \[72, 128, 3\]'):
+        dsbuild.merge(tmp_path)
+    (tmp_path / "metadata.json").write_text('{"frame_shape": [72, 128, 3]}')
+    dsbuild.merge(tmp_path)
+    assert np.array_equal(dsbuild.open(tmp_path)["train"][0]["frames"][0], episodes[0][0][0])
+
+
+def test_wide_frames_that_were_adopted_as_square_are_reported(splits, tmp_path):
+    write_jasmine(tmp_path, {"train": widened(splits["train"][:1])})
+    (tmp_path / "metadata.json").write_text('{"frame_shape": [96, 96, 3]}')
+    dsbuild.merge(tmp_path)
+    (tmp_path / "metadata.json").write_text("{}")
+    assert found(tmp_path) == {("invalid-record", "train")}
+    (tmp_path / "metadata.json").write_text('{"frame_shape": [72, 128, 3]}')
+    follow_fixes(tmp_path, "records")
+    assert dsbuild.open(tmp_path).manifest.frame_shape == (72, 128, 3)
+
+
+def test_a_video_that_the_converter_skipped_is_no_damage(splits, tmp_path):
+    write_jasmine(tmp_path, splits)
+    skipped = {"path": "", "length": 0, "video_file_name": "short.mp4"}
+    edit_json(tmp_path / "metadata.json", lambda m: m["episode_metadata_val"].append(skipped))
+    assert found(tmp_path) == set()
 
 
 def test_rewards_on_arrival_are_adopted_as_such_once_the_metadata_says_so(pristine, tmp_path):

@@ -94,5 +94,5 @@ def test_an_adopted_record_of_another_length_is_refused(tmp_path, pristine):
     items = read_shard(shard := tmp_path / "train/data_0000.array_record")
     items[0] = {"raw_video": items[0]["raw_video"][: 64 * 64 * 3], "sequence_length": 1}
     write_shard(shard, items)
-    with pytest.raises(dsbuild.DataError, match="has 1 rows, not 4"):
+    with pytest.raises(dsbuild.DataError, match="not the record that its receipt describes"):
         dsbuild.open(tmp_path)["train"][0]

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dsbuild
-from tests.reading.samples import STATIC, adopt, built, each_game, each_indexing, played
+from tests.reading.samples import STATIC, built, each_game, each_indexing, played
 
 
 @each_game
@@ -66,11 +66,9 @@ def test_a_mistyped_filter_is_an_error_and_not_an_empty_result(pristine, filters
         dsbuild.open(pristine)["train"].episodes(**filters)
 
 
-def test_datasets_without_whole_episodes_say_why(tmp_path):
-    adopt(tmp_path)
-    for folder, reason in [(tmp_path, "another tool"), (built(STATIC, tail="drop"), "tail drop")]:
-        with pytest.raises(dsbuild.UsageError, match=f"needs whole episodes.*{reason}"):
-            dsbuild.open(folder)["train"].episodes()
+def test_a_dataset_without_whole_episodes_says_why():
+    with pytest.raises(dsbuild.UsageError, match=r"needs whole episodes.*tail drop"):
+        dsbuild.open(built(STATIC, tail="drop"))["train"].episodes()
 
 
 def test_an_edited_receipt_is_noticed(dataset):

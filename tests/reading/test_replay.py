@@ -94,6 +94,10 @@ def test_a_dataset_of_release_1_replays_without_its_policy(tmp_path):
     assert_same(replayed["train"], dsbuild.open(RELEASE_1 / "ppo")["train"])
 
 
+def test_asking_for_another_drawing_implies_replay(light):
+    assert dsbuild.open(light, render_size=96)["train"][0]["frames"].shape[1:] == (96, 96, 3)
+
+
 def read_in_child(windows, connection):
     connection.send(list(windows))
 
@@ -125,10 +129,10 @@ def test_replay_works_in_threads_and_in_forked_and_spawned_workers(light, pristi
 def test_a_game_that_goes_differently_than_its_receipt_is_refused(
     light, monkeypatch, change, message
 ):
-    from dsbuild.reading.sources.replay import ReplaySource
+    from dsbuild.reading.sources.receipts import Receipts
 
-    episode, entry = dsbuild.open(light, replay=True)["train"].episodes()[0], ReplaySource.entry
-    monkeypatch.setattr(ReplaySource, "entry", lambda *a: entry(*a).model_copy(update=change))
+    episode, entry = dsbuild.open(light, replay=True)["train"].episodes()[0], Receipts.entry
+    monkeypatch.setattr(Receipts, "entry", lambda *a: entry(*a).model_copy(update=change))
     with pytest.raises(dsbuild.DataError, match=message):
         next(episode.stream(episode.length))
 
@@ -150,11 +154,10 @@ def test_entities_that_do_not_fit_are_counted(tmp_path, drawn, light, monkeypatc
 @pytest.mark.parametrize(
     ("folder", "options", "message"),
     [
-        ("ppo", {"render_size": 128}, "add `replay=True`"),
         ("ppo", {"replay": True, "render_size": 2000}, "render_size: should be at most 1024"),
         ("ppo", {"replay": True, "ground_truth": "masks"}, "did you mean mask"),
-        ("gymnasium", {"replay": True}, "needs OpenAI's Procgen engine"),
-        ("adopted", {"replay": True}, "no receipts"),
+        ("gymnasium", {"replay": True}, "would import"),
+        ("adopted", {"replay": True}, "nothing records the levels"),
     ],
 )
 def test_what_cannot_be_replayed_is_refused(folder, options, message):

@@ -104,12 +104,6 @@ def test_an_empty_selection_has_no_windows(train):
         train.select([]).windows(2)
 
 
-def test_another_tools_records_have_no_table(tmp_path):
-    adopt(tmp_path)
-    with pytest.raises(dsbuild.UsageError, match="needs to know the episodes"):
-        dsbuild.open(tmp_path)["train"].table()
-
-
 def test_datasets_that_share_episodes_get_a_warning_unless_one_is_left_out():
     both = [built(STATIC), built(STATIC, chunk_size=1001, indexing="action_t")]
     with pytest.warns(match=r"share 16 episodes \(14 in train, 2 in val\).*`seed`.*extend"):
@@ -160,7 +154,7 @@ def test_another_tools_records_stay_in_a_mixture_that_leaves_out_levels(tmp_path
         train = dsbuild.open([*folders, tmp_path])["train"]
     lengths = [2, 2, 2, *(len(clip["frames"]) for clip in clips)]
     assert [len(chunk["frames"]) for chunk in train] == lengths
-    assert len(train.windows(1, indexing="action_t")) == sum(lengths)
+    assert len(train.windows(1, indexing="action_t", keys=["frames"])) == sum(lengths)
 
 
 @pytest.mark.parametrize(

@@ -122,13 +122,13 @@ def test_adopted_windows_convert_without_inventing_an_action(tmp_path):
         ]
         windows = train.windows(5, indexing=indexing)
         assert_equal([(window["frames"], window["actions"]) for window in windows], expected)
-    with pytest.raises(dsbuild.UsageError, match="no rewards to prefer"):
+    with pytest.raises(dsbuild.UsageError, match="has no rewards"):
         train.windows(5, prefer="reward")
 
 
 def test_a_window_that_is_longer_than_every_adopted_record_is_an_error(tmp_path):
     adopt(tmp_path)
-    with pytest.raises(dsbuild.UsageError, match=r"no record .* the longest has 12"):
+    with pytest.raises(dsbuild.UsageError, match=r"no episode .* the longest has 12"):
         dsbuild.open(tmp_path)["train"].windows(13)
 
 
@@ -170,12 +170,7 @@ def test_adopted_windows_skip_frames_without_inventing_an_action(tmp_path, index
     assert_equal([(window["frames"], window["actions"]) for window in windows], expected)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"pad": "end"}, {"outcome": "success"}, {"prefer": "failure"}],
-    ids=str,
-)
-def test_adopted_windows_refuse_what_needs_episodes(tmp_path, options):
+def test_unknown_endings_cannot_be_preferred(tmp_path):
     adopt(tmp_path)
-    with pytest.raises(dsbuild.UsageError, match="another tool wrote"):
-        dsbuild.open(tmp_path)["train"].windows(2, **options)
+    with pytest.raises(dsbuild.UsageError, match="doesn't say where or how the game ended"):
+        dsbuild.open(tmp_path)["train"].windows(2, prefer="ending")

@@ -64,15 +64,22 @@ def test_a_stored_dataset_validates_and_reads_the_same(name, depth):
     assert {"chunks": digest(train), **windows} == STORED["reads"][name]
 
 
-@pytest.mark.parametrize("name", ["ppo", "gymnasium", "adopted"])
+@pytest.mark.parametrize("name", ["ppo", "gymnasium"])
 def test_merging_a_stored_dataset_changes_nothing(name, tmp_path):
     folder = shutil.copytree(FIXTURES / name, tmp_path / name)
     (folder / "manifest.json").unlink()
     dsbuild.merge(folder)
-    stored = (FIXTURES / name / "manifest.json").read_text()
-    if name == "adopted":  # Without its manifest, it is adopted anew.
-        stored = stored.replace('"schema_version": 1', '"schema_version": 4')
-    assert (folder / "manifest.json").read_text() == stored
+    assert (folder / "manifest.json").read_text() == (FIXTURES / name / "manifest.json").read_text()
+
+
+def test_without_its_manifest_an_adopted_dataset_is_adopted_anew_and_reads_the_same(tmp_path):
+    folder = shutil.copytree(FIXTURES / "adopted", tmp_path / "data")
+    (folder / "manifest.json").unlink()
+    assert (
+        dsbuild.merge(folder).root_sha256
+        == read_json(FIXTURES / "adopted/manifest.json")["root_sha256"]
+    )
+    assert digest(dsbuild.open(folder)["train"]) == STORED["reads"]["adopted"]["chunks"]
 
 
 @pytest.mark.parametrize("name", ["ppo", "gymnasium"])

@@ -5,7 +5,6 @@ whole row later than like that one's neighbours. That holds best at the true wid
 """
 
 import contextlib
-import math
 import posixpath
 from collections.abc import Iterator, Sequence
 
@@ -21,8 +20,8 @@ from dsbuild.locations.findings import Finding
 from dsbuild.spec.environment import Frames
 from dsbuild.system.errors import FileError
 
-_ASIDE = 3
-"""How far to the side those neighbours lie."""
+_NARROWEST, _WIDEST = 0.55, 2
+"""The widths that are tried, as multiples of the square's. At a half, stripes would line up."""
 _CLEAR_LEAD = 0.05
 _SMALLEST_SIDE = 16
 _SHARDS_SAMPLED = 8
@@ -62,14 +61,15 @@ def likelier_width(frames: Frames) -> int | None:
     if width < _SMALLEST_SIDE:
         return None
     pixels, size = frames.reshape(count, -1, 3).astype(np.int16), height * width
+    gap = max(3, width // 12)  # how far to the side the neighbours lie
 
     def difference(distance: int) -> float:
         return float(np.abs(pixels[:, distance:] - pixels[:, :-distance]).mean())
 
     def alignment(distance: int) -> float:
-        aside = (difference(distance - _ASIDE) + difference(distance + _ASIDE)) / 2
+        aside = (difference(distance - gap) + difference(distance + gap)) / 2
         return 1 - difference(distance) / aside if aside else 0
 
-    others = [n for n in range(math.ceil(width / 2), 2 * width + 1) if not size % n]
+    others = [n for n in range(int(_NARROWEST * width), _WIDEST * width + 1) if not size % n]
     best = max(others, key=alignment)
     return best if alignment(best) > 1.5 * max(alignment(width), 0) + _CLEAR_LEAD else None

@@ -123,9 +123,8 @@ class Contents(NamedTuple):
 
 
 def state_shape(height: object, width: object) -> str:
-    return (
-        f'add "frame_shape": [{height}, {width}, 3] to the metadata, or to a new {SINGLE_METADATA}.'
-    )
+    key = f'"frame_shape": [{height}, {width}, 3]'
+    return f"add {key} to each metadata file. If there is none, make a {SINGLE_METADATA} with it."
 
 
 def open_shard(folder: Folder, path: str) -> ShardReader | Finding:
