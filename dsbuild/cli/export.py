@@ -35,19 +35,16 @@ Several datasets are merged. OUT appears only once it is complete. The formats a
 
 \b
 """ + "\n".join(f"{name:14}{declared.description}" for name, declared in FORMATS.items())
-_SHARED_FLAGS = {
-    "allow_import": allow_import_option,
-    "jobs": jobs_option("Processes that write at once"),
-}
+_OWN_OPTIONS = {option: names for option, names in takers().items() if option != "allow_import"}
 
 
 def _sections() -> dict[str, list[str]]:
     sections = {
         "Common options": ["format_name", "output_dir"],
         "Choosing episodes": list(FILTERS),
-        "Drawing Procgen's frames again": ["replay", *REDRAWN_FIELDS],
+        "Drawing the frames again": ["replay", *REDRAWN_FIELDS, "allow_import"],
     }
-    for option, formats in takers().items():
+    for option, formats in _OWN_OPTIONS.items():
         sections.setdefault(f"With --format {' or '.join(formats)}", []).append(option)
     return sections
 
@@ -56,7 +53,9 @@ def _format_flag(option: str, format_name: str) -> Decorator:
     """The flag of an option that this format declares."""
     if number := FORMATS[format_name].numbers.get(option):
         return number_option(option, number)
-    return _SHARED_FLAGS.get(option) or spec_flags(option, text="Default: as in DIR.")
+    if option == "jobs":
+        return jobs_option("Processes that write at once")
+    return spec_flags(option, text="Default: as in DIR.")
 
 
 @click.command("export", cls=SectionedCommand, sections=_sections(), help=_HELP)
@@ -97,7 +96,8 @@ def _format_flag(option: str, format_name: str) -> Decorator:
     help="Play the stored actions instead of reading shards. The next five flags imply it.",
 )
 @spec_flags(*REDRAWN_FIELDS, text="As for build. Default: as in DIR.")
-@combined([_format_flag(option, formats[0]) for option, formats in takers().items()])
+@allow_import_option
+@combined([_format_flag(option, formats[0]) for option, formats in _OWN_OPTIONS.items()])
 def command(paths: tuple[str, ...], format_name: str, output_dir: str, **flags: Any) -> None:
     export = prepare_export(paths, output_dir, format_name, given_flags(flags))
     target, unit = local_path(output_dir), export.format.unit

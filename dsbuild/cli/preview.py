@@ -6,9 +6,9 @@ import click
 
 from dsbuild.cli import completion
 from dsbuild.cli.episode_flags import episode_filters, number_option
-from dsbuild.cli.flags import Choice, combined, folder_argument, overlay_option
+from dsbuild.cli.flags import Choice, allow_import_option, combined, folder_argument, overlay_option
 from dsbuild.cli.progress import Bar
-from dsbuild.outputs.preview.writing import NUMBERS, draw_preview
+from dsbuild.outputs.preview.writing import NUMBERS, choose_preview
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.task_pool import show_progress
 
@@ -34,7 +34,10 @@ from dsbuild.system.task_pool import show_progress
 @episode_filters
 @combined([number_option(name, number) for name, number in NUMBERS.items()])
 @overlay_option
-def command(path: str, output: str, **flags: Any) -> None:
+@allow_import_option
+def command(
+    path: str, output: str, frames: int | None, scale: int | None, fps: float | None, **choices: Any
+) -> None:
     """Draw episodes as a contact sheet (.png) or an animation (.gif, .mp4).
 
     \b
@@ -44,5 +47,6 @@ def command(path: str, output: str, **flags: Any) -> None:
     Under each frame are its step, the action that led to it, and the reward on arrival.
     """
     with show_progress(Bar):
-        target, titles = draw_preview(path, output, **flags)
-    click.echo(f"{target}: {', '.join(titles)}")
+        preview = choose_preview(path, **choices)
+        target = preview.write(output, frames, scale, fps)
+    click.echo(f"{target}: {', '.join(scene.title for scene in preview.scenes)}")

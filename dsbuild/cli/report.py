@@ -3,13 +3,15 @@
 import click
 
 from dsbuild.cli import completion
-from dsbuild.cli.flags import folder_argument, overlay_option
+from dsbuild.cli.flags import allow_import_option, overlay_option
 from dsbuild.cli.summary import format_bytes
 from dsbuild.outputs.report.page import report
 
 
 @click.command("report")
-@folder_argument
+@click.argument(
+    "paths", metavar="DIR...", nargs=-1, required=True, shell_complete=completion.folders
+)
 @click.option(
     "-o",
     "--output",
@@ -18,11 +20,14 @@ from dsbuild.outputs.report.page import report
     help="An .html file. Default: NAME-report.html.",
 )
 @overlay_option
-def command(path: str, output: str | None, overlay: tuple[str, ...]) -> None:
+@allow_import_option
+def command(paths: tuple[str, ...], output: str | None, **options: tuple[str, ...]) -> None:
     """Describe a dataset in one HTML page, with playable clips, that works offline.
 
     \b
     dsbuild report data/mine -o report.html
+
+    Several datasets are described as their mixture.
     """
-    target = report(path, output, overlay=overlay)
+    target = report(paths, output, **options)
     click.echo(f"{target}: {format_bytes(target.stat().st_size)}")

@@ -7,7 +7,7 @@ import click
 
 from dsbuild.cli.flags import Choice, combined
 from dsbuild.cli.progress import Bar
-from dsbuild.spec.episode import SPLITS
+from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import UsageError, counted, printable
 from dsbuild.system.tables import table
 from dsbuild.system.task_pool import TaskPool, show_progress
@@ -35,7 +35,7 @@ stats_options = combined(
 def read_stats(
     path: str,
     stats: bool,
-    split: str | None,
+    split: Split | None,
     sample: int | None,
     seed: int | None,
     everything: bool,
@@ -48,13 +48,14 @@ def read_stats(
     if everything and sample:
         raise UsageError("give either --sample or --all")
     # Plain `info` should stay quick.
+    from dsbuild.outputs.showing import showable
     from dsbuild.outputs.stats import statistics
-    from dsbuild.reading.dataset import open_to_show
+    from dsbuild.reading.selections import selections_of
 
-    split = split or "train"
-    chunks, sample = open_to_show(path, [split])[split], None if everything else sample or _SAMPLE
+    selection = showable(selections_of(path)[split or "train"], allow_import=())
+    sample = None if everything else sample or _SAMPLE
     with show_progress(Bar):
-        return statistics(chunks, sample, seed or 0, TaskPool())
+        return statistics(selection, sample, seed or 0, TaskPool())
 
 
 def print_stats(stats: dict[str, Any]) -> None:
@@ -71,8 +72,8 @@ def print_stats(stats: dict[str, Any]) -> None:
         click.echo(
             "\n" + table(_discrete(actions) if "values" in actions else _continuous(actions))
         )
-    if (share := stats["rewarded_step_share"]) is not None:
-        click.echo(f"\nsteps with a reward: {100 * share:.3g}%")
+    if (fraction := stats["rewarded_step_share"]) is not None:
+        click.echo(f"\nsteps with a reward: {100 * fraction:.3g}%")
 
 
 def _discrete(actions: dict[str, Any]) -> list[list[object]]:
@@ -88,8 +89,8 @@ def _continuous(actions: dict[str, Any]) -> list[list[object]]:
     rows: list[list[object]] = [["action", "mean", "std", "min", "max", "percent in equal bins"]]
     parts = zip(*(actions[key] for key in ("mean", "std", "edges", "counts")), strict=True)
     for dimension, (mean, std, edges, counts) in enumerate(parts):
-        shares = " ".join(f"{100 * count / sum(counts):2.0f}" for count in counts)
-        rows.append([f"[{dimension}]", *_decimals([mean, std, edges[0], edges[-1]]), shares])
+        percents = " ".join(f"{100 * count / sum(counts):2.0f}" for count in counts)
+        rows.append([f"[{dimension}]", *_decimals([mean, std, edges[0], edges[-1]]), percents])
     return rows
 
 

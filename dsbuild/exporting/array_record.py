@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,21 +10,28 @@ from typing import Any
 from numpy.typing import NDArray
 
 from dsbuild.building.freeze import opencv_version
-from dsbuild.exporting.interface import Conversion, Destination, Format, Request
+from dsbuild.exporting.interface import (
+    Conversion,
+    Destination,
+    Format,
+    Request,
+    warn_of_lost_rewards,
+)
 from dsbuild.exporting.listing import STORAGE_FIELDS, Listing
 from dsbuild.format.chunks import spans
 from dsbuild.format.columns import frame_columns_of
 from dsbuild.format.episodes import PlayedEpisode
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec, check_chunk_size
+from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.layout import MANIFEST, SPEC
 from dsbuild.format.manifest import Manifest
 from dsbuild.locations.cautions import warn_of_contents
 from dsbuild.locations.members import Member, members_of
 from dsbuild.locations.publishing import publish_listing
 from dsbuild.reading.episodes import Episode
-from dsbuild.reading.sources.built import BuiltSource, EpisodeFrames
-from dsbuild.spec.episode import Rejections, Split
+from dsbuild.reading.sources.source import Source
+from dsbuild.spec.episode import Split
 from dsbuild.spec.versions import FORMAT_VERSION
 from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.errors import RunError, UsageError
@@ -50,7 +56,10 @@ def _plan(request: Request) -> Conversion:
             f"the export would be empty: `--tail drop` leaves nothing of episodes with at most "
             f"{longest + 1:,} frames, in chunks of {frozen.spec.chunk_size:,}"
         )
-    derived = [name for name in request.columns if name not in frame_columns_of(source.info)]
+    warn_of_lost_rewards(
+        request, kept=INDEXINGS[frozen.spec.indexing].alignments["rewards"].overhang
+    )
+    derived = [name for name in request.columns if name not in frame_columns_of(frozen.environment)]
     if derived and frozen.spec.tail == "drop":
         warnings.warn(
             f"left out: {', '.join(derived)}, which `--tail drop` can't hold", stacklevel=1
@@ -59,7 +68,7 @@ def _plan(request: Request) -> Conversion:
     return Conversion(request.counts, partial(_write, listing, frozen, derived, jobs))
 
 
-def _new_spec(source: BuiltSource, changes: Mapping[str, Any], target: Path) -> FrozenSpec:
+def _new_spec(source: Source, changes: Mapping[str, Any], target: Path) -> FrozenSpec:
     """The source's spec.json, with these changes. The provenance stays that of whoever played."""
     old = source.frozen.with_spec(source.spec.redrawn(changes))
     spec = old.spec
@@ -104,12 +113,7 @@ def _write_share(
     def episodes(split: Split, indices: range, _: object) -> Iterator[PlayedEpisode]:
         for index in indices:
             emit(1)
-            source, own_index = listing.find(split, index)
-            old = source.trajectory(own_index)
-            if frozen.is_listed:
-                label = listing.label(source, old.policy)
-                old = replace(old, index=index, policy=label, rejected=Rejections())
-            yield old.with_frames(EpisodeFrames(source, own_index))
+            yield listing.episode(split, index, frozen)
 
     origin_of = listing.origin if frozen.is_listed else None
     try:

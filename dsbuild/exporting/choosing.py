@@ -12,10 +12,14 @@ from dsbuild.exporting.episode_file import named_in
 from dsbuild.format.columns import Column
 from dsbuild.reading.episodes import Episode
 from dsbuild.reading.selections import sources_in
-from dsbuild.reading.sources.mixture import Filters, Mixture
+from dsbuild.reading.sources.action_ranges import require_actions_in_range
+from dsbuild.reading.sources.mixture import Filters, Mixture, common_keys
 from dsbuild.reading.sources.source import Source
-from dsbuild.spec.episode import Split
+from dsbuild.spec.environment import Fact
+from dsbuild.spec.episode import NO_LEVEL, Split
 from dsbuild.system.errors import UsageError, counted
+
+_STEP_FACTS: tuple[Fact, ...] = ("actions", "rewards", "endings")
 
 
 def choose_episodes(
@@ -49,53 +53,75 @@ def choose_episodes(
         raise UsageError(problem)
     if emptied := [game for game, chosen in games.items() if not chosen]:
         warnings.warn(f"left out: {', '.join(emptied)}, where {problem}", stacklevel=1)
+    games = {game: chosen for game, chosen in games.items() if chosen}
     for chosen in games.values():
-        Mixture.of(sources_in(chosen))  # Splits that were opened apart have not been compared yet.
+        _require_alike(sources_in(chosen))
         _require_held_out(chosen)
-    return {game: chosen for game, chosen in games.items() if chosen}
+    return games
+
+
+def with_steps(
+    splits: Mapping[Split, Mixture], asked: Sequence[Split], format_name: str
+) -> dict[Split, Mixture]:
+    """The selections without their episodes of one frame, from which no action was taken."""
+    if count := sum(int((splits[name].lengths == 0).sum()) for name in asked if name in splits):
+        problem = f"{counted(count, 'episode')} of one frame, since {format_name} holds only steps"
+        warnings.warn(f"left out: {problem}", stacklevel=1)
+    return {name: selection.where(selection.lengths > 0) for name, selection in splits.items()}
 
 
 def common_columns(splits: Mapping[Split, Mixture]) -> list[str]:
-    """The frame columns that all sources have, in one type and shape."""
+    """The frame columns that all sources have, in one type and shape.
+
+    It warns of those that only some have, and likewise of actions, rewards and endings.
+    """
     found: defaultdict[str, list[Column]] = defaultdict(list)
     for selection in splits.values():
         for dataset, source in enumerate(selection.sources):
             episode = Episode(source, selection.indices(dataset).item(0))
             for name, values in next(episode.stream_columns(0, 1)).items():
                 found[name].append(Column(values.dtype, values.shape[1:]))
-    count = len(sources_in(splits))
-    common = [name for name, columns in found.items() if columns == columns[:1] * count]
-    if others := [name for name in found if name not in common]:
+    sources = sources_in(splits)
+    common = [name for name, columns in found.items() if columns == columns[:1] * len(sources)]
+    uneven = [fact for fact in _STEP_FACTS if len({s.info.has(fact) for s in sources}) > 1]
+    if others := [*uneven, *(name for name in found if name not in common)]:
         problem = f"left out: {', '.join(others)}, which the datasets don't all have in one form"
         warnings.warn(problem, stacklevel=1)
     return common
 
 
 def _is_collection(sources: Sequence[Source]) -> bool:
-    if any(source.manifest.adopted for source in sources):
+    """Whether each game gets a folder. None does if the game of some episodes is not known."""
+    if not all(source.frozen.can_replay for source in sources):
         return False
     envs = sorted({source.spec.env for source in sources})
-    if len(envs) > 1 and not all(source.spec.is_procgen for source in sources):
+    if len(envs) > 1 and not all(source.spec.game for source in sources):
         raise UsageError(
             f"only Procgen's games make a collection, so export {' and '.join(envs)} one by one"
         )
     return len(envs) > 1 or any(source.member.name for source in sources)
 
 
+def _require_alike(sources: Sequence[Source]) -> None:
+    """Raises unless they can be mixed. Splits that were opened apart have not been compared yet."""
+    Mixture.of(sources)
+    common_keys(sources)
+    require_actions_in_range(sources)
+
+
 def _require_held_out(splits: Mapping[Split, Mixture]) -> None:
     """Raises if a level would be in two splits. One dataset's own splits need no check."""
     sources = [(name, source) for name, split in splits.items() for source in split.sources]
     is_rearranged = any(name != source.split for name, source in sources)
-    is_known = not any(source.manifest.adopted for _, source in sources)
     is_merged = len({source.manifest.root_sha256 for _, source in sources}) > 1
-    if not (is_known and (is_rearranged or is_merged)):
+    if not (is_rearranged or is_merged):
         return
     levels = {
         name: selection.pick([source.labels["level_seed"] for source in selection.sources])
         for name, selection in splits.items()
     }
     for one, other in itertools.combinations(levels, 2):
-        if len(shared := np.intersect1d(levels[one], levels[other])):
+        if len(shared := np.setdiff1d(np.intersect1d(levels[one], levels[other]), NO_LEVEL)):
             raise UsageError(
                 f"{one} and {other} would share {counted(len(shared), 'level')}, such "
                 f"as {shared[0]}, and held-out levels must stay held out.\nExport a selection "

@@ -11,14 +11,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dsbuild.exporting.choosing import choose_episodes, common_columns
+from dsbuild.exporting.choosing import choose_episodes, common_columns, with_steps
 from dsbuild.exporting.formats import FORMATS, takers
-from dsbuild.exporting.interface import Conversion, Destination, Format, Request
+from dsbuild.exporting.interface import (
+    Conversion,
+    Destination,
+    Format,
+    Request,
+    warn_of_lost_rewards,
+)
 from dsbuild.play.playback import close_idle_playbacks
 from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.dataset import Dataset, Location
 from dsbuild.reading.episodes import require_whole_episodes
-from dsbuild.reading.selections import Splits, drawn_again, location_of, selections_of, sources_in
+from dsbuild.reading.selections import Splits, location_of, selections_of, sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec
@@ -33,7 +39,7 @@ from dsbuild.system.progress import ignore
 
 FILTERS = ("split", "outcome", "policy", "min_length", "episodes")
 # `jobs` is the most processes to use, which a format that writes in one process also keeps to.
-_COMMON_OPTIONS = (*FILTERS, "replay", "jobs", *REDRAWN_FIELDS)
+_COMMON_OPTIONS = (*FILTERS, "replay", "allow_import", "jobs", *REDRAWN_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -58,8 +64,7 @@ class Export:
     def run(self, advance: Callable[[int], None]) -> None:
         with _staged_folder(self.target) as folder:
             for name, conversion in self.conversions.items():
-                if name:
-                    close_idle_playbacks()  # of the collection's other games
+                close_idle_playbacks()  # those of a collection's other games
                 (folder / name).mkdir(exist_ok=True)
                 conversion.write(Destination(folder / name, advance))
             if self.format.finish:
@@ -77,6 +82,7 @@ def export(
     min_length: int | None = None,
     episodes: Location | None = None,
     replay: bool = False,
+    allow_import: Iterable[str] = (),
     jobs: int | None = None,
     **options: Any,
 ) -> Path:
@@ -87,7 +93,12 @@ def export(
     flags of `dsbuild export`, like `chunk_size=32`, `render_size=128` or `crf=18`.
     """
     filters = {"split": split, "outcome": outcome, "policy": policy, "min_length": min_length}
-    options |= filters | {"episodes": episodes, "replay": replay, "jobs": jobs}
+    options |= filters | {
+        "episodes": episodes,
+        "replay": replay,
+        "allow_import": allow_import,
+        "jobs": jobs,
+    }
     prepare_export(path, output_dir, format, options).run(ignore)
     return local_path(output_dir)
 
@@ -102,16 +113,15 @@ def prepare_export(
     splits = selections_of(path)
     if drawing or given.get("replay"):
         splits = {
-            name: selection.with_sources(lambda source: drawn_again(source, drawing))
+            name: selection.with_sources(
+                lambda source: source.redrawn(drawing, given.get("allow_import", ()))
+            )
             for name, selection in splits.items()
         }
     sources = sources_in(splits)
-    if declared.needs_whole_episodes:
-        for source in sources:
-            require_whole_episodes(source, f"exporting to {format_name}")
     if (
         declared.only_frames
-        and Spec.parse({"ground_truth": given.get("ground_truth")}).ground_truth
+        and Spec.parse({"ground_truth": drawing.get("ground_truth")}).ground_truth
     ):
         raise UsageError(f"{format_name} holds only frames, so it takes no --ground-truth")
     if any(len(selection.shares) > 1 for selection in splits.values()):
@@ -121,13 +131,15 @@ def prepare_export(
     is_picked = isinstance(path, Chunks | Mapping) and not isinstance(path, Dataset)
     usual = SPLITS if is_picked or "episodes" in given else declared.default_splits
     asked = [name for name in SPLITS if name in (given["split"] or usual)]
+    if "actions" in declared.needs and "min_length" not in given:
+        splits = with_steps(splits, asked, format_name)
     requests, conversions = {}, {}
     own = {name: given[name] for name in declared.options if name in given}
     for game, chosen in choose_episodes(splits, asked, given).items():
         try:
             # A game's folder may be a link to somewhere outside its collection.
             place = _check_target(target / game, sources)
-            requests[game] = Request(chosen, _columns(chosen, format_name), own, place)
+            requests[game] = _request(chosen, format_name, own, place)
             conversions[game] = declared.plan(requests[game])
         except UsageError as error:
             if not game:
@@ -153,12 +165,25 @@ def _checked_options(format_name: str, options: Mapping[str, Any]) -> dict[str, 
     return given | {"split": known("split", given.get("split", ()), SPLITS)}
 
 
-def _columns(splits: Mapping[Split, Mixture], format_name: str) -> list[str]:
-    declared = FORMATS[format_name]
-    columns = ["frames"] if declared.only_frames else common_columns(splits)
+def _request(
+    splits: Mapping[Split, Mixture], format_name: str, options: Mapping[str, Any], target: Path
+) -> Request:
+    """Raises `UsageError` unless the episodes have all that the format needs."""
+    declared, purpose = FORMATS[format_name], f"exporting to {format_name}"
+    for source in sources_in(splits):
+        if declared.needs_whole_episodes:
+            require_whole_episodes(source, purpose)
+        for fact in declared.needs:
+            source.require(fact, purpose)
+    if declared.only_frames:
+        return Request(splits, ["frames"], options, target)
+    columns = common_columns(splits)
     for name in set(columns).intersection(declared.own_columns):
         raise UsageError(f"{format_name} has a {name!r} of its own, so it can't hold that column")
-    return columns
+    request = Request(splits, columns, options, target)
+    if not declared.is_dataset:
+        warn_of_lost_rewards(request)
+    return request
 
 
 def _check_target(target: Path, sources: Iterable[Source]) -> Path:

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from dsbuild.exporting.interface import Destination, Format, Request, each_split
+from dsbuild.exporting.interface import Destination, Format, Request, each_split, total_reward
 from dsbuild.format.npz import NpzWriter
 from dsbuild.spec.episode import Split
 
@@ -28,11 +28,14 @@ def write(request: Request, split: Split, to: Destination) -> None:
                 }
             )
             # Its loader ranks episodes by the return in their names, so that is not rounded.
-            total = np.format_float_positional(episode.total_reward, min_digits=2)
+            total = np.format_float_positional(total_reward(episode), min_digits=2)
             npz.save(f"{_TIME}_{index}_{steps}_{episode.level_seed}_{total}.npz")
             to.advance(1)
 
 
 FORMAT = Format(
-    description="gen_dgrl's layout", plan=each_split(write), own_columns=["observations", "dones"]
+    description="gen_dgrl's layout",
+    plan=each_split(write),
+    needs=["actions", "rewards"],
+    own_columns=["observations", "dones"],
 )

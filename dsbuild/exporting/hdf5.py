@@ -15,10 +15,8 @@ from dsbuild.exporting.interface import (
     Format,
     Request,
     each_split,
-    endings,
 )
 from dsbuild.format.columns import Arrays
-from dsbuild.reading.episodes import Episode
 from dsbuild.spec.episode import Split
 from dsbuild.system.errors import import_extra
 
@@ -28,35 +26,51 @@ _EXACT_IN_FLOAT32 = 2**24  # It holds every whole number up to this one.
 def write(request: Request, split: Split, to: Destination) -> None:
     lengths = request.splits[split].lengths + 1
     offsets, total = np.cumsum(lengths) - lengths, int(lengths.sum())
-    # Actions are floats, because the trainers know an episode's last row by its NaN.
-    is_large = (request.all_sources[0].info.num_actions or 0) > _EXACT_IN_FLOAT32
-    action_type = np.float64 if is_large else np.float32
+    action_type = np.float64 if _has_large_actions(request, split) else np.float32
     with new_file(to.folder / f"{split}.h5", "hdf5") as file:
         file.create_dataset("ep_len", data=lengths.astype(np.int32), chunks=True)
         file.create_dataset("ep_offset", data=offsets, chunks=True)
         for number, (_, episode) in enumerate(request.episodes(split)):
-            _put(file, total, row := int(offsets[number]), _steps(episode, number, action_type))
+            row, rows = int(offsets[number]), episode.length + 1
+            _put(file, total, row, _aligned(request.steps(episode), action_type))
+            place = {
+                "ep_idx": np.full(rows, number),
+                "step_idx": np.arange(rows),
+                "level_seed": np.full(rows, episode.level_seed),
+            }
+            _put(file, total, row, place)
             for piece in request.pieces(episode):
                 _put(file, total, row, {"pixels": (frames := piece.pop("frames")), **piece})
                 row += len(frames)
             to.advance(1)
 
 
-def _steps(episode: Episode, number: int, action_type: DTypeLike) -> Arrays:
+def _has_large_actions(request: Request, split: Split) -> bool:
+    """Whether float32 would round some of them."""
+    info = request.all_sources[0].info
+    if info.continuous or not request.has("actions") or request.has("action space"):
+        return (info.num_actions or 0) > _EXACT_IN_FLOAT32
+    return any(
+        (episode.actions > _EXACT_IN_FLOAT32).any() for _, episode in request.episodes(split)
+    )
+
+
+def _aligned(steps: Arrays, action_type: DTypeLike) -> Arrays:
     """The steps' columns. An action is on the row it is taken from, and an ending on the next.
 
     stable-worldmodel's own collector puts the reward on the next row too, and NaN in the first. But
     TD-MPC2, its one trainer that reads rewards, takes each from its action's row.
     """
-    rows, actions = episode.length + 1, episode.actions.reshape(episode.length, -1)
-    return {
-        "action": np.pad(actions.astype(action_type), [(0, 1), (0, 0)], constant_values=np.nan),
-        "reward": np.pad(episode.rewards, (0, 1)),
-        **{name: np.pad(flags, (1, 0)) for name, flags in endings(episode).items()},
-        "ep_idx": np.full(rows, number),
-        "step_idx": np.arange(rows),
-        "level_seed": np.full(rows, episode.level_seed),
-    }
+    columns = {}
+    for name, values in steps.items():
+        if name == "actions":  # As floats, because trainers know an episode's last row by its NaN.
+            actions = (values[:, None] if values.ndim == 1 else values).astype(action_type)
+            columns["action"] = np.pad(actions, [(0, 1), (0, 0)], constant_values=np.nan)
+        elif name == "rewards":
+            columns["reward"] = np.pad(values, (0, 1))
+        else:
+            columns[name] = np.pad(values, (1, 0))
+    return columns
 
 
 def _put(file: Any, total: int, row: int, columns: Arrays) -> None:

@@ -1,5 +1,7 @@
 """What an export format declares, and what it is given."""
 
+import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,13 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsbuild.format.columns import Arrays
-from dsbuild.reading.episodes import Episode
-from dsbuild.reading.selections import pieces, sources_in
+from dsbuild.reading.episodes import Episode, pieces
+from dsbuild.reading.selections import sources_in
+from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.sources.mixture import Mixture
-from dsbuild.reading.sources.source import Numbers, Source
+from dsbuild.reading.sources.source import Source
+from dsbuild.spec.environment import Fact
 from dsbuild.spec.episode import SPLITS, Split
-from dsbuild.system.errors import UsageError
+from dsbuild.system.errors import UsageError, counted
 from dsbuild.system.options import Number as Number
+
+_STEP_FACTS: tuple[Fact, ...] = ("actions", "rewards")
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,15 @@ class Request:
     def indices(self) -> dict[Split, Numbers]:
         """The chosen episodes of each of `sources`."""
         return {split: self.splits[split].indices(0) for split in self.sources}
+
+    def has(self, fact: Fact) -> bool:
+        """Whether all its episodes have that."""
+        return all(source.info.has(fact) for source in self.all_sources)
+
+    def steps(self, episode: Episode) -> Arrays:
+        """Those of `actions`, `rewards` and the `endings` that all its episodes have."""
+        steps = {name: episode.steps[name] for name in _STEP_FACTS if self.has(name)}
+        return steps | (endings(episode) if self.has("endings") else {})
 
     def episodes(self, split: Split) -> Iterator[tuple[int, Episode]]:
         """Each episode with its number: its own index, unless several datasets are merged."""
@@ -101,7 +116,9 @@ class Format:
     is_dataset: bool = False
     """Whether the result is a dsbuild dataset, which gets a build's summary."""
     needs_whole_episodes: bool = True
-    """If not, it also takes `tail = drop`, and adopted data, whose records count as episodes."""
+    """If not, it also takes `tail = drop`."""
+    needs: Sequence[Fact] = ()
+    """What it can't do without. With `actions`, it has no place for an episode of one frame."""
     only_frames: bool = False
     """Whether it has no place for masks, or any other column."""
     own_columns: Sequence[str] = ()
@@ -126,6 +143,26 @@ def each_split(write: Callable[..., None]) -> Callable[[Request], Conversion]:
         return Conversion(request.counts, write_splits)
 
     return plan
+
+
+def total_reward(episode: Episode) -> float:
+    """The sum of its `rewards`. Its own `total_reward` may include a step beyond its last frame."""
+    return math.fsum(episode.rewards.tolist())
+
+
+def warn_of_lost_rewards(request: Request, kept: str | None = None) -> None:
+    """Warn of the rewards in overhangs, but for the field that is `kept`."""
+    if request.has("endings") or not request.has("rewards"):
+        return
+    fields, count = {"first_reward", "last_reward"} - {kept}, 0
+    for selection in request.splits.values():
+        for dataset, source in enumerate(selection.sources):
+            chosen = selection.chosen(dataset)
+            overhangs = (entry.overhang for entry in source.entries() if chosen[entry.index])
+            count += sum(bool(getattr(own, name)) for own in overhangs if own for name in fields)
+    if count:
+        problem = "whose step leads into or out of a record, so that one of its frames is not known"
+        warnings.warn(f"left out: {counted(count, 'reward')} {problem}", stacklevel=1)
 
 
 def endings(episode: Episode) -> Arrays:

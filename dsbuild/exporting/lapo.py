@@ -5,7 +5,14 @@ import warnings
 
 import numpy as np
 
-from dsbuild.exporting.interface import Conversion, Destination, Format, Request, each_split
+from dsbuild.exporting.interface import (
+    Conversion,
+    Destination,
+    Format,
+    Request,
+    each_split,
+    total_reward,
+)
 from dsbuild.format.columns import Arrays
 from dsbuild.format.npz import NpzWriter
 from dsbuild.reading.episodes import Episode
@@ -65,7 +72,7 @@ def _steps(episode: Episode) -> Arrays:
         "ta": episode.actions,
         "done": np.arange(episode.length) == episode.length - 1,
         "rewards": episode.rewards,
-        "ep_returns": np.full(episode.length, episode.total_reward, np.float32),
+        "ep_returns": np.full(episode.length, total_reward(episode), np.float32),
         "values": np.array(values[::-1], np.float32),
     }
 
@@ -73,5 +80,6 @@ def _steps(episode: Episode) -> Arrays:
 FORMAT = Format(
     description="LAPO's layout",
     plan=_plan,
+    needs=["actions", "rewards"],
     own_columns=["obs", "ta", "done", "ep_returns", "values"],
 )

@@ -1,20 +1,30 @@
-"""The spec of a listed dataset, under which all its sources' episodes can be played again."""
+"""A listed dataset: its episodes, and one spec that describes them all.
+
+If all the sources' episodes can be played again, then so they can under that spec. Otherwise it is
+the spec of external data, which has only what all the sources have.
+"""
 
 import itertools
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from dsbuild.format.columns import Arrays, frame_columns_of, step_columns_of
+from dsbuild.format.episodes import Overhang, PlayedEpisode
+from dsbuild.format.foreign import UNKNOWN_NAME
 from dsbuild.format.frozen import FrozenSpec, PolicyOrigin, SourceDataset
+from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.receipt import EpisodeOrigin
-from dsbuild.reading.sources.built import BuiltSource
 from dsbuild.reading.sources.mixture import Mixture
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec import PolicySpec, Spec
-from dsbuild.spec.episode import SPLITS, Split
-from dsbuild.spec.model import OTHER_TOTAL, REDRAWN_FIELDS
+from dsbuild.spec.environment import Fact
+from dsbuild.spec.episode import NO_LEVEL, SPLITS, UNKNOWN, Rejections, Split
+from dsbuild.spec.model import EXTERNAL_PREFIX, OTHER_TOTAL, REDRAWN_FIELDS
 from dsbuild.system.errors import UsageError, printable
 
 STORAGE_FIELDS = ("chunk_size", "indexing", "tail", "chunks_per_file", "compression")
@@ -44,7 +54,9 @@ class Listing:
             for dataset, source in enumerate(selection.sources)
         ]
         self.sources = [source for _, source, _ in self._parts]
-        require_one_environment(self.sources)
+        self._external = next((s.frozen for s in self.sources if not s.frozen.can_replay), None)
+        if self._external is None:
+            require_one_environment(self.sources)
         self._datasets = {source.content_sha256: source for source in self.sources}
         self._policies: dict[str, tuple[PolicySpec, PolicyOrigin]] = {}
         self._labels: dict[tuple[str, str], str] = {}
@@ -62,13 +74,13 @@ class Listing:
         totals = {split: n for split in SPLITS if (n := first.spec.total_episodes(split))}
         return (
             len(self._datasets) == 1
-            and not first.frozen.is_listed
+            and first.frozen.follows_spec
             and all((np.diff(indices) == 1).all() for *_, indices in self._parts)
             and [(name, source.split, len(indices)) for name, source, indices in self._parts]
             == [(split, split, total) for split, total in totals.items()]
         )
 
-    def find(self, split: Split, index: int) -> tuple[BuiltSource, int]:
+    def find(self, split: Split, index: int) -> tuple[Source, int]:
         """An episode's source, and its index there."""
         dataset, own_index = self._splits[split].find(index)
         return self._splits[split].sources[dataset], own_index
@@ -77,12 +89,28 @@ class Listing:
         source, own_index = self.find(split, index)
         return list(self._datasets).index(source.content_sha256), source.split, own_index
 
-    def label(self, source: BuiltSource, label: str) -> str:
-        """What a source's policy is called in the new dataset."""
-        return self._labels[source.content_sha256, label]
+    def episode(self, split: Split, index: int, new: FrozenSpec) -> PlayedEpisode:
+        """An episode as the new dataset has it."""
+        (source, own_index), info = self.find(split, index), new.environment
+        old = source.trajectory(own_index)
+        if new.is_listed:
+            old = replace(
+                old,
+                index=index,
+                policy=self._labels[source.content_sha256, old.policy],
+                rejected=Rejections(),
+                level_seed=old.level_seed if info.has("levels") else NO_LEVEL,
+                ending=old.ending if info.has("endings") else UNKNOWN,
+                rewards=old.rewards if info.has("rewards") else np.zeros_like(old.rewards),
+                overhang=old.overhang and _stored_overhang(old.overhang, new),
+            )
+        origin = source.index.origins.item(own_index)
+        return old.with_frames(_Frames(source, origin, frame_columns_of(info)))
 
     def frozen(self, first: FrozenSpec) -> FrozenSpec:
         """The new spec.json. `first` is the first source's, and says how episodes are stored."""
+        if self._external:
+            first = _as_external(first, self._external, self.sources)
         sizes = dict.fromkeys(SPLITS, 0) | {s: own.num_episodes for s, own in self._splits.items()}
         specs = [source.spec for source in self.sources]
         fields = first.spec.model_dump(exclude={*_LEVEL_FIELDS, *_FILTER_FIELDS, *_COUNTED_FIELDS})
@@ -108,6 +136,7 @@ class Listing:
         )
         flaws = (flaw for source in sources for flaw in source.provenance.not_reproducible)
         provenance = {
+            "adopted": False,
             "policies": origins,
             "sources": sources,
             "reports_success": all(source.provenance.reports_success for source in sources),
@@ -127,7 +156,7 @@ class Listing:
             policy_paths={},
         )
 
-    def _add_policy(self, source: BuiltSource, label: str) -> str:
+    def _add_policy(self, source: Source, label: str) -> str:
         """The policy's new label, which no policy with other settings or another file has."""
         settings = source.spec.policies[label].model_copy(update={"weight": 1.0, "label": None})
         policy = settings, source.frozen.provenance.policies[label]
@@ -137,7 +166,46 @@ class Listing:
         return new
 
 
-def require_one_environment(sources: Sequence[BuiltSource]) -> None:
+class _Frames(NamedTuple):
+    """A `FrameSource` over some columns of the episode that starts at `origin`."""
+
+    source: Source
+    origin: int
+    columns: Iterable[str]
+
+    def read(self, start: int, stop: int) -> Arrays:
+        return self.source.read(self.origin + start, self.origin + stop, self.columns)
+
+
+def _stored_overhang(overhang: Overhang, new: FrozenSpec) -> Overhang | None:
+    """As much of it as the new dataset has a row for."""
+    alignments = INDEXINGS[new.spec.indexing].alignments
+    fields = {alignments[column].overhang for column in step_columns_of(new.environment)}
+    kept = {name: value for name, value in overhang if name in fields and value is not None}
+    return Overhang(**kept) if kept else None
+
+
+def _as_external(first: FrozenSpec, external: FrozenSpec, sources: Sequence[Source]) -> FrozenSpec:
+    """The external one, stored like the first, and with only what all the sources have."""
+    fields = {name: getattr(first.spec, name) for name in STORAGE_FIELDS}
+    if len({source.spec.env for source in sources}) > 1:
+        fields["env"] = EXTERNAL_PREFIX + UNKNOWN_NAME
+    infos = [source.info for source in sources]
+    lacks = {fact for info in infos for fact in info.lacks}
+    if "levels" in lacks and any(info.has("levels") for info in infos):
+        warnings.warn("left out: levels, which the datasets don't all have", stacklevel=1)
+    # Actions without a space were checked against the others', so that one holds for all.
+    base = min(infos, key=lambda info: (info.has("actions"), not info.has("action space")))
+    if base.has("action space"):
+        lacks.discard("action space")
+    blanks: dict[str, Any] = {"ground_truth": None, "observations": (), "dummy_row": None}
+    changes = {key: blanks[key] for key in blanks if len({getattr(i, key) for i in infos}) > 1}
+    changes["lacks"] = tuple(fact for fact in get_args(Fact) if fact in lacks)
+    spec = external.spec.model_copy(update=fields)
+    return external.updated(spec=spec, environment=base.model_copy(update=changes))
+
+
+def require_one_environment(sources: Sequence[Source]) -> None:
     """Raises unless one engine, with one set of options, plays and draws them all."""
     first, *others = sources
     ours = _environment(first)
@@ -145,18 +213,18 @@ def require_one_environment(sources: Sequence[BuiltSource]) -> None:
         theirs = _environment(other)
         if keys := [key for key in ours if ours[key] != theirs.get(key)]:
             lines = [f"  {key}: {ours[key]} there, {theirs.get(key)} here" for key in keys]
-            if first.spec.engine == "procgen" and {*keys} <= {*REDRAWN_FIELDS}:
+            if first.spec.capabilities.can("draw") and {*keys} <= {*REDRAWN_FIELDS}:
                 lines.append("Give one value for each, and all frames are drawn again with it.")
             problem = f"{other.folder} can't be merged with {first.folder}"
             raise UsageError("\n".join(map(printable, [problem, *lines])))
 
 
-def _environment(source: BuiltSource) -> dict[str, Any]:
+def _environment(source: Source) -> dict[str, Any]:
     facts = {name: value for name, value in source.spec if name not in _FREE_FIELDS}
-    if not source.spec.is_procgen:
+    if not source.spec.capabilities.info:
         facts["observations and actions"] = source.info
-    if source.spec.engine == "envpool":  # Its releases draw differently.
-        facts["version of envpool"] = source.frozen.provenance.engine_version
+    if source.spec.capabilities.releases_draw_differently:
+        facts[f"version of {source.spec.engine}"] = source.frozen.provenance.engine_version
     return facts
 
 

@@ -19,18 +19,21 @@ from dsbuild.exporting.interface import (
     Request,
     each_split,
     endings,
+    total_reward,
 )
 from dsbuild.exporting.listing import require_one_environment
 from dsbuild.reading.episodes import Episode
 from dsbuild.spec.environment import EnvInfo
-from dsbuild.spec.episode import Split
+from dsbuild.spec.episode import NO_LEVEL, Split
 
 _MINARI_VERSION = "0.5.4"  # Its `jpeg_encoding` is what lets frames be lossless.
 _BLOCK_BYTES = 1 << 18
 
 
 def write(request: Request, split: Split, to: Destination) -> None:
-    require_one_environment(sources := request.splits[split].sources)
+    sources = request.splits[split].sources
+    if can_replay := all(source.frozen.can_replay for source in sources):
+        require_one_environment(sources)
     source = max(sources, key=lambda source: source.spec.length_limit)
     spec, info = source.spec, source.info
     policies = dict.fromkeys(label for source in sources for label in source.policies)
@@ -54,7 +57,7 @@ def write(request: Request, split: Split, to: Destination) -> None:
         "dataset_size": round(data_path.stat().st_size / 1e6, 1),
         "observation_space": json.dumps(_frame_space(info)),
         "action_space": json.dumps(_action_space(info)),
-        "env_spec": env_spec(spec).to_json(),
+        **({"env_spec": env_spec(spec).to_json()} if can_replay else {}),
         "algorithm_name": " + ".join(policies),
         "description": (
             f"The {split} split of a dsbuild dataset of {spec.env}, "
@@ -92,11 +95,11 @@ def _write_steps(group: Any, number: int, index: int, episode: Episode) -> None:
     group.attrs.update(
         id=number,
         total_steps=episode.length,
-        seed=episode.level_seed,
+        **({} if episode.level_seed == NO_LEVEL else {"seed": episode.level_seed}),
         episode_index=index,
         policy=episode.policy,
         outcome=episode.outcome,
-        rewards_sum=episode.total_reward,
+        rewards_sum=total_reward(episode),
     )
 
 
@@ -125,4 +128,8 @@ def _dataset_id(path: Path) -> str:
     return path.relative_to(root).as_posix() if inside else path.name
 
 
-FORMAT = Format(description="a Minari dataset for each split", plan=each_split(write))
+FORMAT = Format(
+    description="a Minari dataset for each split",
+    plan=each_split(write),
+    needs=["actions", "rewards", "action space"],
+)

@@ -8,7 +8,6 @@ from dsbuild.exporting.interface import (
     Number,
     Request,
     each_split,
-    endings,
 )
 from dsbuild.format.npz import NpzWriter
 from dsbuild.outputs.preview.animation import frame_rate
@@ -36,8 +35,7 @@ def write(request: Request, split: Split, to: Destination, crf: int = 0, fps: fl
                         file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
                     npz.append(piece)
                 file.mux(stream.encode())
-            steps = {"actions": episode.actions, "rewards": episode.rewards, **endings(episode)}
-            npz.append(steps | {"level_seed": np.array([episode.level_seed])})
+            npz.append(request.steps(episode) | {"level_seed": np.array([episode.level_seed])})
             npz.save(f"{index:05d}.npz")
             to.advance(1)
 

@@ -16,7 +16,6 @@ from dsbuild.exporting.interface import (
     Format,
     Request,
     each_split,
-    endings,
 )
 from dsbuild.outputs.card import text as card
 from dsbuild.reading.episodes import Episode
@@ -25,6 +24,7 @@ from dsbuild.system.errors import UsageError, import_extra
 
 FILE_BYTES = 256 << 20
 GROUP_BYTES = 4 << 20  # The viewer reads a whole row group to show one page.
+_SINGULAR = {"actions": "action", "rewards": "reward"}
 
 
 def write(request: Request, split: Split, to: Destination) -> None:
@@ -58,12 +58,14 @@ def _tables(request: Request, index: int, episode: Episode) -> Iterator[Any]:
 
     rows = episode.length + 1
     # The last row has fillers, not nulls: `datasets` turns a batch with a null into float32.
-    filler = np.full_like(episode.actions[:1], request.all_sources[0].info.dummy_action)
+    fillers = {"actions": max(source.info.dummy_action for source in request.all_sources)}
+    padded = {
+        _SINGULAR.get(name, name): _column(_with_last_row(values, fillers.get(name, 0)))
+        for name, values in request.steps(episode).items()
+    }
     steps = pa.table(
         {
-            "action": _column(np.concatenate([episode.actions, filler])),
-            "reward": np.pad(episode.rewards, (0, 1)),
-            **{name: np.pad(flags, (0, 1)) for name, flags in endings(episode).items()},
+            **padded,
             "is_last": np.arange(rows) == episode.length,
             "episode_index": np.full(rows, index),
             "step": np.arange(rows),
@@ -82,6 +84,10 @@ def _tables(request: Request, index: int, episode: Episode) -> Iterator[Any]:
             table = table.append_column(name, (_images if is_picture else _column)(values))
         yield table
         steps = steps[len(frames) :]
+
+
+def _with_last_row(values: NDArray[Any], filler: int) -> NDArray[Any]:
+    return np.concatenate([values, np.full((1, *values.shape[1:]), filler, values.dtype)])
 
 
 def _column(values: NDArray[Any]) -> Any:

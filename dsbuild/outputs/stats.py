@@ -2,22 +2,21 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.format.manifest import Manifest
-from dsbuild.reading.chunks import Chunks, sources_of
-from dsbuild.reading.sources.built import BuiltSource
-from dsbuild.reading.sources.rows import Rows
+from dsbuild.outputs.figures import stored_rewards
+from dsbuild.reading.sources.index import Numbers
+from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.sequence import find_part
-from dsbuild.reading.sources.source import Source, running_total
+from dsbuild.reading.sources.source import Source
 from dsbuild.reading.windows.starts import window_starts
+from dsbuild.spec.environment import EnvInfo
 from dsbuild.system.errors import UsageError
 from dsbuild.system.task_pool import TaskPool, open_bar
 
@@ -51,70 +50,73 @@ class _Totals:
             self.discrete_actions.update(record.actions.tolist())
         elif len(record.actions):
             self.continuous_actions.append(record.actions)
-        self.rewarded_steps += int(np.count_nonzero(np.nan_to_num(record.rewards)))
+        self.rewarded_steps += int(np.count_nonzero(record.rewards))
         self.steps += len(record.rewards)
 
 
-def statistics(split: Chunks, sample: int | None, seed: int, pool: TaskPool) -> dict[str, Any]:
+def statistics(selection: Mixture, sample: int | None, seed: int, pool: TaskPool) -> dict[str, Any]:
     """The `stats` of `dsbuild info --json`, from `sample` random records or from all."""
-    sources = sources_of(split)
-    if not len(split):
+    sources = selection.sources
+    is_chosen = [np.repeat(selection.chosen(n), s.index.num_chunks) for n, s in enumerate(sources)]
+    numbers = np.flatnonzero(np.concatenate(is_chosen))
+    if not (total := len(numbers)):
         raise UsageError(f"{sources[0]} is empty, so it has no statistics")
-    numbers: Sequence[int] = range(len(split))
-    if sample is not None and sample < len(split):
-        numbers = sorted(random.Random(seed).sample(numbers, sample))
+    if sample is not None and sample < total:
+        numbers = numbers[sorted(random.Random(seed).sample(range(total), sample))]
     totals = _Totals()
-    for record in _records(sources, numbers, pool):
-        totals.add(record)
+    with open_bar("reading", len(numbers), "records") as bar:
+        for start in range(0, len(numbers), _RECORDS_AT_ONCE):
+            some = numbers[start : start + _RECORDS_AT_ONCE].tolist()
+            for record in pool.quietly(partial(_read, selection), some):
+                totals.add(record)
+            bar.advance(len(some))
     mean, mean_square = totals.moments / totals.frames
     return {
         "split": sources[0].split,
-        "sampled": len(numbers) < len(split),
+        "sampled": len(numbers) < total,
         "seed": seed,
         "num_records": len(numbers),
         "num_frames": totals.frames,
         "pixel_mean": mean.tolist(),
         "pixel_std": np.sqrt(np.maximum(mean_square - mean**2, 0)).tolist(),
-        "actions": _describe_actions(sources[0], totals),
-        "rewarded_step_share": _rewarded_share(sources, totals),
+        "actions": _describe_actions(sources[0].info, totals),
+        "rewarded_step_share": _rewarded_fraction(selection, totals),
     }
 
 
-def _records(
-    sources: Sequence[Source], numbers: Sequence[int], pool: TaskPool
-) -> Iterator[_Record]:
-    firsts = running_total(np.array([len(source) for source in sources])).tolist()
-    read = partial(_read, sources, firsts)
-    with open_bar("reading", len(numbers), "records") as bar:
-        for start in range(0, len(numbers), _RECORDS_AT_ONCE):
-            yield from (some := pool.quietly(read, numbers[start : start + _RECORDS_AT_ONCE]))
-            bar.advance(len(some))
-
-
-def _read(sources: Sequence[Source], firsts: Sequence[int], number: int) -> _Record:
-    which, number = find_part(firsts, number)
-    source = sources[which]
-    extents = source.extents(source.indexing, chunks=range(max(number - 1, 0), number + 1))
+def _read(selection: Mixture, number: int) -> _Record:
+    dataset, number = find_part(selection.first_chunks, number)
+    source = selection.sources[dataset]
+    extents = source.index.chunk_extents(np.arange(max(number - 1, 0), number + 1))
     first, count = (int(values[-1]) for values in window_starts(*extents, 1))
     own = slice(start := first - extents.origins.item(-1), start + count)
-    rows = {key: values[own] for key, values in source.stored_rows(number).items() if values.ndim}
-    mean, std = np.squeeze(cv2.meanStdDev(rows["frames"].reshape(count, -1, 3))) / 255
-    steps = (_real_steps(source, rows, column) for column in ("actions", "rewards"))
-    return _Record(count, np.array([mean, std**2 + mean**2]), *steps)
+    header, columns = (chunk := source.chunk(number)).header, chunk.columns
+    mean, std = np.squeeze(cv2.meanStdDev(columns["frames"][own].reshape(count, -1, 3))) / 255
+    steps = {"actions": np.empty(0), "rewards": np.empty(0)}
+    for name in steps.keys() & columns.keys():
+        numbers = (
+            header.start_step
+            + np.arange(own.start, own.stop)
+            - source.indexing.alignments[name].shift
+        )
+        is_step = (numbers >= 0) & (numbers < header.episode_length)
+        steps[name] = columns[name][own][is_step | _has_overhang(source, name)]
+    return _Record(count, np.array([mean, std**2 + mean**2]), **steps)
 
 
-def _real_steps(source: Source, rows: Rows, column: str) -> NDArray[Any]:
-    """A column's real steps. Another tool's records may lack it, and mark no episode's end."""
-    values = rows.get(column, np.empty(0))
-    flag = "is_first" if source.indexing.alignments[column].shift else "is_last"
-    return np.array(values[~rows[flag]] if flag in rows else values[source.indexing.dummy_row :])
+def _has_overhang(source: Source, column: str) -> bool:
+    """Whether an episode's outermost row holds a real step, since the game went on beyond it."""
+    return not source.info.has("endings") and bool(source.indexing.alignments[column].overhang)
 
 
-def _describe_actions(source: Source, totals: _Totals) -> dict[str, Any] | None:
+def _describe_actions(info: EnvInfo, totals: _Totals) -> dict[str, Any] | None:
     if counts := totals.discrete_actions:
-        listed = sorted(counts.keys() | range(min(source.num_actions or 0, 1 << 16)))
-        names = source.info.action_names if isinstance(source, BuiltSource) else ()
-        return {"values": listed, "names": list(names), "counts": [counts[a] for a in listed]}
+        known = sorted(counts.keys() | range(min(info.num_actions or 0, 1 << 16)))
+        return {
+            "values": known,
+            "names": [*info.action_names],
+            "counts": [counts[a] for a in known],
+        }
     if not totals.continuous_actions:
         return None
     values = np.nan_to_num(np.concatenate(totals.continuous_actions)).astype(np.float64)
@@ -127,15 +129,17 @@ def _describe_actions(source: Source, totals: _Totals) -> dict[str, Any] | None:
     }
 
 
-def _rewarded_share(sources: Sequence[Source], totals: _Totals) -> float | None:
-    """The share with a reward. A sample can miss rare ones, so receipts' counts come first."""
-    rewarded, steps = totals.rewarded_steps, totals.steps
-    if built := [source for source in sources if isinstance(source, BuiltSource)]:
-        rewarded = sum(cast(Manifest, s.manifest).splits[s.split].num_rewards for s in built)
-        steps = sum(map(_stored_steps, built))
+def _rewarded_fraction(selection: Mixture, totals: _Totals) -> float | None:
+    """The fraction of steps with a reward. A sample can miss rare ones, so counts come first."""
+    sources, rewarded, steps = selection.sources, totals.rewarded_steps, totals.steps
+    if all(s.info.has("rewards") and s.summary.num_rewards is not None for s in sources):
+        rewarded = int(selection.pick(list(map(stored_rewards, sources))).sum())
+        steps = int(selection.pick(list(map(_stored_steps, sources))).sum())
     return rewarded / steps if steps else None
 
 
-def _stored_steps(source: BuiltSource) -> int:
-    held = source.episode_extents().lengths - source.indexing.alignments["rewards"].shift
-    return int(np.clip(held, 0, source.index.episodes["length"]).sum())
+def _stored_steps(source: Source) -> Numbers:
+    rows = source.episode_extents().lengths
+    if _has_overhang(source, "rewards"):
+        return rows
+    return np.clip(rows - source.indexing.alignments["rewards"].shift, 0, source.index.lengths)

@@ -1,30 +1,20 @@
 """What `export`, `preview`, `report` and `validate` take, as a selection for each split."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import TypeAlias
 
-from dsbuild.format.columns import Arrays, rows_per_piece
 from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.dataset import Dataset, Location
-from dsbuild.reading.episodes import Episode
-from dsbuild.reading.sources.built import BuiltSource
 from dsbuild.reading.sources.mixture import Mixture
-from dsbuild.reading.sources.source import Numbers, Source
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.arguments import known
 from dsbuild.system.errors import UsageError
 
 Splits: TypeAlias = Location | Iterable[Location] | Mapping[str, Chunks] | Chunks
 """One or more paths, a dataset, splits and selections by the name to give them, or one of those."""
-
-
-class Part(NamedTuple):
-    """The chosen episodes of one dataset's split."""
-
-    source: Source
-    indices: Numbers
 
 
 def selections_of(given: Splits) -> dict[Split, Mixture]:
@@ -49,33 +39,7 @@ def sources_in(splits: Mapping[Split, Mixture]) -> list[Source]:
     return [source for selection in splits.values() for source in selection.sources]
 
 
-def parts_of(given: Splits) -> dict[Split, list[Part]]:
-    return {
-        name: [Part(source, selection.indices(n)) for n, source in enumerate(selection.sources)]
-        for name, selection in selections_of(given).items()
-    }
-
-
-def drawn_again(source: Source, drawing: Mapping[str, Any]) -> BuiltSource:
-    """The same episodes by replay, with these changes to how the source draws them."""
-    from dsbuild.reading.sources.replay import redrawn  # It loads an engine.
-
-    if not isinstance(source, BuiltSource):
-        raise UsageError(f"another tool wrote {source.folder}, so it has no receipts to play again")
-    return redrawn(source, drawing)
-
-
 def location_of(source: Source) -> Path:
     """The folder that was opened for a source: its collection's, or else its own."""
     folder = source.folder.storage.local_path()
     return folder.parent if source.member.name else folder
-
-
-def pieces(episode: Episode, start: int = 0, stop: int | None = None) -> Iterator[Arrays]:
-    """`episode.stream_columns`, in smaller pieces if a record's worth of frames is much memory."""
-    source, stop = episode._source, episode.length + 1 if stop is None else stop
-    rows = rows_per_piece(source.info)
-    if rows >= source.spec.chunk_size:
-        rows = episode.length + 1
-    for first in range(start, stop, rows):
-        yield from episode.stream_columns(first, min(stop, first + rows))

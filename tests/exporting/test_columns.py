@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import dsbuild
 from dsbuild.exporting import lapo
-from dsbuild.reading import selections as choosing
+from dsbuild.reading.episodes import pieces
 from tests.datasets import files_in
 from tests.exporting.test_listed import TINY, listed
 from tests.reading.samples import built
@@ -75,5 +75,5 @@ def test_large_frames_come_in_small_pieces(tmp_path, monkeypatch):
     whole = dsbuild.export(built(TINY), tmp_path / "whole", **options)
     monkeypatch.setattr("dsbuild.format.columns._PIECE_BYTES", 4 * 64 * 64 * 3)
     episode = dsbuild.open(built(TINY))["val"].episodes()[0]
-    assert max(len(piece["frames"]) for piece in choosing.pieces(episode)) == 4
+    assert max(len(piece["frames"]) for piece in pieces(episode)) == 4
     assert files_in(dsbuild.export(built(TINY), tmp_path / "small", **options)) == files_in(whole)

@@ -8,8 +8,8 @@ import pytest
 
 from dsbuild.exporting import lapo, tfrecord
 from dsbuild.exporting.formats import FORMATS
-from dsbuild.reading.sources.built import BuiltSource
-from tests.reading.samples import STATIC, adopt, built
+from dsbuild.reading.sources.receipts import Receipts
+from tests.reading.samples import STATIC, built
 
 each_format = pytest.mark.parametrize("format_name", FORMATS)
 
@@ -34,10 +34,8 @@ def small_lapo_files(monkeypatch):
 
 
 @pytest.mark.parametrize("format_name", [name for name in FORMATS if name != "cases"])
-def test_without_whole_episodes(format_name, refusal, tmp_path):
-    adopt(tmp_path / "theirs")
-    assert "another tool wrote it" in refusal(tmp_path / "theirs", format_name)
-    assert "--tail drop" in refusal(built(STATIC, tail="drop"), format_name)
+def test_without_whole_episodes(format_name, refusal):
+    assert "--tail drop" in refusal(built(STATIC, tail="drop"), format_name, "--split=train")
 
 
 @pytest.mark.parametrize("format_name", [name for name in FORMATS if FORMATS[name].unit != "cases"])
@@ -48,12 +46,12 @@ def test_damage_in_the_last_split(format_name, refusal, dataset, small_lapo_file
 
 @each_format
 def test_an_interrupt(format_name, refusal, pristine, monkeypatch, small_lapo_files):
-    def entry(source, index, real=BuiltSource.entry):
+    def entry(receipts, index, real=Receipts.entry):
         if index == 2:
             raise KeyboardInterrupt
-        return real(source, index)
+        return real(receipts, index)
 
-    monkeypatch.setattr(BuiltSource, "entry", entry)
+    monkeypatch.setattr(Receipts, "entry", entry)
     assert "stopped by SIGINT" in refusal(pristine, format_name, status=130)
 
 

@@ -75,11 +75,6 @@ def test_a_wrong_argument_is_named(pristine, tmp_path, function, options, messag
     assert not any(tmp_path.iterdir())
 
 
-def test_a_report_refuses_a_mixture(pristine, tmp_path):
-    with pytest.raises(dsbuild.UsageError, match="not a mixture"):
-        dsbuild.report(dsbuild.open([pristine, built(COINRUN, seed=1)]), tmp_path / "a.html")
-
-
 @pytest.mark.official_engine
 def test_selections_episodes_and_branches_are_previewed(pristine, tmp_path):
     def picture(shown, **options):

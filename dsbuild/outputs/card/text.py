@@ -21,13 +21,14 @@ from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.layout import CARD, CARD_PICTURE
 from dsbuild.locations.members import Member
 from dsbuild.outputs.preview.scenes import choose_scenes
-from dsbuild.outputs.preview.writing import write_preview
+from dsbuild.outputs.preview.writing import Preview
 from dsbuild.reading.chunks import source_of
 from dsbuild.reading.dataset import first_with_frames, open_member
 from dsbuild.reading.selections import sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec
+from dsbuild.spec.environment import EnvInfo
 from dsbuild.spec.episode import Split
 from dsbuild.spec.flags import as_flags
 from dsbuild.system.errors import DataError, printable
@@ -47,19 +48,12 @@ def for_dataset(members: Iterable[Member], url: str, *, is_light: bool) -> dict[
 
 def for_parquet(exported: Mapping[str, Mapping[Split, Mixture]]) -> dict[str, bytes]:
     """The card's files, for the selections that were exported of each game."""
-    sources = [
-        (name, source)
-        for name, splits in exported.items()
-        for source in _one_for_each_dataset(sources_in(splits))
-    ]
-    return _files("parquet.md", sources, exported=exported, repository=_REPOSITORY)
-
-
-def _one_for_each_dataset(sources: Iterable[Source]) -> Iterable[Source]:
-    firsts: dict[str, Source] = {}
-    for source in sources:
-        firsts.setdefault(source.manifest.root_sha256, source)
-    return firsts.values()
+    sources: dict[tuple[str, str], Source] = {}  # one for each dataset
+    for name, splits in exported.items():
+        for source in sources_in(splits):
+            sources.setdefault((name, source.manifest.root_sha256), source)
+    named = [(name, source) for (name, _), source in sources.items()]
+    return _files("parquet.md", named, exported=exported, repository=_REPOSITORY)
 
 
 def is_unedited(card: bytes) -> bool:
@@ -87,7 +81,7 @@ def _files(
 ) -> dict[str, bytes]:
     """`sources` come with their game's name, which merged datasets share."""
     members = {name: source.member for name, source in sources}
-    is_drawn = len(members) == len(sources) and all(m.origin == "spec" for m in members.values())
+    can_rebuild = len(members) == len(sources) and all(s.frozen.follows_spec for _, s in sources)
     picture = _picture([source for _, source in sources])
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(
@@ -106,13 +100,14 @@ def _files(
         "word": shlex.quote,
         "get": dict.get,
         "values": dict.values,
+        "has": EnvInfo.has,
     }
     text = environment.get_template(template).render(
         context,
         manifests={name: member.manifest for name, member in members.items()},
-        datasets=[(name, source.member.manifest) for name, source in sources],
-        frame_shape=sources[0][1].frame_shape,
-        commands=list(_build_commands(members)) if is_drawn else [],
+        datasets=[(name, source.member.manifest, source.info) for name, source in sources],
+        info=sources[0][1].info,
+        commands=list(_build_commands(members)) if can_rebuild else [],
         picture=picture and CARD_PICTURE,
         indexings=INDEXINGS,
     )
@@ -123,9 +118,9 @@ def _picture(sources: Sequence[Source]) -> bytes | None:
     """A contact sheet of the first episodes. None for a copy without shards."""
     count = max(1, _SCENES // len(sources))
     with contextlib.suppress(DataError), tempfile.TemporaryDirectory() as scratch:
-        if scenes := [s for source in sources if len(source) for s in choose_scenes(source, count)]:
-            write_preview(scenes, path := Path(scratch, CARD_PICTURE))
-            return path.read_bytes()
+        selections = [Mixture.of([source]) for source in sources if len(source)]
+        if scenes := [scene for one in selections for scene in choose_scenes(one, count)]:
+            return Preview(scenes).write(Path(scratch, CARD_PICTURE)).read_bytes()
     return None
 
 

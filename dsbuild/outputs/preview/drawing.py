@@ -19,6 +19,7 @@ OUTCOME_COLOURS: dict[Outcome, str] = {
     "timeout": "#e9a93a",
     "cut": "#8b96ad",
     "ended": "#6f9bf0",
+    "unknown": "#a78bda",
 }
 
 _BACKGROUND, _TEXT, _FAINT, _REWARD = "#14171f", "#eef1f6", "#98a2b5", "#ffd84d"

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw
 
 from dsbuild.format.columns import Arrays
-from dsbuild.reading.selections import drawn_again
-from dsbuild.reading.sources.built import BuiltSource
-from dsbuild.reading.sources.source import Source
+from dsbuild.outputs.showing import showable
+from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.spec.environment import GroundTruthKind
 from dsbuild.system.arguments import known
 
@@ -27,6 +27,7 @@ _ID_PALETTE = np.array(  # The golden angle keeps the hues of near numbers far a
     + [ImageColor.getrgb(f"hsv({n * 137.508 % 360:.0f},90%,100%)") for n in range(89)],
     np.uint8,
 )
+_Key = TypeVar("_Key")
 _MASK_OPACITY = 0.55
 _SMALLEST_WITH_ID = 16  # in pixels of the picture
 
@@ -88,18 +89,13 @@ def _write_ids(picture: Image.Image, row: Arrays, across: float, down: float) ->
 NO_OVERLAY = Overlay()
 
 
-def overlaid(sources: Iterable[Source], names: str | Iterable[str]) -> tuple[list[Source], Overlay]:
-    """The sources, each by replay if it doesn't store the ground truth that is to be shown."""
-    listed = ",".join([names] if isinstance(names, str) else names)
-    if not (kinds := known("overlay", listed.lower().replace(",", " ").split(), list(NEEDS))):
-        return list(sources), NO_OVERLAY
-    needed = {NEEDS[kind] for kind in kinds}
-
-    def with_truth(source: Source) -> BuiltSource:
-        if isinstance(source, BuiltSource) and needed <= set(source.spec.ground_truth):
-            return source
-        return drawn_again(source, {"ground_truth": needed})
-
-    drawn = list(map(with_truth, sources))
-    classes = {s.spec.env: truth.classes for s in drawn if (truth := s.info.ground_truth)}
-    return [*drawn], Overlay(kinds, classes)
+def overlaid(
+    selections: Mapping[_Key, Mixture], names: str | Iterable[str], allow_import: Iterable[str]
+) -> tuple[dict[_Key, Mixture], Overlay]:
+    """The selections with frames and all that these overlays show, and the overlay for them."""
+    words = ",".join([names] if isinstance(names, str) else names).lower().replace(",", " ").split()
+    kinds = known("overlay", words, list(NEEDS)) or []
+    truth = {NEEDS[kind] for kind in kinds}
+    shown = {key: showable(selection, allow_import, truth) for key, selection in selections.items()}
+    sources = [source for selection in shown.values() for source in selection.sources if kinds]
+    return shown, Overlay(kinds, {source.spec.env: source.class_names for source in sources})

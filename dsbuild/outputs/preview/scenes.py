@@ -1,4 +1,4 @@
-"""What can be shown of any dataset: its episodes as far as they are stored, or else its records."""
+"""Scenes: episodes, as far as they are stored, and branches, with a caption for each frame."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,17 +6,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dsbuild.format.chunks import spans
+from dsbuild.format.chunks import stored_frames
 from dsbuild.format.columns import Arrays
-from dsbuild.reading.episodes import Branch, Episode
-from dsbuild.reading.selections import pieces
-from dsbuild.reading.sources.built import BuiltSource
-from dsbuild.reading.sources.mixture import Filters
+from dsbuild.format.foreign import UNKNOWN_NAME
+from dsbuild.outputs.showing import has_frames
+from dsbuild.reading.episodes import Branch, Episode, pieces
+from dsbuild.reading.sources.mixture import Filters, Mixture
 from dsbuild.reading.sources.sequence import spread
-from dsbuild.reading.sources.source import Numbers, Source
-from dsbuild.spec.environment import Actions
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import Outcome
 from dsbuild.system.errors import UsageError
 
@@ -33,7 +31,7 @@ class Caption(NamedTuple):
 
 @dataclass(frozen=True)
 class Scene:
-    """Frames, and the steps between them. Another tool's records may have no actions or rewards."""
+    """Frames, and whatever is known of the steps between them."""
 
     title: str
     details: str
@@ -42,9 +40,9 @@ class Scene:
     num_frames: int
     row: Callable[[int], Arrays]
     """A frame, and its ground truth."""
-    actions: Actions | None
-    rewards: NDArray[np.float32] | None
-    action_names: Sequence[str] = ()
+    steps: Arrays
+    """The `actions` and the `rewards`, if there are any."""
+    action_names: Sequence[str]
 
     def pick(self, count: int | None) -> list[int]:
         """The steps of at most `count` evenly spaced frames, with the first and the last."""
@@ -52,17 +50,17 @@ class Scene:
 
     def play(self, count: int | None) -> Iterator[tuple[Arrays, Caption]]:
         """The picked rows and their captions. A skipped frame's reward goes to the next shown."""
-        before = 0
+        before, rewards = 0, self.steps.get("rewards", np.empty(0))
         for step in self.pick(count):
-            reward = 0 if self.rewards is None else np.nansum(self.rewards[before:step])
+            reward = rewards[before:step].sum()
             shown = f"{reward:+.4g}" if reward else ""
             yield self.row(step), Caption(str(step), self._action_before(step), shown)
             before = step
 
     def _action_before(self, step: int) -> str:
-        if self.actions is None or not step:
+        if "actions" not in self.steps or not step:
             return ""
-        action = self.actions[step - 1]
+        action = self.steps["actions"][step - 1]
         if action.ndim:
             values = " ".join(f"{value:.3g}" for value in action[:_SHOWN_DIMENSIONS])
             return f"{values} ..." if len(action) > _SHOWN_DIMENSIONS else values
@@ -71,59 +69,43 @@ class Scene:
 
 
 def choose_scenes(
-    source: Source,
+    selection: Mixture,
     count: int,
     indices: Sequence[int] = (),
     outcomes: Sequence[str] = (),
     policies: Sequence[str] = (),
-    among: Numbers | None = None,
 ) -> list[Scene]:
-    """The scenes at `indices`, or else the first `count` that pass the filters.
-
-    `among` are the indices of a selection's episodes.
-    """
+    """Of one dataset's selection, the episodes at `indices`, or the first `count` that match."""
+    [source] = selection.sources
     if not len(source):
         raise UsageError(f"{source} holds no frames; choose another with --split")
     if indices and (outcomes or policies):
         raise UsageError("--episode names episodes, so it can't go with --outcome or --policy")
-    if not isinstance(source, BuiltSource):
-        if outcomes or policies:
-            raise UsageError(f"another tool wrote {source}, so it has no outcomes and no policies")
-        _require_within(source, indices, len(source), "records")
-        return [record_scene(source, index) for index in indices or range(min(count, len(source)))]
-    table = source.index.episodes
-    _require_within(source, indices, len(table), "episodes")
     for index in indices:
-        if not source.index.num_chunks[index]:
+        if index >= len(counts := source.index.num_chunks):
+            raise UsageError(f"{source} has episodes 0 to {len(counts) - 1}, and no number {index}")
+        if not counts[index]:
             raise UsageError(f"`--tail drop` left no frame of episode {index} in {source}")
-    visible = visible_episodes(source, outcomes, policies)
-    if among is not None:
-        visible = among[np.isin(among, visible)]
-    for index in (index for index in indices if index not in visible):
-        raise UsageError(f"the selection doesn't have episode {index} of {source}")
-    if not (chosen := indices or visible[:count].tolist()):
-        wanted = " and ".join(" or ".join(names) for names in (outcomes, policies) if names)
+        if not selection.chosen(0)[index]:
+            raise UsageError(f"the selection doesn't have episode {index} of {source}")
+    filters = Filters.of(outcomes or None, policies or None, source.policies)
+    visible = selection.where(has_frames(selection)).matching(filters)
+    if not (chosen := indices or visible.indices(0)[:count].tolist()):
+        wanted = " and ".join(" or ".join(names) for names in filters if names)
         raise UsageError(f"no episode with frames in {source} matches {wanted or 'the selection'}")
     return [episode_scene(source, index) for index in chosen]
 
 
-def scenes_by_game(
-    sources: Mapping[str, Source],
-    count: int,
-    indices: Sequence[int] = (),
-    outcomes: Sequence[str] = (),
-    policies: Sequence[str] = (),
-    among: Mapping[str, Numbers] = {},
+def scenes_of_each(
+    selections: Mapping[str, Mixture], choose: Callable[[Mixture], list[Scene]]
 ) -> list[Scene]:
-    """The scenes that `choose_scenes` gives for each name. Those without a match are left out."""
+    """Each dataset's scenes, with its name in their titles. One that has none is left out."""
     scenes, refusals = [], []
-    for game, source in sources.items():
+    for name, selection in selections.items():
         try:
-            chosen = choose_scenes(source, count, indices, outcomes, policies, among.get(game))
+            scenes += [replace(s, title=f"{name} {s.title}".lstrip()) for s in choose(selection)]
         except UsageError as error:
             refusals.append(error)
-        else:
-            scenes += [replace(scene, title=f"{game} {scene.title}".lstrip()) for scene in chosen]
     if refusals and not scenes:
         raise refusals[0]
     for refusal in refusals:
@@ -131,18 +113,12 @@ def scenes_by_game(
     return scenes
 
 
-def visible_episodes(
-    source: BuiltSource, outcomes: Sequence[str], policies: Sequence[str] = ()
-) -> NDArray[np.intp]:
-    """The indices of the matching episodes that have a record."""
-    filters = Filters.of(outcomes or None, policies or None, source.policies)
-    return np.flatnonzero(source.matching(*filters) & (source.index.num_chunks > 0))
-
-
-def episode_scene(source: BuiltSource, index: int) -> Scene:
-    episode = Episode(source, index)
-    stored = spans(episode.length, source.spec)[-1].stop
-    details = f"{episode.policy}, {episode.length:,} steps, return {episode.total_reward:.4g}"
+def episode_scene(source: Source, index: int) -> Scene:
+    episode, info = Episode(source, index), source.info
+    stored = stored_frames(episode.length, source.spec)
+    details = f"{episode.policy}, {episode.length:,} steps".removeprefix(f"{UNKNOWN_NAME}, ")
+    if info.has("rewards"):
+        details += f", return {episode.total_reward:.4g}"
     if stored <= episode.length:
         details += f", stored to step {stored - 1}"
     piece: Arrays = {}
@@ -158,13 +134,12 @@ def episode_scene(source: BuiltSource, index: int) -> Scene:
     return Scene(
         title=f"{source.split} {index}",
         details=details,
-        outcome=episode.outcome,
+        outcome=episode.outcome if info.has("endings") else None,
         frame_shape=source.frame_shape,
         num_frames=stored,
         row=row,
-        actions=episode.actions,
-        rewards=episode.rewards,
-        action_names=source.info.action_names,
+        steps=episode.steps,
+        action_names=info.action_names,
     )
 
 
@@ -177,27 +152,6 @@ def branch_scene(branch: Branch) -> Scene:
         frame_shape=source.frame_shape,
         num_frames=branch.length + 1,
         row=lambda step: {name: values[step] for name, values in columns.items()},
-        actions=branch.actions,
-        rewards=branch.rewards,
+        steps={"actions": branch.actions, "rewards": branch.rewards},
         action_names=source.info.action_names,
     )
-
-
-def record_scene(source: Source, number: int) -> Scene:
-    rows, alignments = source.stored_rows(number), source.indexing.alignments
-    steps = {name: alignments[name].between(rows[name]) for name in alignments if name in rows}
-    return Scene(
-        title=f"{source.split} record {number}",
-        details=f"{len(rows['frames']):,} frames",
-        outcome=None,
-        frame_shape=source.frame_shape,
-        num_frames=len(rows["frames"]),
-        row=lambda step: {"frames": rows["frames"][step]},
-        actions=steps.get("actions"),
-        rewards=steps.get("rewards"),
-    )
-
-
-def _require_within(source: Source, indices: Sequence[int], total: int, what: str) -> None:
-    if beyond := [index for index in indices if not 0 <= index < total]:
-        raise UsageError(f"{source} has {what} 0 to {total - 1}, and no number {beyond[0]}")

@@ -2,19 +2,18 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dsbuild.reading.sources.built import BuiltSource
-from dsbuild.reading.sources.source import Source
+from dsbuild.outputs.figures import Figures
+from dsbuild.outputs.showing import Selections
+from dsbuild.reading.selections import sources_in
 from dsbuild.spec.environment import Actions
-from dsbuild.spec.episode import OUTCOMES
 
-SAMPLED_RECORDS = 100
 _MAX_BARS = 50
 _MAX_DIMENSIONS = 8
+_ACTIONS_NOTE = "Every step, over all splits."
 
 
 class Bin(NamedTuple):
@@ -35,57 +34,52 @@ class Chart(NamedTuple):
     note: str = ""
 
 
-def lengths(sources: Sequence[Source]) -> Chart:
-    """A chart of episodes' lengths in actions, or of another tool's records' in frames."""
-    series: dict[str, NDArray[Any]]
-    if built := [source for source in sources if isinstance(source, BuiltSource)]:
-        table = np.concatenate([source.index.episodes for source in built])
-        series = {o: table["length"][table["outcome"] == n] for n, o in enumerate(OUTCOMES)}
-        title, note = "Episode lengths", "In actions, over all splits."
-    else:
-        series = {"all": np.concatenate([s.extents(s.indexing).lengths for s in sources])}
-        title, note = "Record lengths", "In frames, over all splits."
-    everything = np.concatenate(list(series.values()))
+def lengths(figures: Figures) -> Chart:
+    """A chart of the episodes' lengths, by outcome."""
+    everything, note = figures.columns["length"], "In actions, over all splits."
     longest = int(everything.max(initial=1))
     width = _round_width(longest)
     count = 5 * -(-longest // (5 * width))  # so that the ticks fall on round numbers
-    counts = {k: np.bincount((v - 1) // width, minlength=count) for k, v in series.items()}
+    counts = {  # An episode of one frame, without an action, counts in the first bar.
+        outcome: np.bincount((own.columns["length"] - 1).clip(0) // width, minlength=count)
+        for outcome, own in figures.by("outcome").items()
+    }
     bars = [
         Bin(_span(n * width + 1, width), {key: int(bins[n]) for key, bins in counts.items()})
         for n in range(count)
     ]
     if len(everything):
-        note += f" From {everything.min():,} to {longest:,}, median {np.median(everything):,.0f}."
-    return Chart(title, bars, [f"{n * count // 5 * width:,}" for n in range(6)], note)
+        shortest, median, longest = np.percentile(everything, [0, 50, 100])
+        note += f" From {shortest:,.0f} to {longest:,.0f}, median {median:,.0f}."
+    return Chart("Episode lengths", bars, [f"{n * count // 5 * width:,}" for n in range(6)], note)
 
 
-def actions(sources: Sequence[Source]) -> list[Chart]:
+def actions(splits: Selections) -> list[Chart]:
     """One chart of discrete actions, or one for each of the first dimensions of continuous ones."""
-    if built := [source for source in sources if isinstance(source, BuiltSource)]:
-        info, note = built[0].info, "Every step, over all splits."
-        played = (entry.decode_actions(info) for source in built for entry in source.entries())
-        if info.num_actions:
-            return [_discrete(played, info.num_actions, info.action_names, note)]
-        return _continuous(played, info.action_low, info.action_high, note)
-    if not (sample := list(_sample_actions(sources))) or not len(values := np.concatenate(sample)):
+    info = sources_in(splits)[0].info
+    if not info.has("actions"):
         return []
-    note = f"The steps of {len(sample):,} evenly spaced records."
-    if values.ndim == 1 and values.min() >= 0:
-        count = max(sources[0].num_actions or 0, int(values.max()) + 1)
-        return [_discrete([values], count, (), note)]
-    values = np.nan_to_num(values.reshape(len(values), -1))
-    return _continuous([values], values.min(0).tolist(), values.max(0).tolist(), note)
+    if info.num_actions:
+        return [_discrete(_actions_in(splits), info.num_actions, info.action_names)]
+    if info.has("action space"):
+        return _continuous(_actions_in(splits), info.action_low, info.action_high)
+    ends = [end for actions in _actions_in(splits) for end in (actions.min(0), actions.max(0))]
+    if not ends:
+        return []
+    low, high = np.min(ends, 0), np.max(ends, 0)
+    if info.continuous:
+        return _continuous(_actions_in(splits), low.ravel().tolist(), high.ravel().tolist())
+    return [_discrete(_actions_in(splits), int(high) + 1, ())]
 
 
-def _sample_actions(sources: Sequence[Source]) -> Iterator[Actions]:
-    stride = -(-sum(map(len, sources)) // SAMPLED_RECORDS) or 1
-    for source in sources:
-        for number in range(0, len(source), stride):
-            if "actions" in (rows := source.stored_rows(number)):
-                yield rows["actions"][source.indexing.dummy_row :]
+def _actions_in(splits: Selections) -> Iterator[Actions]:
+    for selection in splits.values():
+        [source], chosen = selection.sources, selection.chosen(0)
+        entries = (entry for entry in source.entries() if chosen[entry.index] and entry.length)
+        yield from (entry.decode_actions(source.info) for entry in entries)
 
 
-def _discrete(played: Iterable[Actions], count: int, names: Sequence[str], note: str) -> Chart:
+def _discrete(played: Iterable[Actions], count: int, names: Sequence[str]) -> Chart:
     width = _round_width(count)
     totals = np.zeros(-(-count // width), np.int64)
     for actions in played:
@@ -93,12 +87,13 @@ def _discrete(played: Iterable[Actions], count: int, names: Sequence[str], note:
     named = width == 1 and len(names) == count
     labels = names if named else [_span(n * width, width) for n in range(len(totals))]
     bars = [Bin(label, {"all": int(n)}) for label, n in zip(labels, totals, strict=True)]
-    return Chart("Actions", bars, note=note)
+    return Chart("Actions", bars, note=_ACTIONS_NOTE)
 
 
 def _continuous(
-    played: Iterable[Actions], lows: Sequence[float], highs: Sequence[float], note: str
+    played: Iterable[Actions], lows: Sequence[float], highs: Sequence[float]
 ) -> list[Chart]:
+    note = _ACTIONS_NOTE
     if len(lows) > _MAX_DIMENSIONS:
         note += f" The first {_MAX_DIMENSIONS} of {len(lows):,} dimensions are shown."
     low, high = np.array(lows[:_MAX_DIMENSIONS], float), np.array(highs[:_MAX_DIMENSIONS], float)

@@ -4,19 +4,20 @@ import base64
 import io
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from PIL import Image
 
 from dsbuild.outputs.preview.overlays import NO_OVERLAY, Overlay
-from dsbuild.outputs.preview.scenes import Scene, episode_scene, record_scene, visible_episodes
-from dsbuild.reading.sources.built import BuiltSource
+from dsbuild.outputs.preview.scenes import Scene, episode_scene
+from dsbuild.outputs.showing import Selections, has_frames
+from dsbuild.reading.sources.mixture import Filters, Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import OUTCOMES, Outcome
 
-CLIP_BYTES = 330_000
-"""The most that a clip may take. Sixteen of these are 7 MB in base64."""
+MAX_CLIPS, CLIP_BYTES = 16, 330_000
+"""The most that a page has, and that each may take. Together that is 7 MB in base64."""
 LARGEST_SIDE = 192
 
 _PER_ROW = 4
@@ -35,30 +36,26 @@ class Clip(NamedTuple):
     note: str
 
 
-def choose_clips(
-    sources: Sequence[Source], overlay: Overlay = NO_OVERLAY
-) -> dict[Outcome | None, list[Clip]]:
-    """A few for each outcome that occurs. Another tool's records have none."""
-    if not (built := [source for source in sources if isinstance(source, BuiltSource)]):
-        source = max(sources, key=len)
-        numbers = sorted({len(source) * n // (2 * _PER_ROW) for n in range(2 * _PER_ROW)})
-        return {None: [make_clip(record_scene(source, n)) for n in numbers]} if len(source) else {}
-    examples = {outcome: _examples(built, outcome) for outcome in OUTCOMES}
+def choose_clips(splits: Selections, overlay: Overlay = NO_OVERLAY) -> dict[Outcome, list[Clip]]:
+    """A few of one dataset's episodes for each outcome that occurs."""
+    visible = [selection.where(has_frames(selection)) for selection in splits.values()]
     return {
-        outcome: [make_clip(episode_scene(*example), overlay) for example in chosen]
-        for outcome, chosen in examples.items()
-        if chosen
+        outcome: [make_clip(episode_scene(*example), overlay) for example in examples]
+        for outcome in OUTCOMES
+        if (examples := _examples(visible, outcome))
     }
 
 
-def _examples(sources: Sequence[BuiltSource], outcome: Outcome) -> list[tuple[BuiltSource, int]]:
+def _examples(selections: Sequence[Mixture], outcome: Outcome) -> list[tuple[Source, int]]:
     """The first episodes that ended so, with the policies taking turns."""
-    by_policy = [
-        [(s, int(i)) for s in sources for i in visible_episodes(s, [outcome], [label])[:_PER_ROW]]
-        for label in sources[0].spec.policies
-    ]
-    turns = itertools.chain.from_iterable(itertools.zip_longest(*by_policy))
-    return [example for example in turns if example][:_PER_ROW]
+
+    def firsts(policy: str) -> Iterator[tuple[Source, int]]:
+        for selection in selections:
+            indices = selection.matching(Filters([outcome], [policy])).indices(0)
+            yield from ((selection.sources[0], index) for index in indices[:_PER_ROW].tolist())
+
+    turns = itertools.zip_longest(*map(firsts, selections[0].policies))
+    return [example for example in itertools.chain(*turns) if example][:_PER_ROW]
 
 
 def make_clip(scene: Scene, overlay: Overlay = NO_OVERLAY) -> Clip:

@@ -2,15 +2,15 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from dsbuild.format.manifest import AdoptedManifest, Manifest
-from dsbuild.reading.sources.built import BuiltSource
-from dsbuild.reading.sources.source import Source
+import numpy as np
+
+from dsbuild.format.manifest import Manifest
+from dsbuild.outputs.figures import rewarded_frames
+from dsbuild.outputs.showing import Selections
 from dsbuild.reading.windows.starts import count_reached, window_starts
-from dsbuild.spec.episode import Outcome
 
 WINDOW_LENGTHS = (4, 8, 16, 32, 64, 128)
 _MAX_LIBRARIES = 32
@@ -25,43 +25,33 @@ class Reach(NamedTuple):
     totals: Counter[str]
 
 
-def reach(sources: Sequence[Source]) -> list[Reach]:
-    return [_reach(sources, length) for length in WINDOW_LENGTHS]
+def reach(splits: Selections) -> list[Reach]:
+    """A row for each of `WINDOW_LENGTHS`, for one dataset's selections."""
+    return [_reach(splits, length) for length in WINDOW_LENGTHS]
 
 
-def _reach(sources: Sequence[Source], length: int) -> Reach:
+def _reach(splits: Selections, length: int) -> Reach:
     windows, reached, totals = 0, Counter[str](), Counter[str]()
-    for source in sources:
-        extents = source.extents(source.indexing)
-        starts = window_starts(*extents, length)
+    for selection in splits.values():
+        [source], chosen = selection.sources, selection.chosen(0)
+        origins, rows = source.index.chunk_extents(np.arange(len(source)))
+        starts = window_starts(origins, rows * np.repeat(chosen, source.index.num_chunks), length)
         windows += int(starts.counts.sum())
         reached["frames"] += count_reached(starts, length)
-        if not isinstance(source, BuiltSource):
-            totals["frames"] += int(extents.lengths.sum())
-            continue
-        index = source.index
-        totals["frames"] += int(index.episodes["length"].sum()) + len(index.episodes)
-        rewarded = source.rewarded_frames(source.indexing)
-        for kind, frames in {"rewards": rewarded, "endings": source.last_frames()}.items():
+        totals["frames"] += int((selection.lengths + 1).sum())
+        events = {"endings": source.index.origins[1:] - 1} if source.info.has("endings") else {}
+        if source.info.has("rewards"):
+            events = {"rewards": rewarded_frames(source), **events}
+        for kind, frames in events.items():
             reached[kind] += count_reached(starts, length, frames)
-            totals[kind] += len(frames)
+            totals[kind] += int(chosen[source.index.episodes_of(frames)].sum())
     return Reach(length, windows, reached, totals)
 
 
-def policies(manifest: Manifest) -> dict[str, Counter[Outcome]]:
-    """Each policy's outcomes, over all splits."""
-    totals = {label: Counter[Outcome]() for label in manifest.spec.policies}
-    for split in manifest.splits.values():
-        for label in totals.keys() & split.policies.keys():
-            totals[label].update(split.policies[label].outcomes)
-    return totals
-
-
-def provenance(manifest: Manifest | AdoptedManifest) -> list[tuple[str, str]]:
-    if isinstance(manifest, AdoptedManifest):
-        return [("written by", "another tool"), ("root_sha256", manifest.root_sha256)]
+def provenance(manifest: Manifest) -> list[tuple[str, str]]:
     origin = manifest.provenance
     rows = [("dsbuild", origin.dsbuild), ("engine", f"{origin.engine} {origin.engine_version}")]
+    rows += [("shards", "written by another tool")] if manifest.adopted else []
     sources = islice(origin.sources, _MAX_LIBRARIES)
     rows += [("episodes listed from", source.content_sha256) for source in sources]
     rows += [("not reproducible", why) for why in origin.not_reproducible[:_MAX_LIBRARIES]]

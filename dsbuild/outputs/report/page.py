@@ -1,34 +1,33 @@
-"""A dataset or a collection on one self-contained HTML page."""
+"""`dsbuild.report`: episodes described on one self-contained HTML page."""
 
 import base64
 import hashlib
-import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from importlib import resources
+from itertools import islice, product
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import jinja2
 
-from dsbuild.format.frame_counts import count_frames
 from dsbuild.format.manifest import Manifest
-from dsbuild.format.returns import count_returns
+from dsbuild.format.returns import normalized
+from dsbuild.format.tally import SplitSummary
+from dsbuild.outputs.figures import Figures
 from dsbuild.outputs.output_file import output_file
 from dsbuild.outputs.preview.drawing import OUTCOME_COLOURS
 from dsbuild.outputs.preview.overlays import overlaid
-from dsbuild.outputs.preview.scenes import scenes_by_game
+from dsbuild.outputs.preview.scenes import choose_scenes, scenes_of_each
 from dsbuild.outputs.report import charts, facts
-from dsbuild.outputs.report.clips import choose_clips, make_clip
-from dsbuild.reading.chunks import source_of
+from dsbuild.outputs.report.clips import MAX_CLIPS, choose_clips, make_clip
+from dsbuild.outputs.showing import Selections, by_dataset, first_with_frames, has_frames
 from dsbuild.reading.dataset import (
-    Dataset,
     Location,
-    as_dataset,
-    first_with_frames,
-    games_of,
-    open_to_show,
 )
-from dsbuild.spec.episode import by_outcome
+from dsbuild.reading.selections import Splits, location_of, selections_of, sources_in
+from dsbuild.spec.environment import EnvInfo
+from dsbuild.spec.episode import Split, by_outcome, success_rate
 from dsbuild.system.errors import UsageError
 from dsbuild.system.files import publish_bytes
 
@@ -36,27 +35,30 @@ _LONGEST_TEXT = 300
 
 
 def report(
-    path: Location | Dataset, output: Location | None = None, *, overlay: str | Iterable[str] = ()
+    path: Splits,
+    output: Location | None = None,
+    *,
+    overlay: str | Iterable[str] = (),
+    allow_import: Iterable[str] = (),
 ) -> Path:
-    """Describe a dataset or a collection in one HTML page, and return its path.
+    """Describe episodes in one HTML page, and return its path, by default `NAME-report.html`.
 
-    That is `NAME-report.html` by default. `overlay` lays Procgen's `mask`, `boxes` or `ids` over
-    the clips. The page stays under 10 MB: clips have a budget, and every list and text has a limit.
+    `path` is whatever `export` takes, such as a dataset or a selection. `overlay` and
+    `allow_import` are as for `preview`. The page stays under 10 MB: clips have a budget, and every
+    list and text has a limit.
     """
-    dataset = as_dataset(path) if isinstance(path, Dataset) else open_to_show(os.fspath(path))
-    default = f"./{dataset.path.resolve().name}-report.html"
-    target = page_file(default if output is None else output, dataset.path)
-    return write_page(render(dataset, overlay), target)
-
-
-def render(dataset: Dataset, overlay: str | Iterable[str] = ()) -> str:
-    games = games_of(dataset)
-    context = {
-        "name": dataset.path.resolve().name,
-        **(_about_games(games) if games else _about_dataset(dataset)),
-        **_clips(dataset, games, overlay),
-    }
-    return fill("collection.html" if games else "page.html", context)
+    sources = sources_in(splits := selections_of(path))
+    first, *others = folders = {location_of(source) for source in sources}
+    name = "mixture" if others else first.resolve().name
+    target = page_file(f"./{name}-report.html" if output is None else output, *folders)
+    datasets = by_dataset(splits)
+    context = {"name": name, **_about_all(datasets)}
+    if len(datasets) > 1:
+        page = fill("several.html", context | _clip_of_each(datasets, overlay, allow_import))
+    else:
+        [splits_of_one] = datasets.values()
+        page = fill("page.html", context | _about_one(splits_of_one, overlay, allow_import))
+    return write_page(page, target)
 
 
 def page_file(given: Location, *datasets: Path) -> Path:
@@ -88,52 +90,69 @@ def fill(template: str, context: Mapping[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.globals |= {
+        "by_outcome": by_outcome,
+        "success_rate": success_rate,
+        "normalized": normalized,
+        "length_chart": charts.lengths,
+    }
     environment.filters |= {"commas": "{:,}".format, "percent": _percent, "short": _shorten}
     return environment.get_template(template).render(**base, **context)
 
 
-def _about_dataset(dataset: Dataset) -> dict[str, Any]:
-    sources = [source_of(chunks) for chunks in dataset.values()]
-    manifest = dataset.manifest
-    context: dict[str, Any] = {
-        "manifest": manifest,
-        "lengths": charts.lengths(sources),
-        "actions": charts.actions(sources),
-        "reach": facts.reach(sources),
-        "provenance": facts.provenance(manifest),
-    }
-    if isinstance(manifest, Manifest):
-        context |= {"policies": facts.policies(manifest), "settings": facts.settings(manifest)}
-        context["outcomes"] = manifest.outcomes
-        context["frames"] = count_frames([(sources[0].folder, manifest)])
-        context["returns"] = {"": list(count_returns(sources[0].folder, manifest))}
-    return context
+class _Dataset(NamedTuple):
+    """One dataset, as the templates see it."""
+
+    manifest: Manifest
+    info: EnvInfo
+    figures: Figures
+    """Of the selected episodes."""
+    summaries: dict[Split, SplitSummary]
+    """Of the whole splits that those were selected from."""
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(file.size_bytes for split in self.summaries.values() for file in split.files)
 
 
-def _about_games(games: Mapping[str, Dataset]) -> dict[str, Any]:
-    manifests = {game: cast(Manifest, dataset.manifest) for game, dataset in games.items()}
-    folders = {game: source_of(dataset["train"]).folder for game, dataset in games.items()}
-    return {
-        "manifests": manifests,
-        "outcomes": by_outcome({}),
-        "games": {game: list(manifest.splits.values()) for game, manifest in manifests.items()},
-        "frames": count_frames((folders[game], manifests[game]) for game in games),
-        "returns": {game: list(count_returns(folders[game], manifests[game])) for game in games},
-    }
+def _about_all(datasets: Mapping[str, Selections]) -> dict[str, Any]:
+    described, is_partial = {}, False
+    for name, splits in datasets.items():
+        sources = sources_in(splits)
+        summaries = {split: selection.sources[0].summary for split, selection in splits.items()}
+        figures = Figures.of(splits)
+        described[name] = _Dataset(sources[0].manifest, sources[0].info, figures, summaries)
+        is_partial |= len(figures) < sum(source.summary.num_episodes for source in sources)
+    frames = {"policy": Counter[Any](), "outcome": Counter[Any]()}
+    for dataset, key in product(described.values(), frames):
+        frames[key].update(dataset.figures.totals("frames", key))
+    frames["outcome"] = Counter(by_outcome(frames["outcome"]))
+    return {"datasets": described, "is_partial": is_partial, "frames": frames}
 
 
-def _clips(
-    dataset: Dataset, games: Mapping[str, Dataset], names: str | Iterable[str]
+def _about_one(
+    splits: Selections, overlay: str | Iterable[str], allow_import: Iterable[str]
 ) -> dict[str, Any]:
-    if games:
-        firsts = (source_of(first_with_frames(one)) for one in games.values())
-        sources, overlay = overlaid(firsts, names)
-        scenes = scenes_by_game({s.member.name: s for s in sources if len(s)}, count=1)
-        clips: object = [make_clip(scene, overlay) for scene in scenes]
-    else:
-        sources, overlay = overlaid(map(source_of, dataset.values()), names)
-        clips = choose_clips(sources, overlay)
-    return {"clips": clips, "legends": overlay.legends}
+    manifest = sources_in(splits)[0].manifest
+    shown, layers = overlaid(splits, overlay, allow_import)
+    return {
+        "actions": charts.actions(splits),
+        "reach": facts.reach(splits),
+        "provenance": facts.provenance(manifest),
+        "settings": facts.settings(manifest),
+        "clips": choose_clips(shown, layers),
+        "legends": layers.legends,
+    }
+
+
+def _clip_of_each(
+    datasets: Mapping[str, Selections], overlay: str | Iterable[str], allow_import: Iterable[str]
+) -> dict[str, Any]:
+    firsts = {name: first_with_frames(splits) for name, splits in datasets.items()}
+    visible = {name: selection for name, selection in firsts.items() if has_frames(selection).any()}
+    shown, layers = overlaid(dict(islice(visible.items(), MAX_CLIPS)), overlay, allow_import)
+    scenes = scenes_of_each(shown, lambda selection: choose_scenes(selection, 1))
+    return {"clips": [make_clip(scene, layers) for scene in scenes], "legends": layers.legends}
 
 
 def _asset(name: str) -> str:

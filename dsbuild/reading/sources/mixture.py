@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.columns import STEP_COLUMNS, Column
+from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.sources.sequence import find_part
-from dsbuild.reading.sources.source import Numbers, Source
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import OUTCOMES
 from dsbuild.system.arguments import Names, known
 from dsbuild.system.errors import UsageError, printable
@@ -36,9 +37,6 @@ class WeightedGroup(NamedTuple):
 
     members: range
     fraction: float
-
-
-Share = WeightedGroup
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +92,7 @@ class Mixture:
     @cached_property
     def first_episodes(self) -> list[int]:
         """Each dataset's first row in the table of all episodes, and then the number of rows."""
-        counts = (len(source.episode_extents().origins) for source in self.sources)
+        counts = (source.summary.num_episodes for source in self.sources)
         return [0, *itertools.accumulate(counts)]
 
     @property
@@ -128,8 +126,7 @@ class Mixture:
 
     def chosen(self, dataset: int) -> NDArray[np.bool_]:
         """Whether each of a dataset's episodes is selected."""
-        count = len(self.sources[dataset].episode_extents().origins)
-        chosen = np.full(count, self.selection is None)
+        chosen = np.full(self.sources[dataset].summary.num_episodes, self.selection is None)
         if self.selection is not None:
             chosen[self.indices(dataset)] = True
         return chosen

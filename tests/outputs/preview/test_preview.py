@@ -9,7 +9,7 @@ from PIL import Image, ImageSequence
 import dsbuild
 from dsbuild.outputs.preview.drawing import GAP, LINE
 from dsbuild.outputs.preview.scenes import choose_scenes
-from dsbuild.reading.chunks import source_of
+from dsbuild.reading.selections import selections_of
 from tests.reading.samples import COINRUN, STATIC, adopt, built, each_indexing, played
 
 NAMES = "left+down left left+up down noop up right+down right right+up".split()  # noqa: SIM905
@@ -26,7 +26,7 @@ def preview(cli, tmp_path):
 
 
 def scenes_of(folder, count=100, **filters):
-    return choose_scenes(source_of(dsbuild.open(folder)["train"]), count, **filters)
+    return choose_scenes(selections_of(folder)["train"], count, **filters)
 
 
 def test_a_sheet_has_the_exact_frames_from_first_to_last(preview, pristine):

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import dsbuild
+from dsbuild.outputs.figures import Figures
 from dsbuild.outputs.report import charts, clips, facts
-from dsbuild.reading.chunks import source_of
+from dsbuild.reading.selections import selections_of
 from tests.datasets import read_records
 from tests.reading.samples import COINRUN, STATIC, adopt, built, each_indexing, each_tail, played
 
@@ -24,10 +25,6 @@ def report(cli, tmp_path):
     return run
 
 
-def stores(folder):
-    return [source_of(chunks) for chunks in dsbuild.open(folder).values()]
-
-
 def everything(game):
     return [episode for split in SPLITS for episode in played(game, split)]
 
@@ -41,7 +38,7 @@ def words(page, section):
 @each_tail
 def test_reach_counts_what_lies_in_records_that_are_long_enough(indexing, tail):
     folder, episodes = built(STATIC, indexing=indexing, tail=tail), everything(STATIC)
-    for row in facts.reach(stores(folder)):
+    for row in facts.reach(selections_of(folder)):
         frames, rewards, endings = set(), set(), set()
         for split in SPLITS:
             for record in read_records(folder, split):
@@ -61,14 +58,14 @@ def test_reach_counts_what_lies_in_records_that_are_long_enough(indexing, tail):
 
 
 def test_histograms_count_each_episode_and_each_step_once():
-    source, episodes = stores(built(COINRUN, tail="overlap")), everything(COINRUN)
+    source, episodes = selections_of(built(COINRUN, tail="overlap")), everything(COINRUN)
     actions = np.concatenate([episode.actions for episode in episodes])
     [chart] = charts.actions(source)
     assert {bar.label: bar.total for bar in chart.bars if bar.total} == {
         "right": (actions == 7).sum(),
         "right+up": (actions == 8).sum(),
     }
-    bars = charts.lengths(source).bars
+    bars = charts.lengths(Figures.of(source)).bars
     assert sum(bar.total for bar in bars) == len(episodes)
     for bar in bars:
         low, high = map(int, bar.label.split(" to "))
@@ -79,7 +76,7 @@ def test_histograms_count_each_episode_and_each_step_once():
 
 def test_continuous_actions_have_a_histogram_for_each_dimension():
     actions = np.concatenate([episode.actions for episode in everything(STATIC)])
-    for chart, values in zip(charts.actions(stores(built(STATIC))), actions.T, strict=True):
+    for chart, values in zip(charts.actions(selections_of(built(STATIC))), actions.T, strict=True):
         assert [bar.total for bar in chart.bars] == np.histogram(values, 50, (-2, 2))[0].tolist()
 
 
@@ -96,6 +93,34 @@ def test_the_tables_have_the_outcomes_rejections_and_hashes(report):
     assert "test 0 0.0" in words(page, "splits")
 
 
+def test_a_selection_is_described_by_its_own_episodes(tmp_path):
+    dataset, train = dsbuild.open(built(STATIC)), played(STATIC)
+    chosen = {"train": dataset["train"].select([5, 2]), "test": dataset["val"]}
+    page = dsbuild.report(chosen, tmp_path / "page.html").read_text()
+    steps = [len(train[index].actions) for index in (5, 2)]
+    assert f"train 2 {np.mean(steps):.1f}" in words(page, "splits")
+    assert f"% {sum(steps) + 2} " in words(page, "splits") and "test 2 " in words(page, "splits")
+    assert re.findall(r"<b>train (\d+)</b>", page) in (["2", "5"], ["5", "2"])
+    assert "Only the selected episodes" in page
+    splits = selections_of(chosen["train"])
+    assert sum(bar.total for bar in charts.actions(splits)[0].bars) == sum(steps)
+    assert facts.reach(splits)[0].totals == {
+        "frames": sum(steps) + 2,
+        "rewards": sum(np.count_nonzero(train[index].rewards) for index in (5, 2)),
+        "endings": 2,
+    }
+
+
+def test_a_mixture_has_a_line_for_each_dataset(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    games = [STATIC | {"total_episodes_train": 1, "seed": seed} for seed in (3, 4)]
+    assert cli("report", *map(built, games)).stdout.startswith("mixture-report.html: ")
+    page = (tmp_path / "mixture-report.html").read_text()
+    for number, game in enumerate(games):
+        frames = sum(len(episode.frames) for episode in everything(game))
+        assert re.search(rf"data \({number}\) [^(]* 3 {frames} ", words(page, "datasets"))
+
+
 def test_text_from_a_recipe_stays_text(report):
     label = "<b>'bold' & \"{{ 6 * 7 }}\"</b></script>"
     page = report(built(STATIC, policy=[{"name": "random", "label": label}]))
@@ -107,7 +132,9 @@ def test_text_from_a_recipe_stays_text(report):
 def test_noise_that_no_codec_can_shrink_stays_within_the_budget():
     options = {"height": 200, "width": 200, "steps": 1500}
     small = {"total_episodes_train": 1, "total_episodes_val": 0, "max_episode_length": 40}
-    [[clip]] = clips.choose_clips(stores(built(STATIC, env_options=options, **small))).values()
+    [[clip]] = clips.choose_clips(
+        selections_of(built(STATIC, env_options=options, **small))
+    ).values()
     assert 16 * len(clip.picture) < 7_100_000
     assert clip.captions[-1][0] == "40" and clip.note.endswith("of 41 frames, reduced, lossy")
 
