@@ -54,7 +54,7 @@ def decoded(monkeypatch):
     episodes, fill = [], Cache._fill_records
 
     def counting(self, entry, records, *lock):
-        episodes.extend(set(self._first_records.searchsorted(records, "right") - 1))
+        episodes.extend(set(self._receipts.index.episodes_of_chunks(records)))
         fill(self, entry, records, *lock)
 
     monkeypatch.setattr(Cache, "_fill_records", counting)

@@ -3,12 +3,14 @@
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 from itertools import islice
 
 import pytest
 
 import dsbuild
 from dsbuild.reading.loaders import memory
+from dsbuild.system.cpus import control_groups
 from tests.reading.samples import STATIC, built, places
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It limits the address space.")
@@ -46,11 +48,10 @@ def limit_group(tmp_path, monkeypatch):
     """Puts the process into a stand-in for a job's control group, with one file of a limit."""
 
     def limit(file, text, groups="0::/job/step\n"):
-        (tmp_path / "own").write_text(groups)
-        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / file).write_text(f"{text}\n")
-        monkeypatch.setattr(memory, "_GROUPS", tmp_path)
-        monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+        for name, content in {"proc/self/cgroup": groups, f"sys/fs/cgroup/{file}": text}.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(str(content))
+        monkeypatch.setattr(memory, "control_groups", partial(control_groups, root=tmp_path))
 
     return limit
 

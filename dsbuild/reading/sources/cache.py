@@ -11,36 +11,40 @@ import functools
 import threading
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.column_file import CHECKSUM, ColumnFiles
 from dsbuild.format.columns import Arrays, Column
+from dsbuild.locations.members import Member
 from dsbuild.reading.sources.cache_entries import (
     CLAIMED,
     FILLED,
-    Entry,
-    entries_of,
+    CacheEntry,
+    entry_at,
     entry_names,
+    names_in_use,
     runs,
 )
-from dsbuild.reading.sources.cache_folder import RECEIPTS, CacheFolder, NoRoomError
-from dsbuild.reading.sources.provider import EpisodeNumbers, FrameNumbers, RecordNumbers
-from dsbuild.reading.sources.receipts import copy_name
-from dsbuild.reading.sources.source import Extents, Numbers, Source, running_total
+from dsbuild.reading.sources.cache_folder import CacheFolder, NoRoomError
+from dsbuild.reading.sources.index import Extents, Numbers, running_total
+from dsbuild.reading.sources.provider import EpisodeNumbers, FrameNumbers, Provider, RecordNumbers
+from dsbuild.reading.sources.receipts import Receipts
 from dsbuild.reading.sources.split_shards import Downloads
-from dsbuild.spec.episode import SPLITS
 from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.errors import RemoteError
 from dsbuild.system.forks import cached_property
 from dsbuild.system.processes import Emit, run_tasks
 from dsbuild.system.task_pool import TaskPool
 
-_Work: TypeAlias = list[tuple[Entry, RecordNumbers]]
+if TYPE_CHECKING:
+    from dsbuild.reading.sources.replay import Replay
+
+_Work: TypeAlias = list[tuple[CacheEntry, RecordNumbers]]
 
 _CLAIM_BYTES = 8 << 20
 """About how much a thread fills at once. Of a remote dataset, it claims what it downloads."""
@@ -54,26 +58,36 @@ _SECONDS_WITHOUT_MENDING = 60
 
 
 class Cache:
-    """The provider of all that a source would otherwise decode or draw."""
+    """The provider of all that the `decoder` would otherwise decode or draw."""
 
     is_random_access = True
 
-    def __init__(self, source: Source, folder: Path) -> None:
-        self._source, self._folder = source, CacheFolder(folder, self._needs)
+    def __init__(
+        self,
+        root: Path,
+        member: Member,
+        receipts: Receipts,
+        decoder: Provider,
+        replay: "Replay | None",
+    ) -> None:
+        """`replay` is the decoder, if that draws its frames."""
+        self._member, self._receipts, self._decoder = member, receipts, decoder
+        self.columns = decoder.columns
+        self._row_bytes = sum(c.row_bytes + CHECKSUM.itemsize for c in self.columns.values())
+        self._drawn = replay.drawn.spec if replay else None
+        self._warm_up = replay.warm_up if replay else None
+        self._folder = CacheFolder(root, functools.partial(names_in_use, member, self._drawn))
         self._is_full, self._mends_from = False, 0.0
         self._downloads = None
-        if source.folder.storage.is_remote and not source.is_drawn:
-            self._downloads = Downloads(source.folder, source.manifest.splits[source.split].files)
-
-    @property
-    def columns(self) -> Mapping[str, Column]:
-        return self._source.decoder.columns
+        if member.folder.storage.is_remote and not replay:
+            self._downloads = Downloads(member.folder, receipts.summary.files)
 
     def prepare(self, keys: Collection[str], episodes: EpisodeNumbers | None = None) -> None:
         """Fill in these episodes, or else all. Every column is filled, since all get decoded."""
         if self._is_full or not keys:
             return
-        records = np.arange(len(self._source)) if episodes is None else self._records_of(episodes)
+        count = self._receipts.index.first_chunks[-1]
+        records = np.arange(count) if episodes is None else self._records_of(episodes)
         self._use()
         if work := self._missing(records):
             self._fill(np.concatenate([own for _, own in work]))
@@ -86,45 +100,28 @@ class Cache:
                 values[~sound] = self._fill_again(key, frames[~sound])
 
     @cached_property
-    def _first_records(self) -> RecordNumbers:
-        return running_total(self._source.chunk_counts())
-
-    @cached_property
-    def _origins(self) -> FrameNumbers:
-        return self._source.episode_extents().origins
-
-    @cached_property
-    def _row_bytes(self) -> int:
-        return sum(column.row_bytes + CHECKSUM.itemsize for column in self.columns.values())
-
-    @cached_property
-    def _entries(self) -> list[Entry]:
-        return list(entries_of(self._source, self._folder.root))
+    def _entries(self) -> list[CacheEntry]:
+        root, index = self._folder.root, self._receipts.index
+        names = entry_names(self._member, self._receipts.split, self._drawn)
+        return [entry_at(root / name, own, index, self.columns) for name, own in names.items()]
 
     @cached_property
     def _files(self) -> dict[str, ColumnFiles]:
         self._use()  # Episodes and chunks are read without `prepare`.
         return {key: ColumnFiles([e.files[key] for e in self._entries]) for key in self.columns}
 
-    def _needs(self) -> Iterator[str]:
-        """The entries of all the dataset's splits, or else train and val might evict each other."""
-        for split in SPLITS:
-            yield from entry_names(self._source, split)
-            receipts = self._source.manifest.splits[split].receipts
-            yield from (f"{RECEIPTS}/{copy_name(file)}" for file in receipts)
-
     def _use(self) -> None:
         self._folder.use(entry.folder for entry in self._entries)
 
     def _records_of(self, episodes: EpisodeNumbers) -> RecordNumbers:
-        firsts, episodes = self._first_records, np.unique(episodes)
+        firsts, episodes = self._receipts.index.first_chunks, np.unique(episodes)
         return _ranges(firsts[episodes], firsts[episodes + 1] - firsts[episodes])
 
     def _extents(self, records: RecordNumbers) -> Extents:
         """The frames that each record adds to those before it."""
-        source = self._source
-        origins, lengths = source.index.chunk_extents(records)
-        ends_before = np.add(*source.index.chunk_extents(np.maximum(records - 1, 0)))
+        index = self._receipts.index
+        origins, lengths = index.chunk_extents(records)
+        ends_before = np.add(*index.chunk_extents(np.maximum(records - 1, 0)))
         starts = np.maximum(origins, ends_before * (records > 0))
         return Extents(starts, origins + lengths - starts)
 
@@ -133,8 +130,8 @@ class Cache:
 
     def _by_entry(self, records: RecordNumbers) -> _Work:
         stops = records.searchsorted([entry.records.stop for entry in self._entries])
-        shares = zip(self._entries, np.split(records, stops), strict=False)
-        return [(entry, own) for entry, own in shares if len(own)]
+        divided = zip(self._entries, np.split(records, stops), strict=False)
+        return [(entry, own) for entry, own in divided if len(own)]
 
     def _missing(self, records: RecordNumbers) -> _Work:
         """The records that are not filled, of these, for each entry that has any."""
@@ -152,10 +149,10 @@ class Cache:
 
         missing = functools.partial(self._missing, records)
         self._make_room(missing)
-        if np.ptp(self._first_records.searchsorted(records, "right")) == 0:  # just one episode
+        if np.ptp(self._receipts.index.episodes_of_chunks(records)) == 0:  # just one episode
             self._fill_records(self._by_entry(records)[0][0], records)
             return
-        label = f"caching {self._source.member.prefix}{self._source.split}"
+        label = f"caching {self._member.prefix}{self._receipts.split}"
         done, counted_at, lock = 0, 0.0, threading.Lock()
 
         def count(is_last: bool) -> None:
@@ -184,7 +181,7 @@ class Cache:
             # What other ranks have under way takes room already, though it is not filled yet.
             return sum(min(self._size(own), entry.unwritten_bytes()) for entry, own in work())
 
-        self._folder.make_room(size, f"caching {self._source}")
+        self._folder.make_room(size, f"caching {self._receipts}")
         for entry, _ in work():
             entry.create()
         self._use()
@@ -194,25 +191,25 @@ class Cache:
         # Threads start at once, but only a few can decode together.
         cpus = usable_cpus()
         jobs = min(cpus, size // _BYTES_FOR_A_PROCESS) if size > _BYTES_WORTH_PROCESSES else 1
-        threads = _THREADS if self._source.folder.storage.is_remote else min(cpus // jobs, _THREADS)
+        threads = _THREADS if self._member.folder.storage.is_remote else min(cpus // jobs, _THREADS)
         finished = run_tasks(
-            functools.partial(self._fill_share, records, skip, threads),
+            functools.partial(self._fill_unclaimed, records, skip, threads),
             range(jobs),
             jobs=jobs,
             on_event=count,
-            warm_up=self._source.warm_up,
-            name=lambda _: f"a process that was caching {self._source}",
+            warm_up=self._warm_up,
+            name=lambda _: f"a process that was caching {self._receipts}",
         )
         with contextlib.closing(finished):
             list(finished)
 
-    def _fill_share(
+    def _fill_unclaimed(
         self, records: RecordNumbers, skip: Collection[int], threads: int, _: int, emit: Emit
     ) -> None:
         # The kernel lets one thread at a time write to a file, and the others would wait busily.
         writing, downloads = threading.Lock(), self._downloads
 
-        def fill(claim: tuple[Entry, RecordNumbers]) -> None:
+        def fill(claim: tuple[CacheEntry, RecordNumbers]) -> None:
             entry, own = claim
             if len(free := own[~np.isin(entry.states(own), list(skip))]):
                 entry.mark(free, CLAIMED)
@@ -227,13 +224,13 @@ class Cache:
 
     def _divide(self, records: RecordNumbers) -> list[RecordNumbers]:
         """Pieces of whole episodes, since replay plays each from its start."""
-        episodes: Numbers = self._first_records.searchsorted(records, "right")
+        episodes = self._receipts.index.episodes_of_chunks(records)
         numbers = np.cumsum(self._extents(records).lengths) * self._row_bytes // _CLAIM_BYTES
         numbers = numbers[episodes.searchsorted(episodes, "right") - 1]
         return np.split(records, np.flatnonzero(np.diff(numbers)) + 1)
 
     def _fill_records(
-        self, entry: Entry, records: RecordNumbers, writing: "threading.Lock | None" = None
+        self, entry: CacheEntry, records: RecordNumbers, writing: "threading.Lock | None" = None
     ) -> None:
         origins, lengths = self._extents(records)
         frames = _ranges(origins, lengths)
@@ -250,13 +247,13 @@ class Cache:
 
     def _decode(self, frames: FrameNumbers, columns: Mapping[str, Column]) -> Arrays:
         out = {key: np.empty((*frames.shape, *c.shape), c.dtype) for key, c in columns.items()}
-        self._source.decoder.gather(frames, out)
+        self._decoder.gather(frames, out)
         return out
 
     def _fill_again(self, key: str, frames: FrameNumbers) -> NDArray[np.generic]:
         """The windows that were missing or damaged, after mending their episodes."""
         if time.monotonic() >= self._mends_from:
-            self._mend(self._origins.searchsorted(frames[:, 0], "right") - 1)
+            self._mend(self._receipts.index.episodes_of(frames[:, 0]))
         column = self.columns[key]
         values = np.empty((*frames.shape, *column.shape), column.dtype)
         if not (sound := self._files[key].take(frames, values)).all():

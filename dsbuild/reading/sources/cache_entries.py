@@ -12,11 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.column_file import ColumnFile
+from dsbuild.format.columns import Column
 from dsbuild.format.document import sha256_hex
 from dsbuild.format.layout import parse_name
+from dsbuild.locations.members import Member
+from dsbuild.reading.sources.cache_folder import RECEIPTS
+from dsbuild.reading.sources.index import Index
 from dsbuild.reading.sources.provider import RecordNumbers
-from dsbuild.reading.sources.source import Source
-from dsbuild.spec.episode import Split
+from dsbuild.reading.sources.receipts import copy_name
+from dsbuild.spec import Spec
+from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.model import REDRAWN_FIELDS
 from dsbuild.system.local_storage import LocalStorage
 
@@ -29,7 +34,7 @@ EMPTY, CLAIMED, FILLED = range(3)
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """The rows that one build or one extension added to a split, and a state for each record."""
 
     folder: Path
@@ -83,25 +88,24 @@ def runs(numbers: NDArray[np.int64]) -> Iterator[slice]:
     return itertools.starmap(slice, itertools.pairwise([0, *breaks, len(numbers)]))
 
 
-def entries_of(source: Source, root: Path) -> Iterator[Entry]:
-    origins, lengths = source.episode_extents()
-    counts = source.chunk_counts()
-    for name, episodes in entry_names(source, source.split).items():
-        first, last = episodes[0], episodes[-1]
-        records = range(counts[:first].sum(), counts[: last + 1].sum())
-        frames, files = range(origins[first], origins[last] + lengths[last]), {}
-        for number, (key, column) in enumerate(source.decoder.columns.items()):
-            what = sha256_hex(json.dumps([name, key, str(column.dtype), column.shape]).encode())
-            files[key] = ColumnFile(
-                LocalStorage(root / name), f"{number}.bin", column, frames, what
-            )
-        yield Entry(root / name, records, files)
+def entry_at(
+    folder: Path, episodes: range, index: Index, columns: Mapping[str, Column]
+) -> CacheEntry:
+    origins, lengths = index.episode_extents()
+    first, last = episodes[0], episodes[-1]
+    frames, files = range(origins[first], origins[last] + lengths[last]), {}
+    for number, (key, column) in enumerate(columns.items()):
+        what = sha256_hex(json.dumps([folder.name, key, str(column.dtype), column.shape]).encode())
+        files[key] = ColumnFile(LocalStorage(folder), f"{number}.bin", column, frames, what)
+    return CacheEntry(folder, range(index.first_chunks[first], index.first_chunks[last + 1]), files)
 
 
-def entry_names(source: Source, split: Split) -> dict[str, range]:
-    """The entries of any split of the source's dataset, with their episodes. It reads nothing."""
-    names, identity = {}, sha256_hex(json.dumps([_LAYOUT, _drawing(source)]).encode())
-    for episodes, hashes in _contents(source, split):
+def entry_names(member: Member, split: Split, drawn: Spec | None) -> dict[str, range]:
+    """A split's entries, with their episodes. `drawn` is how replay draws, if it is used."""
+    # Whoever adopts a dataset may have to say the shape, so the shards don't settle it.
+    drawing = _drawing(drawn) if drawn else member.manifest.frame_shape
+    names, identity = {}, sha256_hex(json.dumps([_LAYOUT, drawing]).encode())
+    for episodes, hashes in _contents(member, split):
         # What comes before an extension decides its frames' numbers.
         identity = sha256_hex(json.dumps([identity, hashes]).encode())
         if episodes:
@@ -109,13 +113,18 @@ def entry_names(source: Source, split: Split) -> dict[str, range]:
     return names
 
 
-def _drawing(source: Source) -> object:
-    """All that decides the rows, besides the stored data."""
-    if not source.is_drawn:
-        return source.frame_shape  # Whoever adopts a dataset may have to say it.
+def names_in_use(member: Member, drawn: Spec | None) -> Iterator[str]:
+    """The entries of all a dataset's splits, or else train and val might evict each other."""
+    for split in SPLITS:
+        yield from entry_names(member, split, drawn)
+        receipts = member.manifest.splits[split].receipts
+        yield from (f"{RECEIPTS}/{copy_name(file)}" for file in receipts)
+
+
+def _drawing(spec: Spec) -> str:
+    """All that decides a replay's rows, besides the stored data."""
     from dsbuild.engines.backends import backend  # Replay has loaded it, and other readers needn't.
 
-    spec = source.spec
     versions = backend(spec).versions(spec)
     if spec.resize:
         import cv2
@@ -125,12 +134,13 @@ def _drawing(source: Source) -> object:
     return json.dumps([_DRAWING, versions, fields], sort_keys=True)
 
 
-def _contents(source: Source, split: Split) -> Iterator[tuple[range, list[str]]]:
+def _contents(member: Member, split: Split) -> Iterator[tuple[range, list[str]]]:
     """The episodes of the build and of each extension, with the hashes of what they store."""
-    # A receipt holds the hash of the spec, the actions, and the digests of the stored records.
-    frozen, summary = source.frozen, source.manifest.splits[split]
-    if not summary.receipts:
-        yield range(summary.num_episodes), [file.sha256 for file in summary.files]
+    frozen, summary = member.published_spec, member.manifest.splits[split]
+    if not frozen.earlier_sizes:
+        # A receipt holds the hash of the spec, the actions, and the digests of the stored records.
+        files = summary.receipts or summary.files
+        yield range(summary.num_episodes), [file.sha256 for file in files]
         return
     workers = [key[1] if (key := parse_name(file.path)) else 0 for file in summary.receipts]
     sizes = [(s.total_episodes[split], s.num_workers) for s in frozen.earlier_sizes]
