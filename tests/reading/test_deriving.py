@@ -222,9 +222,10 @@ def test_a_mixture_of_adopted_data_gets_a_column_in_each_dataset(tmp_path):
 
 def test_a_selection_is_refused(data):
     some = dsbuild.open(data)["train"].select([0])
-    for path in (some, {"train": some}):
-        with pytest.raises(dsbuild.UsageError, match="covers a whole dataset"):
-            dsbuild.derive(path, "corners", corners)
+    with pytest.raises(dsbuild.UsageError, match="covers a whole dataset"):
+        dsbuild.derive(some, "corners", corners)
+    with pytest.raises(dsbuild.UsageError, match=r"path should be .*Dataset"):
+        dsbuild.derive({"train": some}, "corners", corners)
 
 
 def test_a_second_call_only_checks_the_function(derived):

@@ -35,8 +35,7 @@ class Windows(LazySequence[Rows], TorchDataset):
     Picking one at random decodes whole records; the loaders get many windows out of each.
     """
 
-    def __init__(self, reader: WindowReader, *rest: Any) -> None:
-        reader = WindowReader(reader, *rest) if rest else reader  # type: ignore[arg-type]
+    def __init__(self, reader: WindowReader) -> None:
         self._reader, self._count = reader, len(reader)
 
     def __len__(self) -> int:

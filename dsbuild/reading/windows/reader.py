@@ -289,10 +289,3 @@ def _settle_keys(wanted: Names, sources: Sequence[Source]) -> list[str]:
                 raise UsageError(f"{key!r} is missing from {lacking[0]}, and only others have it")
         known("key", keys, choices)
     return list(dict.fromkeys(keys))
-
-
-def __getattr__(name: str) -> Any:
-    """`Windows` lives in reading/loaders/windows.py. This goes once all import it from there."""
-    if name != "Windows":
-        raise AttributeError(name)
-    return __import__("dsbuild.reading.loaders.windows", fromlist=[name]).Windows

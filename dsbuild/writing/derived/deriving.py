@@ -63,7 +63,7 @@ def derive(
     host_index, host_count = host_numbers("host_index", host_index, "host_count", host_count)
     if not 0 <= tolerance <= 1:
         raise UsageError(f"tolerance should be a number from 0 to 1, not {tolerance!r}")
-    if isinstance(path, Chunks | dict):
+    if isinstance(path, Chunks):
         raise UsageError("a column covers a whole dataset, so give that, and select from it later")
     dataset = path if isinstance(path, Dataset) else Dataset(path, columns=columns)
     if not NAME.fullmatch(name):
