@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import click
 
-from dsbuild.cli.progress import Bar
 from dsbuild.cli.summary import format_bytes
 from dsbuild.format.folder import Folder
+from dsbuild.system.bar import show_progress
 from dsbuild.system.errors import counted
-from dsbuild.system.task_pool import show_progress
 from dsbuild.transfer.copying import DEFAULT_JOBS, Transfer
 
 jobs_option = click.option(
@@ -20,7 +19,7 @@ jobs_option = click.option(
 
 
 def report_transfer(target: Folder, run: Callable[[], Transfer]) -> None:
-    with show_progress(Bar):
+    with show_progress():
         done = run()
     changes = [
         done.copied

@@ -1,9 +1,10 @@
 """The cases of `dsbuild.score`, as files."""
 
-from dsbuild.exporting.interface import Conversion, Format, Number, Request
+from dsbuild.exporting.interface import Conversion, Format, Request
 from dsbuild.measuring.cases.choosing import RANGES, Chooser, Settings
 from dsbuild.measuring.cases.files import write_cases
 from dsbuild.measuring.cases.truth import ChosenCases
+from dsbuild.system.arguments import Number
 from dsbuild.system.errors import UsageError
 
 BRANCHES_COUNT = 100

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from dsbuild.locations.cautions import warn_of_cuts
-from dsbuild.measuring.results import Evaluation, Run
+from dsbuild.measuring.results import Evaluation, PlayedTrial
 from dsbuild.measuring.trials import (
     SETTINGS,
     Like,
@@ -71,10 +71,10 @@ def play_trials(
     on_progress: OnProgress = ignore,
 ) -> Evaluation:
     splits = [(trial.spec, trial.split) for trial in trials]
-    runs = []
+    played = []
     for trial, results in zip(trials, play_splits(splits, policy, jobs, on_progress), strict=True):
         warn_of_new_levels(trial, [result.level_seed for result in results])
-        runs.append(Run.of(trial, results))
-    result, specs = Evaluation(name, runs), {trial.spec.env: trial.spec for trial in trials}
+        played.append(PlayedTrial.of(trial, results))
+    result, specs = Evaluation(name, played), {trial.spec.env: trial.spec for trial in trials}
     warn_of_cuts((spec, Counter(result[game].outcomes.tolist())) for game, spec in specs.items())
     return result

@@ -28,7 +28,7 @@ FIGURES = (
 )
 
 
-class Run(NamedTuple):
+class PlayedTrial(NamedTuple):
     """The episodes of one game in one split."""
 
     spec: Spec
@@ -62,37 +62,39 @@ class Evaluation:
 
     __iter__ = None  # Or `for` and `in` would ask for `self[0]`.
 
-    def __init__(self, policy: str, runs: Sequence[Run]) -> None:
-        self._policy, self._runs = policy, runs
-        self.games = list(dict.fromkeys(run.spec.env for run in runs))
-        self.splits = list(dict.fromkeys(run.split for run in runs))
+    def __init__(self, policy: str, trials: Sequence[PlayedTrial]) -> None:
+        self._policy, self._trials = policy, trials
+        self.games = list(dict.fromkeys(trial.spec.env for trial in trials))
+        self.splits = list(dict.fromkeys(trial.split for trial in trials))
 
     def __getitem__(self, name: str) -> "Evaluation":
-        if not (chosen := [run for run in self._runs if name in (run.spec.env, run.split)]):
+        if not (
+            chosen := [trial for trial in self._trials if name in (trial.spec.env, trial.split)]
+        ):
             hint = suggest(str(name), [*self.splits, *self.games])
             raise KeyError(f"no split or game {name!r} was played; {hint}")
         return Evaluation(self._policy, chosen)
 
     @property
     def level_seeds(self) -> NDArray[np.int64]:
-        return np.concatenate([run.level_seeds for run in self._runs])
+        return np.concatenate([trial.level_seeds for trial in self._trials])
 
     @property
     def returns(self) -> NDArray[np.float64]:
-        return np.concatenate([run.returns for run in self._runs])
+        return np.concatenate([trial.returns for trial in self._trials])
 
     @property
     def lengths(self) -> NDArray[np.int64]:
-        return np.concatenate([run.lengths for run in self._runs])
+        return np.concatenate([trial.lengths for trial in self._trials])
 
     @property
     def outcomes(self) -> NDArray[np.str_]:
-        return np.concatenate([run.outcomes for run in self._runs])
+        return np.concatenate([trial.outcomes for trial in self._trials])
 
     @property
     def success_rate(self) -> float | None:
         """The fraction of the episodes that were won, in percent."""
-        return success_rate(self._counts(), all(run.reports_success for run in self._runs))
+        return success_rate(self._counts(), all(trial.reports_success for trial in self._trials))
 
     @property
     def mean_return(self) -> float:
@@ -123,22 +125,24 @@ class Evaluation:
             raise UsageError(f"there is no figure {figure!r}; {suggest(figure, FIGURES)}")
         if (value := getattr(self, figure)) is None:
             return None
-        sizes = [run.num_distinct for run in self._runs]
+        sizes = [trial.num_distinct for trial in self._trials]
         if figure == "success_rate":
             low, high = intervals.wilson(value / 100 * sum(sizes), sum(sizes))
             return 100 * low, 100 * high
-        if len(self._runs[0].returns) < 2:
+        if len(self._trials[0].returns) < 2:
             return None
-        if figure == "mean_return" and len(self._runs) == 1:
+        if figure == "mean_return" and len(self._trials) == 1:
             return intervals.normal(self.returns.tolist(), sizes[0])
 
         def of_draw(*returns: NDArray[np.float64]) -> Any:
-            # Each run keeps its weight in the means, however few episodes are drawn for it.
-            pairs = zip(self._runs, returns, strict=True)
-            drawn = [run._replace(returns=own.mean(keepdims=True)) for run, own in pairs]
+            # Each trial keeps its weight in the means, however few episodes are drawn for it.
+            pairs = zip(self._trials, returns, strict=True)
+            drawn = [trial._replace(returns=own.mean(keepdims=True)) for trial, own in pairs]
             return getattr(Evaluation(self._policy, drawn), figure)
 
-        low, high = intervals.bootstrap(of_draw, *(run.returns for run in self._runs), sizes=sizes)
+        low, high = intervals.bootstrap(
+            of_draw, *(trial.returns for trial in self._trials), sizes=sizes
+        )
         return float(low), float(high)
 
     def as_dict(self) -> dict[str, Any]:
@@ -163,7 +167,7 @@ class Evaluation:
             **self._figures("success_rate", "mean_return"),
             "outcomes": self._counts(),
             "lengths": {"mean": mean, "median": median, "min": lengths[0], "max": lengths[-1]},
-            "levels": str(self._runs[0].levels),
+            "levels": str(self._trials[0].levels),
             "level_seeds": self.level_seeds.tolist(),
             "returns": self.returns.tolist(),
         }
@@ -174,19 +178,19 @@ class Evaluation:
         return f"<Evaluation of {self._policy}: {episodes}, mean return {mean}>"
 
     def __str__(self) -> str:
-        first = self._runs[0]
-        names = dict.fromkeys(describe_env(run.spec) for run in self._runs)
+        first = self._trials[0]
+        names = dict.fromkeys(describe_env(trial.spec) for trial in self._trials)
         where = next(iter(names)) if len(self.games) == 1 else f"each of {len(self.games)} games"
         each = " in each split" if len(self.splits) > 1 else ""
         title = f"{self._policy} in {counted(len(first.returns), 'episode')} of {where}{each}"
-        body = self._details() if len(self._runs) == 1 else self._table()
+        body = self._details() if len(self._trials) == 1 else self._table()
         return "\n".join([title, *self._describe_levels(), *body])
 
     def _describe_levels(self) -> list[str]:
         """A line for each split, or for each of its games if they differ."""
         lines = []
         for split in self.splits:
-            texts = {r.spec.env: _describe_levels(r) for r in self._runs if r.split == split}
+            texts = {t.spec.env: _describe_levels(t) for t in self._trials if t.split == split}
             if len(set(texts.values())) == 1:
                 texts = {"": texts[self.games[0]]}
             label = f"{split} levels" if split in SPLITS else "levels"
@@ -221,7 +225,7 @@ class Evaluation:
 
         rows = [["mean return (95% interval)", *self.splits, *gap]]
         for game in self.games:
-            label = describe_env(self[game]._runs[0].spec)
+            label = describe_env(self[game]._trials[0].spec)
             rows.append(row(label, self[game], "mean_return", "gap"))
         if self.normalized_return is not None:
             rows.append(row("normalised: mean", self, "normalized_return", "normalized_gap"))
@@ -252,7 +256,7 @@ class Evaluation:
     def _game_scores(self) -> list[float]:
         """Each game's normalised mean return. Empty unless every game has one."""
         games = (self[game] for game in self.games)
-        scores = [normalized(game.mean_return, game._runs[0].spec) for game in games]
+        scores = [normalized(game.mean_return, game._trials[0].spec) for game in games]
         found = [score for score in scores if score is not None]
         return found if len(found) == len(scores) else []
 
@@ -261,6 +265,6 @@ class Evaluation:
         return None if len(self.splits) == 1 or first is None else float(first - last)
 
 
-def _describe_levels(run: Run) -> str:
-    count = len(np.unique(run.level_seeds))
-    return f"{'all ' if count == len(run.levels) else ''}{count:,} of {run.levels.brief()}"
+def _describe_levels(trial: PlayedTrial) -> str:
+    count = len(np.unique(trial.level_seeds))
+    return f"{'all ' if count == len(trial.levels) else ''}{count:,} of {trial.levels.brief()}"

@@ -10,17 +10,17 @@ from dsbuild.locations.members import Member
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import FileError
 from dsbuild.transfer.contents import File, Kind
-from dsbuild.transfer.destination import Destination
+from dsbuild.transfer.destination import CopyDestination
 
 
 def column_files(
-    members: Sequence[Member], destination: Destination, splits: Sequence[Split] = SPLITS
+    members: Sequence[Member], destination: CopyDestination, splits: Sequence[Split] = SPLITS
 ) -> list[File]:
     """The files of these splits' rows. Raises `UsageError` if they would overwrite others'."""
     return [file.of(member) for member in members for file in _files(member, destination, splits)]
 
 
-def _files(member: Member, destination: Destination, splits: Sequence[Split]) -> Iterator[File]:
+def _files(member: Member, destination: CopyDestination, splits: Sequence[Split]) -> Iterator[File]:
     target, names = destination.folder / f"{member.prefix}{COLUMNS}", set[str]()
     for folder in columns_in(columns_folder(member)):
         if (ours := folder.published()) is None:

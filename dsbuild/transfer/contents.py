@@ -22,7 +22,7 @@ from dsbuild.format.layout import (
     SPEC,
     metadata_name,
 )
-from dsbuild.format.manifest import AdoptedManifest, AnyManifest, Collection, Manifest
+from dsbuild.format.manifest import Collection, Manifest
 from dsbuild.format.receipt import Receipt
 from dsbuild.format.worker_metadata import WorkerMetadata
 from dsbuild.locations.members import Member, Members
@@ -56,7 +56,7 @@ class File:
     sha256: str
     max_bytes: int
     data: bytes | None = None
-    """The bytes of a file that only describes the others, and whose hash no manifest lists."""
+    """The bytes of a file that only describes the others, and whose hash no manifest has."""
     member: str = ""
     """The game that it belongs to. Its name then starts with that."""
 
@@ -75,34 +75,29 @@ class File:
 
 
 @dataclass(frozen=True)
-class Contents:
+class CopyContents:
     folder: Folder
     members: list[Member]
     """The published ones. Empty for an export."""
     files: list[File]
 
-    @property
-    def is_collection(self) -> bool:
-        return any(member.name for member in self.members)
 
-
-def read_contents(members: Members, pool: TaskPool) -> Contents:
+def read_contents(members: Members, pool: TaskPool) -> CopyContents:
     """The files of the last finished state of a dataset or a collection. It looks at no shard."""
     published = members.published()
     files = [file.of(member) for member in published for file in _files_of(member, pool)]
-    listing = listing_file({member.name: member.manifest for member in published})
-    return Contents(members.folder, published, [*files, *listing])
+    manifests = {member.name: member.manifest for member in published}
+    return CopyContents(members.folder, published, [*files, *collection_file(manifests)])
 
 
-def listing_file(manifests: Mapping[str, AnyManifest]) -> list[File]:
+def collection_file(manifests: Mapping[str, Manifest]) -> list[File]:
     """The collection.json of these members, unless they are one dataset that stands alone."""
-    games = {name: m for name, m in manifests.items() if name and isinstance(m, Manifest)}
-    if not games:
+    if "" in manifests:
         return []
-    return [File.holding(Collection.of(games).to_bytes(), COLLECTION, Kind.COLLECTION)]
+    return [File.holding(Collection.of(manifests).to_bytes(), COLLECTION, Kind.COLLECTION)]
 
 
-def read_export(members: Members, pool: TaskPool) -> Contents | None:
+def read_export(members: Members, pool: TaskPool) -> CopyContents | None:
     """The Parquet files in a local folder, if it has some and a card, and is no dataset."""
     folder, storage, root = members.folder, members.folder.storage, members.folder.path
     if storage.is_remote or not storage.exists(CARD) or members.is_collection or is_dataset(folder):
@@ -115,53 +110,48 @@ def read_export(members: Members, pool: TaskPool) -> Contents | None:
         return File(name, Kind.SHARD, storage.sha256(name), storage.size(name))
 
     files = pool.in_threads("hashing", "files", describe, names)
-    return Contents(folder, [], files) if files else None
+    return CopyContents(folder, [], files) if files else None
 
 
-def listed_files(manifest: Manifest | AdoptedManifest) -> Iterator[File]:
+def files_named_by(manifest: Manifest) -> Iterator[File]:
     """The shards and the receipts. A stranger's manifest may name nothing else."""
     for split, summary in manifest.splits.items():
         for shard in summary.files:
-            name = _plain(shard.path, split, SHARD_SUFFIX)
+            name = _checked_name(shard.path, split, SHARD_SUFFIX)
             yield File(name, Kind.SHARD, shard.sha256, shard.size_bytes)
-        for receipt in getattr(summary, "receipts", ()):
-            name = _plain(receipt.path, f"{RECEIPTS}/{split}", ".json")
+        for receipt in summary.receipts:
+            name = _checked_name(receipt.path, f"{RECEIPTS}/{split}", ".json")
             yield File(name, Kind.RECEIPT, receipt.sha256, Receipt.max_bytes)
 
 
-def _plain(name: str, parent: str, suffix: str) -> str:
+def _checked_name(name: str, parent: str, suffix: str) -> str:
     if not re.fullmatch(rf"{parent}/[^/]+{re.escape(suffix)}", name):
-        raise DataError(f"the manifest lists {name!r}, which is no {suffix} file in {parent}/")
+        raise DataError(f"the manifest names {name!r}, which is no {suffix} file in {parent}/")
     return name
 
 
-def _files_of(member: Member, pool: TaskPool) -> list[File]:
+def _files_of(member: Member, pool: TaskPool) -> Iterator[File]:
     folder, manifest = member.folder, member.manifest
-    is_built = isinstance(manifest, Manifest)
 
-    def read_metadata(name: str) -> File:
-        file = _read(folder, name, Kind.METADATA)
-        if is_built:
-            WorkerMetadata.parse(file.data or b"", folder.where(name))
+    def worker_metadata(worker_id: int) -> File:
+        file = _read(folder, name := metadata_name(worker_id), Kind.METADATA)
+        WorkerMetadata.parse(file.data or b"", folder.where(name))
         return file
 
-    if isinstance(manifest, Manifest):
-        spec = File.holding(published_spec_bytes(member), SPEC, Kind.SPEC)
-        own = [spec, *_index_of(member, manifest)]
-        metadata = [metadata_name(worker_id) for worker_id in member.published_spec.worker_ids]
+    yield from files_named_by(manifest)
+    if manifest.adopted:  # The other tool's metadata has names and keys of its own.
+        yield from pool.quietly(lambda n: _read(folder, n, Kind.METADATA), folder.metadata_names())
     else:
-        own, metadata = [], folder.metadata_names()
-    return [
-        *listed_files(manifest),
-        *pool.quietly(read_metadata, metadata),
-        *own,
-        replace(_read(folder, member.manifest_name, Kind.MANIFEST), name=MANIFEST),
-    ]
+        yield from pool.quietly(worker_metadata, member.published_spec.worker_ids)
+    if not manifest.lacks_receipts:
+        yield File.holding(published_spec_bytes(member), SPEC, Kind.SPEC)
+        yield from _index_of(member)
+    yield replace(_read(folder, member.manifest_name, Kind.MANIFEST), name=MANIFEST)
 
 
-def _index_of(member: Member, manifest: Manifest) -> Iterator[File]:
+def _index_of(member: Member) -> Iterator[File]:
     """The index. A local dataset that lacks it sends one all the same, for remote readers."""
-    folder = member.folder
+    folder, manifest = member.folder, member.manifest
     for split, summary in manifest.splits.items():
         index = IndexFiles(split, summary)
         tables = index.load_all(folder.storage) if summary.receipts else None

@@ -13,8 +13,8 @@ from dsbuild.format.folder import Folder
 from dsbuild.system.errors import DataError, MissingFileError, counted
 from dsbuild.system.files import sha256_of
 from dsbuild.system.task_pool import TaskPool
-from dsbuild.transfer.contents import File, Kind
-from dsbuild.transfer.destination import Destination
+from dsbuild.transfer.contents import CopyContents, File, Kind
+from dsbuild.transfer.destination import CopyDestination
 
 DEFAULT_JOBS = 16
 
@@ -51,16 +51,16 @@ def resumable() -> Iterator[None]:
 
 
 class Copier:
-    def __init__(self, source: Folder, destination: Destination, pool: TaskPool) -> None:
-        target = destination.folder
-        self.source, self.target, self.destination, self.pool = source, target, destination, pool
+    def __init__(self, contents: CopyContents, target: Folder, pool: TaskPool) -> None:
+        self.source, self.target, self.pool = contents.folder, target, pool
+        self.destination = CopyDestination(contents, target)
         self.done = Transfer()
-        self._listing = functools.cache(lambda folder: set(target.storage.names_in(folder)))
-        self._is_upload = target.storage.is_remote and not source.storage.is_remote
+        self._names_in = functools.cache(lambda folder: set(target.storage.names_in(folder)))
+        self._is_upload = target.storage.is_remote and not self.source.storage.is_remote
 
     def was_there(self, name: str) -> bool:
         """Whether the target had this file before the copying began."""
-        return posixpath.basename(name) in self._listing(posixpath.dirname(name))
+        return posixpath.basename(name) in self._names_in(posixpath.dirname(name))
 
     def needed(self, files: Sequence[File]) -> list[File]:
         """The files that the target lacks or has damaged, in the order in which to copy them.
@@ -105,14 +105,14 @@ class Copier:
         """A local file with the right bytes, which the target's storage may publish."""
         source = self.source.storage
         if self._is_upload and file.data is None:
-            with self._advising():
+            with self._missing_as_damage():
                 source.size(file.name)
                 self._require_hash(file, sha256_of(path := source.local_path(file.name)))
             yield path
             return
         with self.target.storage.staged() as path:
             hasher = hashlib.sha256()
-            with self._advising(), path.open("wb") as out:
+            with self._missing_as_damage(), path.open("wb") as out:
                 for block in source.blocks(file.name) if file.data is None else [file.data]:
                     hasher.update(block)
                     out.write(block)
@@ -139,10 +139,12 @@ class Copier:
 
     def _require_hash(self, file: File, found: str) -> None:
         if found != file.sha256:
-            raise self._damaged(f"{self.source.where(file.name)} does not have the listed SHA-256")
+            raise self._damaged(
+                f"{self.source.where(file.name)} does not have the expected SHA-256"
+            )
 
     @contextlib.contextmanager
-    def _advising(self) -> Iterator[None]:
+    def _missing_as_damage(self) -> Iterator[None]:
         try:
             yield
         except MissingFileError as error:

@@ -9,7 +9,6 @@ from typing import NoReturn
 from dsbuild.format.document import parse_json
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import HUB_FILES, LOGS, MANIFEST, SPEC, original_name
-from dsbuild.format.manifest import AnyManifest, Manifest
 from dsbuild.format.receipt import Receipt
 from dsbuild.locations.advice import cancel_advice
 from dsbuild.locations.derived_columns import superseded_column_files
@@ -22,25 +21,26 @@ from dsbuild.locations.publishing import (
     superseded_files,
 )
 from dsbuild.system.errors import DataError, FileError, UsageError
-from dsbuild.transfer.contents import Contents, File, Kind, listed_files
+from dsbuild.transfer.contents import CopyContents, File, Kind, files_named_by
 
 _HARMLESS = {*HUB_FILES, LOGS, "LICENSE", "lost+found"}
 
 
-class Destination:
+class CopyDestination:
     """A place that is empty, or holds a part of the same data, or an earlier size of it.
 
     Making one raises `UsageError` for any other place, and writes nothing.
     """
 
-    def __init__(self, contents: Contents, folder: Folder) -> None:
+    def __init__(self, contents: CopyContents, folder: Folder) -> None:
         self.folder, self._contents = folder, contents
         self.kept: list[File] = []
         """The files to write first, so that it can be read until the copy is complete."""
         self.unreadable: list[str] = []
         """The specs and manifests that are damaged there."""
-        self._whole: set[tuple[str, str]] = set()
-        self._vouched: set[str] = set()
+        self._whole_splits: set[tuple[str, str]] = set()
+        self._known_hashes: set[str] = set()
+        """Those that the manifest there gives its files, however damaged the files are."""
         if folder.storage.exists("") and not folder.storage.is_folder():
             raise UsageError(f"{folder} is a file, not a folder")
         folder.storage.require_listing()
@@ -48,8 +48,8 @@ class Destination:
         recognised = {m.prefix for m in contents.members if self._examine(m, there.member(m.name))}
         self.is_recognised = bool(recognised)
         """Whether a spec or a manifest there shows it to be a copy of the same data."""
-        if contents.is_collection and there.is_collection:
-            for game in sorted(there.by_name.keys() - {m.name for m in contents.members}):
+        if games := {member.name for member in contents.members} - {""}:
+            for game in sorted(there.by_name.keys() - games - {""}):
                 self.refuse(f"a different collection, with {game}")
         prefixes = {member.prefix for member in contents.members}
         for prefix in sorted(prefixes - recognised if recognised else prefixes | {""}):
@@ -57,12 +57,12 @@ class Destination:
 
     def needs(self, shard: File) -> bool:
         """Whether a shard's split can be read there, and so must stay whole as it grows."""
-        return (shard.member, shard.split) in self._whole
+        return (shard.member, shard.split) in self._whole_splits
 
     def may_replace(self, file: File) -> bool:
         """Whether the different file that has this name there can only be a damaged copy."""
         # A column's files lie under its id, so theirs holds the same function's results.
-        if file.data is not None or file.kind == Kind.COLUMN or file.sha256 in self._vouched:
+        if file.data is not None or file.kind == Kind.COLUMN or file.sha256 in self._known_hashes:
             return True
         return file.kind == Kind.RECEIPT and not self._is_json(file.name)
 
@@ -70,8 +70,7 @@ class Destination:
         """The files that nothing needs once the copy is complete."""
         for member in members_of(self.folder).published() if self._contents.members else ():
             names = [*superseded_files(member.folder), *superseded_column_files(member)]
-            if isinstance(member.manifest, Manifest):
-                names += stale_indexes(member.folder, member.manifest)
+            names += stale_indexes(member.folder, member.manifest)
             yield from (member.prefix + name for name in names)
 
     def refuse(self, what: str, way_out: str = "Choose another place.") -> NoReturn:
@@ -93,16 +92,18 @@ class Destination:
                 raise problem
         self.unreadable += errors
         if there.prefix + MANIFEST in errors:
-            self._vouched |= {found.decode() for found in Remains.read(there.folder).hashes or ()}
+            self._known_hashes |= {
+                found.decode() for found in Remains.read(there.folder).hashes or ()
+            }
         return is_recognised
 
     def _require_same_spec(self, ours: Member, there: Member) -> None:
-        theirs, frozen = there.frozen, ours.published_spec if ours.manifest.spec else None
-        if frozen and (frozen.spec_sha256 == theirs.spec_sha256 or frozen.extends(theirs)):
+        theirs, frozen = there.frozen, ours.published_spec
+        if frozen.spec_sha256 == theirs.spec_sha256 or frozen.extends(theirs):
             self._keep(there, spec_to_keep(there.folder, frozen))
             return
         first = (*theirs.before_extensions, theirs)[0]
-        if not frozen or not (frozen.spec_sha256 == first.spec_sha256 or frozen.extends(first)):
+        if not (frozen.spec_sha256 == first.spec_sha256 or frozen.extends(first)):
             self.refuse("a different dataset, with another spec")
         if there.is_extending or there.is_ahead_of_listing:
             self.refuse("an unfinished extension to another size", cancel_advice(self.folder))
@@ -111,14 +112,14 @@ class Destination:
     def _require_same_records(self, ours: Member, there: Member) -> None:
         theirs, manifest = there.own_manifest, ours.manifest
         assert theirs
-        earlier = ours.published_spec.before_extensions if manifest.spec else ()
-        is_earlier = theirs.spec in [frozen.spec for frozen in earlier]
-        if not is_earlier and _identity(theirs) != _identity(manifest):
+        is_earlier = theirs.spec in [size.spec for size in ours.published_spec.before_extensions]
+        if not is_earlier and theirs.content_sha256 != manifest.content_sha256:
             self.refuse("a different dataset, with other records")
-        self._vouched |= {file.sha256 for file in listed_files(theirs)}
-        self._whole |= {(there.name, split) for split in there.whole_splits}
-        if isinstance(manifest, Manifest):
-            self._keep(there, manifest_to_keep(there.folder, manifest))
+        if manifest.lacks_receipts and not theirs.lacks_receipts:
+            self.refuse("the same shards, adopted again by a later release")
+        self._known_hashes |= {file.sha256 for file in files_named_by(theirs)}
+        self._whole_splits |= {(there.name, split) for split in there.whole_splits}
+        self._keep(there, manifest_to_keep(there.folder, manifest))
 
     def _keep(self, there: Member, files: dict[str, bytes]) -> None:
         self.kept += (File.holding(data, name, Kind.KEPT).of(there) for name, data in files.items())
@@ -149,7 +150,3 @@ def require_outside(source: Folder, target: Folder) -> None:
 
 def _is_harmless(name: str) -> bool:
     return name[0] == "." or original_name(name) in _HARMLESS
-
-
-def _identity(manifest: AnyManifest) -> str:
-    return manifest.content_sha256 if isinstance(manifest, Manifest) else manifest.root_sha256

@@ -11,10 +11,10 @@ from typing import Self
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import CARD
 from dsbuild.outputs.card import text as card
+from dsbuild.system.bar import open_bar
 from dsbuild.system.errors import UsageError
 from dsbuild.system.remote.hub import HubStorage
-from dsbuild.system.task_pool import open_bar
-from dsbuild.transfer.contents import Contents, File
+from dsbuild.transfer.contents import CopyContents, File
 from dsbuild.transfer.copying import Copier
 from dsbuild.transfer.readme import read_card
 
@@ -83,7 +83,7 @@ def check_limits(source: Folder, files: Sequence[File]) -> None:
         warnings.warn(f"{problem}. {advice}", stacklevel=1)
 
 
-def card_for(contents: Contents, storage: HubStorage, is_light: bool) -> dict[str, bytes]:
+def card_for(contents: CopyContents, storage: HubStorage, is_light: bool) -> dict[str, bytes]:
     """The folder's own card, or else a new one."""
     own = read_card(contents.folder)
     # A generated card in a dataset's folder describes another copy, perhaps of an earlier size.

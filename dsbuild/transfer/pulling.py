@@ -16,9 +16,9 @@ from dsbuild.system.arguments import known
 from dsbuild.system.errors import DataError, FileError
 from dsbuild.system.task_pool import TaskPool
 from dsbuild.transfer.column_files import column_files
-from dsbuild.transfer.contents import File, Kind, listing_file, read_contents
+from dsbuild.transfer.contents import File, Kind, collection_file, read_contents
 from dsbuild.transfer.copying import DEFAULT_JOBS, Copier, Transfer, resumable
-from dsbuild.transfer.destination import Destination, require_outside
+from dsbuild.transfer.destination import require_outside
 from dsbuild.transfer.readme import card_files, read_card
 from dsbuild.writing.manifests import count
 from dsbuild.writing.repairing import repair_member
@@ -38,18 +38,21 @@ def pull(
     Shards that were not pushed are rebuilt from their receipts, as by `repair`. `split` names the
     splits whose shards and columns are wanted; by default, all. Those that are there stay whole.
     """
-    source, target, splits = Folder.at(url), Folder.at(path), _chosen(split)
+    source, target = Folder.at(url), Folder.at(path)
+    asked = known("split", split, SPLITS) or SPLITS
+    splits = [name for name in SPLITS if name in asked]
     pool = TaskPool(DEFAULT_JOBS if jobs is None else jobs)
     allowed = [allow_import] if isinstance(allow_import, str) else [*allow_import]
     require_outside(source, target)
     contents = read_contents(members_of(source), pool)
-    destination = Destination(contents, target)
-    copier = Copier(source, destination, pool)
+    copier = Copier(contents, target, pool)
+    destination = copier.destination
     shards = [file for file in contents.files if file.kind == Kind.SHARD]
     shards = [file for file in shards if file.split in splits or destination.needs(file)]
     absent = set(source.absent([file.name for file in shards]))
     lacking = {file.member for file in shards if file.name in absent}
-    light = {m.name: m for m in contents.members if m.name in lacking and m.manifest.spec}
+    playable = (m for m in contents.members if m.manifest.spec.capabilities.can("play"))
+    light = {member.name: member for member in playable if member.name in lacking}
     for name in {f.member for f in shards if f.name in absent and not copier.was_there(f.name)}:
         if member := light.get(name):
             require_engine(member.folder, member.published_spec, allowed)
@@ -73,17 +76,12 @@ def pull(
             target.storage.remove(member.prefix + MANIFEST)
         wanted = [s for s in SPLITS if any((f.member, f.split) == (name, s) for f in shards)]
         manifests[name] = _rebuild(member, target, wanted, TaskPool(jobs), allowed, copier.done)
-    copier.copy(copier.needed(listing_file(manifests)))
+    copier.copy(copier.needed(collection_file(manifests)))
     # A generated card describes the copy that it lies in, so it only renews one that is here.
     if (card := read_card(source)) and (copier.was_there(CARD) or not is_unedited(card[CARD])):
         copier.copy(card_files(card, copier, is_copy=False))
     copier.remove_superseded()
     return copier.done
-
-
-def _chosen(split: str | Iterable[str] | None) -> list[Split]:
-    names = known("split", split, SPLITS) or SPLITS
-    return [name for name in SPLITS if name in names]
 
 
 def _is_repacked(file: File, source: Member, target: Folder) -> bool:
@@ -92,8 +90,8 @@ def _is_repacked(file: File, source: Member, target: Folder) -> bool:
         receipt = target.load(Receipt, file.name)
     except FileError:
         return False
-    listed = source.manifest.splits[receipt.split].files
-    own = (shard for shard in listed if receipt.shard and shard.path == receipt.shard.path)
+    shards = source.manifest.splits[receipt.split].files
+    own = (shard for shard in shards if receipt.shard and shard.path == receipt.shard.path)
     is_same = sha256_hex(receipt.to_bytes()) == file.sha256
     return not is_same and file.sha256 in map(receipt.sha256_with, own)
 
@@ -112,7 +110,6 @@ def _rebuild(
     done.rebuilt += (source.prefix + name for name in rebuilt)
     there = Member(folder)
     ours = count(there, pool, splits).publish() if there.is_extending else there.manifest
-    assert isinstance(ours, Manifest) and isinstance(source.manifest, Manifest)
     if ours.content_sha256 != source.manifest.content_sha256:
         raise DataError(
             f"the receipts in {folder} are not those of {source.folder.where(MANIFEST)}"

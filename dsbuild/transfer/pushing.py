@@ -10,9 +10,9 @@ from dsbuild.system.remote.hub import HubStorage
 from dsbuild.system.task_pool import TaskPool
 from dsbuild.transfer import hub
 from dsbuild.transfer.column_files import column_files
-from dsbuild.transfer.contents import Contents, File, Kind, read_contents, read_export
+from dsbuild.transfer.contents import Kind, read_contents, read_export
 from dsbuild.transfer.copying import DEFAULT_JOBS, Copier, Transfer, require_present, resumable
-from dsbuild.transfer.destination import Destination, require_outside
+from dsbuild.transfer.destination import require_outside
 from dsbuild.transfer.readme import card_files, read_card
 
 
@@ -37,49 +37,38 @@ def push(
     require_outside(source, target)
     members = members_of(source)
     contents = read_export(members, pool) or read_contents(members, pool)
-    if light and not (contents.members and all(m.manifest.spec for m in contents.members)):
+    if light and not contents.members:
         raise UsageError(f"{source} has no receipts to rebuild it from, so it can't go --light")
+    for member in contents.members if light else ():
+        member.manifest.spec.capabilities.require("play", "--light")
     files = [file for file in contents.files if not (light and file.kind == Kind.SHARD)]
-    if not isinstance(storage, HubStorage):
-        copier = Copier(source, Destination(contents, target), pool)
-        copier.copy(_to_send(contents, files, copier))
-        # The card is compared only now, since someone may edit it while the shards are copied.
-        copier.copy(card_files(read_card(source), copier, is_copy=_is_copy(contents, copier)))
-        copier.remove_superseded()
-        return copier.done
+    left_out = [file for file in contents.files if light and file.kind == Kind.SHARD]
+    repository = None
+    if isinstance(storage, HubStorage):
+        hub.check_limits(source, files)
+        require_present(source, files)
+        repository = hub.Repository.open(storage, public=public)
 
-    hub.check_limits(source, files)
-    require_present(source, files)
-    repository = hub.Repository.open(storage, public=public)
-    copier = Copier(source, Destination(contents, target), pool)
-    pushed = {file.name for file in files}
-    shards = (file for file in contents.files if file.name not in pushed)
-    is_light = not all(copier.destination.needs(f) or copier.was_there(f.name) for f in shards)
-    to_send = _to_send(contents, files, copier)
-    card = hub.card_for(contents, storage, is_light)
-    to_send += card_files(card, copier, is_copy=_is_copy(contents, copier))
-    repository.upload(sorted(to_send, key=lambda file: file.kind), copier)
-    return copier.done
-
-
-def _is_copy(contents: Contents, copier: Copier) -> bool:
-    """Whether the target had this data before. An export has no spec, and is known by its files."""
-    return copier.destination.is_recognised or copier.was_there(contents.files[0].name)
-
-
-def _to_send(contents: Contents, files: list[File], copier: Copier) -> list[File]:
-    """The files that the target lacks: of these, the columns, and its own splits."""
-    chosen, destination = {file.name for file in files}, copier.destination
-    left_out = (file for file in contents.files if file.name not in chosen)
-    shards = [
-        file for file in left_out if destination.needs(file) and not copier.was_there(file.name)
-    ]
-    columns = column_files(contents.members, destination)
-    needed = copier.needed([*files, *shards, *columns])
+    copier = Copier(contents, target, pool)
+    destination = copier.destination
+    absent = [shard for shard in left_out if not copier.was_there(shard.name)]
+    shards = list(filter(destination.needs, absent))
+    needed = copier.needed([*files, *shards, *column_files(contents.members, destination)])
     if shards:
         warnings.warn(
-            f"{copier.target} has shards, so it also gets the {counted(len(shards), 'new one')} "
-            f"that keep its splits whole",
+            f"{target} has shards, so it also gets the {counted(len(shards), 'new one')} that "
+            "keep its splits whole",
             stacklevel=1,
         )
-    return [*destination.kept, *needed]
+    # An export has no spec, so an earlier copy of it is known by its files.
+    is_copy = destination.is_recognised or copier.was_there(contents.files[0].name)
+    if repository:
+        card = hub.card_for(contents, repository.storage, is_light=absent != shards)
+        needed += card_files(card, copier, is_copy=is_copy)
+        repository.upload(sorted([*destination.kept, *needed], key=lambda f: f.kind), copier)
+    else:
+        copier.copy([*destination.kept, *needed])
+        # The card is compared only now, since someone may edit it while the shards are copied.
+        copier.copy(card_files(read_card(source), copier, is_copy=is_copy))
+        copier.remove_superseded()
+    return copier.done

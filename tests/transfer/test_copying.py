@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -49,7 +50,7 @@ def test_only_what_is_missing_or_damaged_is_copied_again(copy, dataset, pristine
 @pytest.mark.parametrize("name", [SHARD, "receipts/test/w00_data_000000.json"])
 def test_a_damaged_file_stops_the_copy_before_the_manifest(copy, dataset, tmp_path, name):
     flip_a_byte(dataset / name)
-    with pytest.raises(dsbuild.DataError, match=f"{name} does not have the listed SHA-256"):
+    with pytest.raises(dsbuild.DataError, match=f"{name} does not have the expected SHA-256"):
         copy(dataset, tmp_path / "out")
     assert not {name, "manifest.json"} & files_in(tmp_path / "out").keys()
 
@@ -126,9 +127,37 @@ def test_a_rebuild_that_fails_leaves_no_manifest(light, tmp_path):
     assert not (tmp_path / "manifest.json").exists()
 
 
-def test_adopted_data_travels_whole_but_not_light(tmp_path):
+@pytest.fixture
+def adopted_earlier(tmp_path):
+    return shutil.copytree(Path(__file__).parents[1] / "fixtures/release_1/adopted", tmp_path / "a")
+
+
+def test_adopted_data_travels_with_its_receipts_and_columns(copy, tmp_path):
     adopt(dataset := tmp_path / "data")
-    dsbuild.push(dataset, tmp_path / "out")
-    assert files_in(tmp_path / "out") == files_in(dataset)
-    with pytest.raises(dsbuild.UsageError, match="no receipts"):
+    dsbuild.derive(dataset, "sums", lambda episode: episode.frames.sum(axis=(1, 2, 3)))
+    copy(dataset, out := tmp_path / "out")
+    assert files_in(out).items() >= files_in(dataset).items()
+    assert {"spec.json", "receipts", "index", "columns"} < {path.name for path in out.iterdir()}
+    assert copy(dataset, out).copied == []
+    with pytest.raises(dsbuild.UsageError, match="--light is not possible"):
         dsbuild.push(dataset, tmp_path / "light", light=True)
+
+
+def test_what_an_earlier_release_adopted_travels_as_it_is(copy, adopted_earlier, tmp_path):
+    copy(adopted_earlier, tmp_path / "out")
+    assert files_in(tmp_path / "out") == files_in(adopted_earlier)
+
+
+def test_a_copy_gets_the_receipts_of_a_new_adoption_and_keeps_them(copy, adopted_earlier, tmp_path):
+    copy(adopted_earlier, out := tmp_path / "out")
+    dataset = shutil.copytree(adopted_earlier, tmp_path / "data")
+    (dataset / "manifest.json").unlink()
+    dsbuild.merge(dataset)
+    stopped = shutil.copytree(out, tmp_path / "stopped")
+    shutil.copy(dataset / "spec.json", stopped)
+    for place in (out, stopped):
+        assert "train/data_0000.array_record" in copy(dataset, place).skipped
+        assert files_in(place) == files_in(dataset)
+    with pytest.raises(dsbuild.UsageError, match="Nothing was overwritten"):
+        copy(adopted_earlier, out)
+    assert files_in(out) == files_in(dataset)

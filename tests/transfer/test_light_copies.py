@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from numpy.testing import assert_array_equal
 
 import dsbuild
 
@@ -43,7 +44,7 @@ def test_a_light_copy_has_the_statistics_of_the_whole_one(cli, copies):
 
 def test_a_split_that_is_here_is_shown_from_its_shards(cli, copies, tmp_path, monkeypatch):
     dsbuild.pull(copies[0], tmp_path / "part", split="val")
-    monkeypatch.delattr("dsbuild.reading.sources.replay.replay_sources")
+    monkeypatch.delattr("dsbuild.reading.sources.replay.Replay")
     assert cli("preview", tmp_path / "part", "--split=val", "-o", tmp_path / "a.png").exit_code == 0
 
 
@@ -53,14 +54,15 @@ def test_a_lost_shard_is_not_hidden_by_a_replay(cli, dataset, tmp_path):
     assert result.exit_code == 1 and "is missing" in result.stderr
 
 
-@pytest.mark.parametrize("env, works", [("coinrun", True), ("gymnasium:dsbuild/coinrun-v0", False)])
-def test_replay_is_advised_only_where_it_works(cli, tmp_path, env, works):
-    _, light = whole_and_light(tmp_path, env)
-    with pytest.raises(dsbuild.DataError, match="is missing") as caught:
+@pytest.mark.parametrize("env", ["coinrun", "gymnasium:dsbuild/coinrun-v0"])
+def test_replay_is_advised_and_gives_the_frames_on_any_engine(cli, tmp_path, env):
+    whole, light = whole_and_light(tmp_path, env)
+    with pytest.raises(dsbuild.DataError, match=r"(?s)is missing.*replay=True"):
         dsbuild.open(light)["train"][0]
     advice = cli("info", light).stdout
-    assert ("replay=True" in advice) == ("replay=True" in str(caught.value)) == works
-    assert "dsbuild repair" in advice
+    assert "replay=True" in advice and "dsbuild repair" in advice
+    stored, drawn = dsbuild.open(whole)["train"][1], dsbuild.open(light, replay=True)["train"][1]
+    assert_array_equal(drawn["frames"], stored["frames"])
 
 
 def test_results_show_counts_in_place_of_every_name():

@@ -11,7 +11,7 @@ from PIL import Image
 
 from dsbuild.measuring.scoring import tables
 from dsbuild.measuring.scoring.metrics import METRICS, PSNR_CAP, Metric
-from dsbuild.measuring.scoring.results import Result
+from dsbuild.measuring.scoring.results import ModelResult
 from dsbuild.measuring.scoring.samples import Sample
 from dsbuild.measuring.scoring.tally import Figure
 from dsbuild.outputs.report.clips import CLIP_BYTES, LARGEST_SIDE, Clip, strip_of, webp
@@ -31,7 +31,7 @@ class Series(NamedTuple):
 
     label: str
     colour: str
-    result: Result
+    result: ModelResult
     prefix: str = ""
 
     def figure(self, name: str) -> Figure | None:
@@ -52,7 +52,7 @@ class LineChart(NamedTuple):
     """The labels of the levels, evenly spaced from the top down."""
 
 
-def write_report(results: Mapping[str, Result], output: Location) -> Path:
+def write_report(results: Mapping[str, ModelResult], output: Location) -> Path:
     target = page_file(output)
     first, *others = results.values()
     if any(other.sha256 != first.sha256 for other in others):
@@ -79,7 +79,7 @@ def write_report(results: Mapping[str, Result], output: Location) -> Path:
     return write_page(fill("score.html", context), target)
 
 
-def _columns(results: Mapping[str, Result]) -> list[Series]:
+def _columns(results: Mapping[str, ModelResult]) -> list[Series]:
     columns = [
         Series(name, _COLOURS[number % len(_COLOURS)], result)
         for number, (name, result) in enumerate(results.items())
@@ -135,7 +135,7 @@ def _labelled_steps(horizon: int) -> list[int]:
     return sorted({0, *range(stride - 1, horizon, stride)} - ({1} if stride == 2 else set()))
 
 
-def _clips(result: Result) -> Iterator[tuple[str, list[Clip]]]:
+def _clips(result: ModelResult) -> Iterator[tuple[str, list[Clip]]]:
     shown, branches = result.samples.shown(), result.samples.branches
     yield "Recorded futures", [_clip(title, sample) for title, sample in shown.items()]
     if branches:

@@ -36,7 +36,7 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Result:
+class ModelResult:
     figures: Mapping[str, Figure]
     absent: Mapping[str, str]
     warnings: Sequence[str]
@@ -44,7 +44,7 @@ class Result:
     episodes: int
     branch_cases: int
     samples: Samples
-    games: Mapping[str, "Result"]
+    games: Mapping[str, "ModelResult"]
 
     @property
     def settings(self) -> Description:
@@ -70,7 +70,7 @@ class Result:
         return hash_of(hashes) if len(hashes) > 1 else hashes[0]
 
 
-def result_of(games: Mapping[str, Measured], left_out: Sequence[str] = ()) -> Result:
+def result_of(games: Mapping[str, Measured], left_out: Sequence[str] = ()) -> ModelResult:
     """The result of these games together. `left_out` has a warning for each that had no case."""
     games = dict(sorted(games.items()))
     measured = list(games.values())
@@ -88,7 +88,7 @@ def result_of(games: Mapping[str, Measured], left_out: Sequence[str] = ()) -> Re
     else:
         warnings += descriptions[0].warnings
     futures = sum(int(game.tally.rows(["branch_accuracy"])[:, 1].sum()) for game in measured)
-    return Result(
+    return ModelResult(
         figures={name: figure for name, figure in figures.items() if name not in _SHIFTS},
         absent=dict(_absent(figures, measured[0])),
         warnings=[*warnings, *left_out],

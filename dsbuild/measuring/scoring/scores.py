@@ -9,7 +9,7 @@ import numpy as np
 
 from dsbuild.measuring.scoring.metrics import METRICS, Metric, metric_name
 from dsbuild.measuring.scoring.report import write_report
-from dsbuild.measuring.scoring.results import Result
+from dsbuild.measuring.scoring.results import ModelResult
 from dsbuild.measuring.scoring.tables import as_text, headline
 from dsbuild.reading.dataset import Location
 from dsbuild.system.errors import UsageError, suggest
@@ -28,7 +28,7 @@ class Scores:
 
         def __getattr__(self, name: str) -> Any: ...
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: ModelResult) -> None:
         self._result = result
         self._intervals: dict[str, tuple[Any, Any]] = {
             name: (figure.low, figure.high) for name, figure in result.figures.items()

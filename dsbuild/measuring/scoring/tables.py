@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dsbuild.measuring.scoring.metrics import METRICS, Metric, area_name, metric_name
-from dsbuild.measuring.scoring.results import Result
+from dsbuild.measuring.scoring.results import ModelResult
 from dsbuild.measuring.scoring.tally import Figure
 from dsbuild.system.errors import counted, printable
 from dsbuild.system.tables import table
@@ -30,7 +30,7 @@ class Question(NamedTuple):
     """The reasons for the figures that a model lacks."""
 
 
-def questions(results: Sequence[Result]) -> Iterator[Question]:
+def questions(results: Sequence[ModelResult]) -> Iterator[Question]:
     figures = {name: figure for result in results for name, figure in result.figures.items()}
     for title in dict.fromkeys(metric.question for metric in METRICS.values() if metric.question):
         metrics = [metric for metric in METRICS.values() if metric.question == title]
@@ -44,7 +44,7 @@ def questions(results: Sequence[Result]) -> Iterator[Question]:
 
 
 def _rows(
-    metric: Metric, first: Result, figures: Mapping[str, Figure]
+    metric: Metric, first: ModelResult, figures: Mapping[str, Figure]
 ) -> Iterator[tuple[str, str]]:
     """The name and the label of each of a metric's figures that gets a row."""
     horizon, chance = first.settings.horizon, 1 / first.settings.futures
@@ -77,7 +77,7 @@ def in_words(name: str, figure: Figure | None) -> tuple[str, str]:
     return value, "" if math.isnan(figure.low) else f"{low} to {high}"
 
 
-def headline(result: Result) -> str:
+def headline(result: ModelResult) -> str:
     settings = result.settings
     where = counted(len(result.games), "game") if result.games else settings.env
     episodes = counted(result.episodes, f"{settings.split} episode")
@@ -87,8 +87,8 @@ def headline(result: Result) -> str:
     )
 
 
-def as_text(result: Result) -> str:
-    def cell(of: Result, name: str) -> str:
+def as_text(result: ModelResult) -> str:
+    def cell(of: ModelResult, name: str) -> str:
         value, interval = in_words(name, of.figures.get(name))
         return f"{value} ({interval})" if interval else value
 
