@@ -68,9 +68,8 @@ class Evaluation:
         self.splits = list(dict.fromkeys(trial.split for trial in trials))
 
     def __getitem__(self, name: str) -> "Evaluation":
-        if not (
-            chosen := [trial for trial in self._trials if name in (trial.spec.env, trial.split)]
-        ):
+        chosen = [trial for trial in self._trials if name in (trial.spec.env, trial.split)]
+        if not chosen:
             hint = suggest(str(name), [*self.splits, *self.games])
             raise KeyError(f"no split or game {name!r} was played; {hint}")
         return Evaluation(self._policy, chosen)
@@ -93,7 +92,7 @@ class Evaluation:
 
     @property
     def success_rate(self) -> float | None:
-        """The fraction of the episodes that were won, in percent."""
+        """The percentage of the episodes that were won."""
         return success_rate(self._counts(), all(trial.reports_success for trial in self._trials))
 
     @property

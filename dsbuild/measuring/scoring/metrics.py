@@ -194,7 +194,7 @@ def reward_precision(rewards: Floats, true_rewards: Floats, smallest_reward: flo
 @_metric(_RULES, "reward recall", if_absent=no_event("reward"))
 def reward_recall(rewards: Floats, true_rewards: Floats, smallest_reward: float) -> Ratio:
     right, _ = reward_precision(rewards, true_rewards, smallest_reward)
-    return Ratio(right, np.count_nonzero(true_rewards))
+    return Ratio(right, int(np.count_nonzero(true_rewards)))
 
 
 @_metric(_RULES, "ending precision", if_absent="the model predicted no ending")

@@ -51,7 +51,8 @@ def score(
     """
     given = {"count": count, "seed": seed, "context": context, "horizon": horizon}
     numbers = {k: whole_number(k, v, *RANGES[k]) for k, v in (given | {"futures": futures}).items()}
-    settings = Settings(**numbers, allow_import=tuple(allow_import))
+    allowed = [allow_import] if isinstance(allow_import, str) else [*allow_import]
+    settings = Settings(**numbers, allow_import=allowed)
     batch_size = whole_number("batch_size", batch_size, 1, _MAX_BATCH_SIZE)
     predictor = functools.partial(from_function, predict, batch_size)
 

@@ -115,7 +115,7 @@ def test_another_engine_gives_what_needs_no_mask():
     assert "needs OpenAI's Procgen engine" in scores.absent["class_mse"]
     assert "only code that you name" in scores.absent["branch_accuracy"]
     # Its frames don't depend on the actions.
-    scores = dsbuild.score(game, split, allow_import=allowed, **FEW)
+    scores = dsbuild.score(game, split, allow_import=allowed[0], **FEW)
     assert "no context had 3 futures that last and differ" in scores.absent["branch_accuracy"]
 
 
