@@ -14,9 +14,8 @@ import click
 
 import dsbuild
 from benchmarks.tables import print_table
-from dsbuild.building.builder import Build
+from dsbuild.building.builder import plan_build
 from dsbuild.building.executors.local import LocalExecutor
-from dsbuild.building.workload import WorkerChoice
 from dsbuild.engines.backends import warm_up_for
 from dsbuild.format.folder import Folder
 from dsbuild.format.frame_counts import count_frames
@@ -50,7 +49,7 @@ def _measure(case: dict[str, Any], total: int) -> Sequence[str]:
     fields = case | {"total_frames_train": total, "total_frames_val": 0, "total_frames_test": 0}
     with tempfile.TemporaryDirectory() as scratch:
         folder, started = Folder.at(scratch), time.process_time()
-        build = Build.prepare(fields, folder, LocalExecutor(jobs=1), WorkerChoice())
+        build = plan_build(fields, folder, LocalExecutor(jobs=1))
         pilot = time.process_time() - started
         manifest = build.start().run()
         rest = time.process_time() - started - pilot

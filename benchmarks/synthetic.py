@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from dsbuild.building.plan import Plan, claim_folder, plan_build
+from dsbuild.building.builder import plan_build
+from dsbuild.building.plan import Plan
 from dsbuild.format import records
 from dsbuild.format.chunks import chunk_of, num_rows, spans
 from dsbuild.format.columns import Arrays
@@ -64,7 +65,7 @@ def generate(
         "max_episode_length": 2 * mean_length,
         "num_workers": workers,
     }
-    plan = claim_folder(plan_build(given, Folder.at(root)), given)
+    [plan] = plan_build(given, Folder.at(root)).start().workload.plans
     for split in SPLITS:
         (root / split).mkdir()
         (root / RECEIPTS / split).mkdir(parents=True)

@@ -5,113 +5,149 @@ step. From then on it is a build like any other, and the old manifest describes 
 the last worker replaces it.
 """
 
-import contextlib
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dsbuild.building.freeze import require_held_out_splits
+from dsbuild.building.executors.choice import WorkerChoice
+from dsbuild.building.executors.interface import Executor
 from dsbuild.building.logs import forget_run
-from dsbuild.building.pilot import in_episodes, without_frames
-from dsbuild.building.plan import Plan, require_shards, resume
-from dsbuild.building.requests import divide_existing
+from dsbuild.building.pilot import in_episodes
+from dsbuild.building.plan import Plan, Workload
+from dsbuild.building.requests import divide_existing, require_follows_spec
+from dsbuild.building.resuming import require_playable, resume
+from dsbuild.building.running import Build
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
-from dsbuild.format.layout import extension_name
 from dsbuild.format.manifest import Manifest
 from dsbuild.locations.advice import cancel_advice, give_up_advice, run
-from dsbuild.locations.members import Member, Members
+from dsbuild.locations.members import Member, Members, members_of
 from dsbuild.locations.publishing import (
     cancel_extension,
     files_of_later_workers,
-    publish_spec,
     published_spec_bytes,
 )
+from dsbuild.play.policy_checks import require_held_out_splits
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.model import OTHER_TOTAL
 from dsbuild.spec.policies import with_weights
 from dsbuild.spec.recipe import overlay
 from dsbuild.spec.versions import FORMAT_VERSION
-from dsbuild.system.errors import DataError, FileError, MissingFileError, UsageError
-from dsbuild.writing.starting import StartNote, writing_to
+from dsbuild.system.errors import DataError, UsageError
+from dsbuild.writing.starting import StartNote, require_whole_start
 
 TOTALS = tuple(OTHER_TOTAL)
 
 
-def plan_extensions(
-    location: Folder,
-    named: Mapping[Member, Mapping[str, Any]],
-    default_workers: Callable[[Spec], int],
-    jobs: int,
-) -> list[Plan]:
-    """Check extensions and settle them, writing nothing. One that has started is resumed."""
-    members = {member.folder: member for member in named}
-    requests = {member.folder: given for member, given in named.items()}
-    frozen = {member.folder: _extendable(member) for member in named}
-    asked = {folder: _asked(frozen[folder], given) for folder, given in requests.items()}
-    for folder, spec in asked.items():
-        if spec.total_frames:  # Before a pilot runs any code, the user must have named it.
-            grown = _extended(frozen[folder], frozen[folder].spec, 1, {})
-            plan = resume(_without_sizes(requests[folder]), folder, grown)
-            weights = [policy.weight for policy in spec.policy]
-            asked[folder] = spec.model_copy(update={"policy": with_weights(plan.policies, weights)})
-    larger = in_episodes(asked, jobs)
-    added = {f: _added(location, members[f], asked[f], spec) for f, spec in larger.items()}
+def plan_extension(
+    given: Mapping[str, Any], folder: Folder, executor: Executor, choice: WorkerChoice
+) -> Build:
+    """An extension that is ready to start. It writes nothing. One that has started is resumed."""
+    members, totals = members_of(folder), {key: given[key] for key in given if key in TOTALS}
+    if members.unstarted or not totals:
+        require_whole_start(members)
+    requests = divide_existing(given, members)
+    plans = {member: _extendable(member, own) for member, own in requests.items()}
+    asked = {member: _asked(plans[member], totals, own) for member, own in requests.items()}
+    larger = in_episodes(asked, executor.jobs)
+    added = {member: _added(member, asked[member], larger[member]) for member in requests}
 
-    plans = []
-    for folder, given in requests.items():
-        workers = Spec.parse({"num_workers": given.get("num_workers")}).num_workers
-        if added[folder]:
-            _require_undamaged(members[folder])
-            workers = workers or max(default_workers(spec) for spec in added.values() if spec)
-            grown = _extended(frozen[folder], larger[folder], workers, given)
-        else:
-            grown = frozen[folder]
-            if workers not in (None, grown.num_new_workers) and folder.unfinished_workers(grown):
-                started = f"this extension of {folder} was started with {grown.num_new_workers}"
-                warnings.warn(f"{started} new workers, and keeps them", stacklevel=1)
-        plans.append(plan := resume(_without_sizes(given), folder, grown))
-        if added[folder]:
-            require_held_out_splits(grown.spec.model_copy(update={"policy": plan.policies}))
-    return plans
+    workers = Spec.parse({"num_workers": given.get("num_workers")}).num_workers
+    for member, plan in plans.items():
+        if added[member]:
+            _require_undamaged(member)
+            require_held_out_splits(larger[member])
+            defaults = (choice.default_workers(executor, spec) for spec in added.values() if spec)
+            grown = _extended(plan.frozen, larger[member], workers or max(defaults), totals)
+            plans[member] = replace(plan, frozen=grown)
+        elif workers not in (None, plan.frozen.num_new_workers) and plan.unfinished_workers:
+            started = f"this extension of {plan.folder} was started with"
+            kept = plan.frozen.num_new_workers
+            warnings.warn(f"{started} {kept} new workers, and keeps them", stacklevel=1)
+    if not (totals or any(plan.frozen.num_extensions for plan in plans.values())):
+        raise UsageError(f"to extend {folder}, give a larger total, like --total-episodes-train")
+    workload = Workload(folder, tuple(plans.values()), _flags_to_start(totals, plans.values()))
+    return Build(workload, requests, executor, choice, StartNote(folder, requests))
 
 
-def extension_flags(given: Mapping[str, Any], plans: Sequence[Plan]) -> dict[str, Any]:
+def _extendable(member: Member, given: Mapping[str, Any]) -> Plan:
+    """The plan of the member at its present size."""
+    require_follows_spec(member.folder, member.published_spec, "extended")
+    return resume(member, {k: v for k, v in given.items() if k not in (*TOTALS, "num_workers")})
+
+
+def _require_undamaged(member: Member) -> None:
+    """Raises now what would otherwise keep the extension from being merged, once it is played."""
+    folder = member.folder
+    if member.state == "damaged":
+        problem = f"{folder} lacks some of its files, so it can't be extended."
+        raise DataError(f"{problem}\n{run('validate', folder)}")
+    strays = files_of_later_workers(folder, member.frozen)
+    if strays and Member(folder).frozen == member.frozen:  # or another process has just begun it
+        raise DataError(
+            f"{folder.where(strays[0])} is left from an extension that was given up.\n"
+            f"{run('extend', folder, '--cancel')}"
+        )
+
+
+def _asked(plan: Plan, totals: Mapping[str, Any], given: Mapping[str, Any]) -> Spec:
+    """The stored spec with the given totals, ready to play. It has frames only for a pilot."""
+    policy = with_weights(plan.policies, [policy.weight for policy in plan.spec.policy])
+    stored = plan.spec.model_dump() | {"policy": policy}
+    frames = Spec.parse(overlay(stored, totals)).total_frames
+    reached = [f"total_frames_{s}" for s in frames if frames[s] == plan.frozen.total_frames.get(s)]
+    spec = Spec.parse(overlay(stored, {k: v for k, v in totals.items() if k not in reached}))
+    if spec.total_frames or any(
+        spec.total_episodes(s) > plan.spec.total_episodes(s) for s in SPLITS
+    ):
+        require_playable(plan, given)
+    return spec
+
+
+def _added(member: Member, asked: Spec, larger: Spec) -> Spec | None:
+    """A spec of as many episodes as there are to add, if any."""
+    added, finished = {}, member.published_spec.spec
+    for split in SPLITS:
+        old, new = member.frozen.spec.total_episodes(split), larger.total_episodes(split)
+        if new < old:
+            frames = asked.total_frames.get(split)
+            wanted = f"{frames:,} frames come to about" if frames else "this asks for"
+            sizes = f"{old:,} episodes in {split}, and {wanted} {new:,}"
+            if finished.total_episodes(split) < old:
+                raise UsageError(
+                    f"{member.folder} is being extended from {finished.total_episodes(split):,} "
+                    f"to {sizes}.\nAn extension can only grow. {cancel_advice(member.location)}"
+                )
+            raise UsageError(
+                f"{member.folder} has a total of {sizes}.\n"
+                f"A dataset can only grow: give its new total, not the number to add."
+            )
+        added[f"total_episodes_{split}"] = new - old
+    return larger.model_copy(update=added) if any(added.values()) else None
+
+
+def _extended(
+    frozen: FrozenSpec, larger: Spec, new_workers: int, totals: Mapping[str, Any]
+) -> FrozenSpec:
+    sizes = {f"total_episodes_{split}": larger.total_episodes(split) for split in SPLITS}
+    sizes["num_workers"] = len(frozen.worker_ids) + new_workers
+    return frozen.updated(
+        schema_version=FORMAT_VERSION,
+        spec=Spec.parse(dict(frozen.spec) | sizes),
+        total_frames=Spec.parse(overlay(frozen.requested.model_dump(), totals)).total_frames,
+        earlier_sizes=(*frozen.earlier_sizes, frozen.size),
+    )
+
+
+def _flags_to_start(totals: Iterable[str], plans: Iterable[Plan]) -> dict[str, Any]:
     """What another command needs to start the same extension. Empty if it has been started."""
     for plan in plans:
         if not plan.is_claimed:
-            totals = {key: getattr(plan.frozen.requested, key) for key in given if key in TOTALS}
-            return totals | {"num_workers": plan.frozen.num_new_workers}
+            flags = {key: getattr(plan.frozen.requested, key) for key in totals}
+            return flags | {"num_workers": plan.frozen.num_new_workers}
     return {}
-
-
-def claim_extension(plan: Plan, given: Mapping[str, Any]) -> Plan:
-    """Replace spec.json. If another process was first, join its extension, provided that it fits.
-
-    Replacing can't tell who was first, so the new file is first published under another name.
-    """
-    folder, name = plan.folder, extension_name(plan.frozen.num_extensions)
-    if plan.is_claimed:
-        return plan
-    folder.storage.require_safe_writes()
-    if plan.frozen.extends(folder.frozen_spec()):
-        # The file is gone again only if that extension has ended meanwhile.
-        with writing_to(folder), contextlib.suppress(MissingFileError):
-            folder.publish(plan.frozen, name)
-            publish_spec(folder, _agreed(folder, name))
-    frozen = folder.frozen_spec()
-    in_frames = frozen.total_frames == plan.frozen.total_frames
-    for split in SPLITS:
-        is_same = frozen.spec.total_episodes(split) == plan.spec.total_episodes(split)
-        if not is_same and not (in_frames and split in frozen.total_frames):
-            raise UsageError(
-                f"another command has begun to extend {folder}, to "
-                f"{frozen.spec.total_episodes(split):,} episodes in {split}.\n"
-                f"To go beyond that, run this one again. {cancel_advice(folder)}"
-            )
-    return replace(plan, frozen=frozen)
 
 
 def cancel_extensions(given: Mapping[str, Any], members: Members) -> dict[str, Manifest]:
@@ -121,9 +157,9 @@ def cancel_extensions(given: Mapping[str, Any], members: Members) -> dict[str, M
     members.folder.storage.require_safe_writes()
     named = divide_existing(given, members)
     # A game that is still being built for the first time has no size to return to.
-    manifests = {
-        m: _published(m) for m in named if m.own_manifest or m.listed or not members.listing
-    }
+    manifests = {member: member.manifest for member in named if member not in members.being_added}
+    for member, manifest in manifests.items():
+        manifest.spec.capabilities.require("play", f"extending {member.folder}")
     kept = [] if "env" in given else _finished_apart(list(manifests))
     # Games that are complete go first: only an unfinished one shows that they belong with it.
     undone = sorted((m for m in manifests if m not in kept), key=lambda m: m.is_extending)
@@ -149,7 +185,7 @@ def cancel_extensions(given: Mapping[str, Any], members: Members) -> dict[str, M
 
 def _finished_apart(members: Sequence[Member]) -> list[Member]:
     """The games that finished an extension to other totals than the one that is under way."""
-    ahead = [member for member in members if member.is_ahead_of_listing and not member.is_extending]
+    ahead = [member for member in members if member.is_ahead_of_entry and not member.is_extending]
     under_way = [member for member in members if member.is_extending]
     if not under_way and len(ahead) == len(members):
         under_way = ahead[:1]  # It was stopped just before it wrote collection.json.
@@ -165,92 +201,3 @@ def _new_totals(member: Member) -> set[tuple[Split, int]]:
         for split in SPLITS
         if new.spec.total_episodes(split) > old.total_episodes(split)
     }
-
-
-def _agreed(folder: Folder, name: str) -> FrozenSpec:
-    try:
-        return folder.load(FrozenSpec, name)
-    except MissingFileError:
-        raise
-    except FileError as error:
-        raise DataError(f"{error}\n{cancel_advice(folder)}") from None
-
-
-def _published(member: Member) -> Manifest:
-    if not isinstance(manifest := member.manifest, Manifest):
-        raise DataError(f"another tool wrote {member.folder}, so there is no spec to play more of")
-    return manifest
-
-
-def _extendable(member: Member) -> FrozenSpec:
-    if member.origin == "list":
-        raise UsageError(
-            f"{member.folder} can't be extended: its episodes are listed, and no spec draws more "
-            f"of them.\nBuild another dataset, and merge the two with `dsbuild export`."
-        )
-    _published(member)
-    require_shards(member)
-    return member.frozen
-
-
-def _require_undamaged(member: Member) -> None:
-    """Raises now what would otherwise keep the extension from being merged, once it is played."""
-    folder = member.folder
-    if member.state == "damaged":
-        problem = f"{folder} lacks some of its files, so it can't be extended."
-        raise DataError(f"{problem}\n{run('validate', folder)}")
-    strays = files_of_later_workers(folder, member.frozen)
-    if strays and Member(folder).frozen == member.frozen:  # or another process has just begun it
-        raise DataError(
-            f"{folder.where(strays[0])} is left from an extension that was given up.\n"
-            f"{run('extend', folder, '--cancel')}"
-        )
-
-
-def _asked(frozen: FrozenSpec, given: Mapping[str, Any]) -> Spec:
-    """The stored spec with the given totals. It has frames only where they need a pilot."""
-    totals = {key: value for key, value in given.items() if key in TOTALS}
-    spec = Spec.parse(overlay(frozen.spec.model_dump(), totals))
-    for split in (s for s, n in spec.total_frames.items() if n == frozen.total_frames.get(s)):
-        del totals[f"total_frames_{split}"]
-    return Spec.parse(overlay(frozen.spec.model_dump(), totals))
-
-
-def _without_sizes(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in given.items() if key not in (*TOTALS, "num_workers")}
-
-
-def _added(location: Folder, member: Member, asked: Spec, larger: Spec) -> Spec | None:
-    """A spec of as many episodes as there are to add, if any."""
-    added, finished = {}, member.published_spec.spec
-    for split in SPLITS:
-        old, new = member.frozen.spec.total_episodes(split), larger.total_episodes(split)
-        if new < old:
-            frames = asked.total_frames.get(split)
-            wanted = f"{frames:,} frames come to about" if frames else "this asks for"
-            sizes = f"{old:,} episodes in {split}, and {wanted} {new:,}"
-            if finished.total_episodes(split) < old:
-                raise UsageError(
-                    f"{member.folder} is being extended from {finished.total_episodes(split):,} "
-                    f"to {sizes}.\nAn extension can only grow. {cancel_advice(location)}"
-                )
-            raise UsageError(
-                f"{member.folder} has a total of {sizes}.\n"
-                f"A dataset can only grow: give its new total, not the number to add."
-            )
-        added[f"total_episodes_{split}"] = new - old
-    return larger.model_copy(update=added) if any(added.values()) else None
-
-
-def _extended(
-    frozen: FrozenSpec, larger: Spec, new_workers: int, given: Mapping[str, Any]
-) -> FrozenSpec:
-    sizes = {f"total_episodes_{split}": larger.total_episodes(split) for split in SPLITS}
-    sizes["num_workers"] = len(frozen.worker_ids) + new_workers
-    totals = {key: value for key, value in given.items() if key in TOTALS}
-    return frozen.updated(
-        schema_version=FORMAT_VERSION,
-        spec=without_frames(frozen.spec, **sizes),
-        total_frames=Spec.parse(overlay(frozen.requested.model_dump(), totals)).total_frames,
-        earlier_sizes=(*frozen.earlier_sizes, frozen.size),
-    )

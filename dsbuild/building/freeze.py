@@ -2,12 +2,19 @@
 
 import os
 import warnings
+from collections.abc import Mapping
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from dsbuild.engines.backends import backend, engine_name, reports_success, with_time_limit
+from dsbuild.engines.backends import (
+    backend,
+    capabilities_here,
+    engine_name,
+    reports_success,
+    with_time_limit,
+)
+from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import (
     FrozenSpec,
     PolicyOrigin,
@@ -15,33 +22,40 @@ from dsbuild.format.frozen import (
     check_chunk_size,
     stored_info,
 )
-from dsbuild.play.policies.interface import Policy
 from dsbuild.play.policies.loading import load_policy, policy_file
-from dsbuild.play.policy_checks import character_of, require_held_out_episodes
+from dsbuild.play.policy_checks import character_of, try_environment
 from dsbuild.play.requirements import environment_changes
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.environment import EnvInfo
 from dsbuild.spec.games import MAX_RENDER_SIZE, OBSERVATION_SIZE
-from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.errors import UsageError
 from dsbuild.system.files import sha256_of
 from dsbuild.system.packages import package_advice
 from dsbuild.system.version import __version__
 
 
-def freeze(spec: Spec, root: Path) -> FrozenSpec:
-    """The spec.json of a new dataset in `root`. Whatever is wrong with the spec is raised now."""
-    default_length, spec = not spec.max_episode_length, with_time_limit(spec)
+class CheckedSpec(NamedTuple):
+    """A new dataset's spec that can be built here, and what checking it has found out."""
+
+    spec: Spec
+    """With its time limit. Its totals and weights may still be in frames."""
+    environment: EnvInfo
+    provenance: Provenance
+    default_length: bool
+
+
+def check_spec(given: Mapping[str, Any]) -> CheckedSpec:
+    """The spec of these fields. Whatever is wrong with it is raised now."""
+    asked = Spec.parse(given)
+    empty = {f"total_episodes_{s}": 0 for s, frames in asked.total_frames.items() if not frames}
+    spec = with_time_limit(asked).model_copy(update=empty)
     name, engine = engine_name(spec), backend(spec)
     native = engine.describe(spec)
     stored = stored_info(native, spec)
     check_chunk_size(spec, stored)
     origins = {label: policy_origin(policy, spec) for label, policy in spec.policies.items()}
-    if spec.split_by == "layout" and name != "procgen":
-        raise UsageError(f"split_by layout needs the procgen engine, not {name}")
-    if spec.drawing_fields and name != "procgen":
-        raise UsageError(f"{spec.drawing_fields[0]} needs OpenAI's Procgen engine, not {name}")
-    if name == "procgen" and not spec.render_size and max(spec.resize or [0]) > OBSERVATION_SIZE:
+    is_enlarged = not spec.render_size and max(spec.resize or [0]) > OBSERVATION_SIZE
+    if is_enlarged and capabilities_here(spec).can("draw"):
         warnings.warn(
             f"resize only blurs Procgen's frames of {OBSERVATION_SIZE} pixels to enlarge them. "
             f"With `--render-size {min(max(stored.frame_shape), MAX_RENDER_SIZE)}`, the game "
@@ -53,7 +67,7 @@ def freeze(spec: Spec, root: Path) -> FrozenSpec:
             f"{spec.env} doesn't say whether an episode is a success, so none is a failure.\n"
             "To keep those that the game itself ends, give `--keep-outcome ended`."
         )
-    flaws = [] if spec.is_procgen else _check_gymnasium(spec, native)
+    flaws = try_environment(spec, native)
     # Where the environment's frames vary, so would any policy's actions.
     for label, policy in () if flaws else spec.policies.items():
         if policy.is_code:
@@ -66,49 +80,34 @@ def freeze(spec: Spec, root: Path) -> FrozenSpec:
             load_policy(policy, spec, native)
 
     libraries = engine.versions(spec) | _library_versions(spec)
-    settled = {"engine": name, "num_workers": spec.num_workers or usable_cpus()}
+    provenance = Provenance(
+        dsbuild=__version__,
+        engine=name,
+        engine_version=libraries.pop(name),
+        libraries=dict(sorted(libraries.items())),
+        policies=origins,
+        reports_success=bool(is_judged),
+        not_reproducible=tuple(flaws),
+    )
+    return CheckedSpec(spec, stored, provenance, default_length=not asked.max_episode_length)
+
+
+def freeze(checked: CheckedSpec, sized: Spec, num_workers: int, folder: Folder) -> FrozenSpec:
+    """The spec.json of a new dataset. `sized` is the checked spec, with its sizes in episodes."""
+    asked, settled = checked.spec, {"engine": checked.provenance.engine, "num_workers": num_workers}
     return FrozenSpec(
-        spec=as_stored(spec).model_copy(update=settled),
-        environment=stored,
-        provenance=Provenance(
-            dsbuild=__version__,
-            engine=name,
-            engine_version=libraries.pop(name),
-            libraries=dict(sorted(libraries.items())),
-            policies=origins,
-            reports_success=bool(is_judged),
-            not_reproducible=tuple(flaws),
-        ),
-        default_length=default_length,
+        spec=Spec.parse(dict(as_stored(sized)) | settled),
+        environment=checked.environment,
+        provenance=checked.provenance,
         policy_paths={
-            label: os.path.relpath(policy.path.parent.resolve() / policy.path.name, root)
-            for label, policy in spec.policies.items()
+            label: os.path.relpath(policy.path.parent.resolve() / policy.path.name, folder.path)
+            for label, policy in asked.policies.items()
             if policy.path
         },
+        total_frames=asked.total_frames,
+        frame_weights=tuple(p.weight for p in asked.policy) if asked.weight_by == "frames" else (),
+        default_length=checked.default_length,
     )
-
-
-def _check_gymnasium(spec: Spec, native: EnvInfo) -> list[str]:
-    """Raise or warn. Returns the reason why the environment is not reproducible, if it isn't."""
-    from dsbuild.engines.gym.checks import check_environment, nondeterminism
-
-    own = _own_policies(spec, native)
-    check_environment(spec, native, is_batched=any(p.batch_size > 1 for p in own.values()))
-    for label, policy in own.items():
-        require_held_out_episodes(spec, label, policy)
-    return [*filter(None, [nondeterminism(spec, native)])]
-
-
-def require_held_out_splits(spec: Spec) -> None:
-    """Raises if a policy would fill several splits with copies of one episode."""
-    if not spec.is_procgen:
-        for label, policy in _own_policies(spec, backend(spec).describe(spec)).items():
-            require_held_out_episodes(spec, label, policy)
-
-
-def _own_policies(spec: Spec, native: EnvInfo) -> dict[str, Policy[Any]]:
-    own = {label: policy for label, policy in spec.policies.items() if policy.kind != "builtin"}
-    return {label: load_policy(policy, spec, native) for label, policy in own.items()}
 
 
 def require_same_engine(frozen: FrozenSpec) -> None:
@@ -119,13 +118,12 @@ def require_same_engine(frozen: FrozenSpec) -> None:
             f"{spec.env} has another {', '.join(keys)} than when this dataset was started.\n"
             "Install the versions that the provenance in its spec.json lists."
         )
-    # Each release of EnvPool is a new build of the game: 1.2.5 and 1.2.7 draw differently.
-    if spec.engine == "envpool":
-        there, here = frozen.provenance.engine_version, backend(spec).versions(spec)["envpool"]
-        if there != here:
+    if spec.capabilities.releases_draw_differently:
+        name, there = frozen.provenance.engine, frozen.provenance.engine_version
+        if there != (here := backend(spec).versions(spec)[name]):
             raise UsageError(
                 "this dataset was started with another engine, which may draw other pixels\n"
-                f"  envpool: {there!r} there, {here!r} here\n"
+                f"  {name}: {there!r} there, {here!r} here\n"
                 "Install that version, or choose another folder."
             )
 

@@ -7,21 +7,19 @@ change here changes how many episodes a recipe gives.
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from dsbuild.engines.backends import warm_up_for
 from dsbuild.format.chunks import stored_frames
-from dsbuild.format.folder import Folder
 from dsbuild.format.index import IndexFiles
-from dsbuild.format.manifest import Manifest
 from dsbuild.locations.members import Member
 from dsbuild.play.lengths import is_cheap, play_until
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.episode import Split
 from dsbuild.spec.policies import with_weights
+from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.errors import UsageError
 from dsbuild.system.task_pool import TaskPool
 
@@ -34,55 +32,46 @@ _BUDGET = 0.07
 """The part of the build's work that a pilot spends on getting from the one error to the other."""
 _CHEAP_FRAME, _CHEAP_EPISODE = 0.1, 10
 """The costs, in built frames, of a step without drawing or thinking, and of starting a level."""
-_SHARE_ERROR = 0.0075
-"""What each policy's sample may add to the error of its share of the frames."""
+_FRACTION_ERROR = 0.0075
+"""What each policy's sample may add to the error of its fraction of the frames."""
 _MAX_EMPTY_EPISODES = 1000
 _FRAMES_WORTH_PROCESSES = 500_000
+_MAX_JOBS = 16
 
 
-def in_episodes(specs: Mapping[Folder, Spec], jobs: int) -> dict[Folder, Spec]:
-    """Each folder's spec, with its totals and weights in episodes. Policy files need their paths.
+def in_episodes(specs: Mapping[Member, Spec], jobs: int | None) -> dict[Member, Spec]:
+    """Each member's spec, with its totals and weights in episodes. Policy files need their paths.
 
-    Episodes that a folder already holds are not played again.
+    Episodes that a member already holds are not played again. The pilots run on this machine,
+    wherever the workers will.
     """
-    pilots = [(folder, spec) for folder, spec in specs.items() if needs_pilot(spec)]
-    settled = {}
+    pilots = [(member, spec) for member, spec in specs.items() if needs_pilot(spec)]
+    sized = dict(specs)
     if pilots:
-        settle = partial(_settle_each, max(1, jobs // len(pilots)))
+        jobs = min(jobs or _MAX_JOBS, usable_cpus())
+        settle = partial(itertools.starmap, partial(_settle, jobs=max(1, jobs // len(pilots))))
         pool, warm_up = TaskPool(min(jobs, len(pilots))), warm_up_for(pilots[0][1])
         results = pool.in_processes("playing", "pilots", settle, pilots, seconds=0, warm_up=warm_up)
-        settled = dict(zip(dict(pilots), results, strict=True))
-    return {folder: settled.get(folder) or without_frames(spec) for folder, spec in specs.items()}
+        sized.update(zip(dict(pilots), results, strict=True))
+    return {m: spec.model_copy(update={"weight_by": "episodes"}) for m, spec in sized.items()}
 
 
 def needs_pilot(spec: Spec) -> bool:
     return bool(spec.total_frames) or _has_frame_weights(spec)
 
 
-def without_frames(spec: Spec, **changes: Any) -> Spec:
-    """The spec with its totals in frames left at the default number of episodes, or at 0."""
-    fields = dict(spec) | {f"total_frames_{split}": None for split in spec.total_frames}
-    fields |= {f"total_episodes_{s}": 0 for s, frames in spec.total_frames.items() if not frames}
-    return Spec.parse(fields | {"weight_by": "episodes"} | changes)
-
-
 def _has_frame_weights(spec: Spec) -> bool:
     return spec.weight_by == "frames" and len(spec.policy) > 1
 
 
-def _settle_each(jobs: int, pilots: Sequence[tuple[Folder, Spec]]) -> Iterator[Spec]:
-    return (_settle(folder, spec, jobs) for folder, spec in pilots)
-
-
-def _settle(folder: Folder, spec: Spec, jobs: int) -> Spec:
-    member = Member(folder)
+def _settle(member: Member, spec: Spec, jobs: int) -> Spec:
     if _has_frame_weights(spec):
         spec = spec.model_copy(update={"policy": _episode_weights(spec, jobs)})
-    totals = {
-        f"total_episodes_{split}": _episodes_for(member, spec, split, jobs) if frames else 0
-        for split, frames in spec.total_frames.items()
-    }
-    return without_frames(spec, **totals)
+    fields = dict(spec)
+    for split, frames in spec.total_frames.items():
+        episodes = _episodes_for(member, spec, split, jobs) if frames else 0
+        fields |= {f"total_frames_{split}": None, f"total_episodes_{split}": episodes}
+    return Spec.parse(fields)
 
 
 @dataclass
@@ -130,10 +119,10 @@ def _episodes_for(member: Member, spec: Spec, split: Split, jobs: int) -> int:
             episodes = max(1, played - (-left > length / 2))
             return True
         weight = sum(policies[label].weight for label in sample)
-        shares = [(policies[label].weight / weight, part) for label, part in sample.items()]
-        if not (mean := sum(share * part.mean for share, part in shares)):
+        parts = [(policies[label].weight / weight, part) for label, part in sample.items()]
+        if not (mean := sum(fraction * part.mean for fraction, part in parts)):
             return False
-        variance, more = sum(share * part.variance for share, part in shares), left / mean
+        variance, more = sum(fraction * part.variance for fraction, part in parts), left / mean
         episodes = played + round(more)
         error = math.sqrt(variance * (more + more**2 / played)) / frames
         # A small sample may have missed a rare kind of episode, whatever its error says.
@@ -152,7 +141,7 @@ def _built_lengths(member: Member, split: Split) -> Iterator[tuple[str, int]]:
     if not member.is_started:
         return
     folder, frozen, due, first_worker = member.folder, member.frozen, 0, 0
-    if isinstance(manifest := member.own_manifest, Manifest):
+    if manifest := member.own_manifest:
         index = IndexFiles(split, manifest.splits[split]).load(folder.storage, "episodes")
         if index is not None:
             labels, due = list(frozen.spec.policies), len(index)
@@ -175,13 +164,13 @@ def _episode_weights(spec: Spec, jobs: int) -> tuple[PolicySpec, ...]:
 
 
 def _mean_length(spec: Spec, policy: PolicySpec, jobs: int) -> float:
-    share = policy.weight / sum(other.weight for other in spec.policy)
+    fraction = policy.weight / sum(other.weight for other in spec.policy)
     sample = _Lengths()
 
     def is_enough(_: str, length: int) -> bool:
         sample.add(length)
-        error = share * (1 - share) * math.sqrt(sample.variance / sample.count)
-        return sample.count >= 50 and sample.total > 0 and error <= _SHARE_ERROR * sample.mean
+        error = fraction * (1 - fraction) * math.sqrt(sample.variance / sample.count)
+        return sample.count >= 50 and sample.total > 0 and error <= _FRACTION_ERROR * sample.mean
 
     play_until(spec.model_copy(update={"policy": (policy,)}), "train", is_enough, jobs)
     return sample.mean

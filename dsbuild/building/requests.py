@@ -1,42 +1,61 @@
 """What a command asks of each member: its flags, its game's table, and what the others share."""
 
+import contextlib
+import json
 import os
 import posixpath
 import shlex
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from dsbuild.building.freeze import policy_origin
-from dsbuild.building.plan import Requests, require_empty, show_field
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
+from dsbuild.format.layout import LOGS, SPEC
 from dsbuild.locations.advice import last_seen_policies, required_flags
 from dsbuild.locations.members import Member, Members
 from dsbuild.spec import GYMNASIUM_PREFIX, Spec, games
 from dsbuild.spec.model import OTHER_TOTAL
-from dsbuild.spec.recipe import Recipe, overlay, read_recipe
+from dsbuild.spec.recipe import Recipe, given_fields, overlay, read_recipe
 from dsbuild.spec.values import as_list
-from dsbuild.system.errors import FileError, UsageError, printable, suggest
+from dsbuild.system.errors import DataError, FileError, UsageError, printable, suggest
 from dsbuild.writing.starting import require_whole_start
 
+Requests: TypeAlias = Mapping[Member, Mapping[str, Any]]
+"""The spec fields that the user gave, for each dataset."""
+
 _NOT_SHARED = ("env", "engine", "num_workers")
+
+
+def read_request(
+    spec: Spec | Mapping[str, Any] | str | os.PathLike[str] | None, flags: Mapping[str, Any] = {}
+) -> Recipe:
+    """The fields that the user gave: in a spec, a recipe or a spec.json, overridden by `flags`."""
+    if not isinstance(spec, str | os.PathLike):
+        recipe = Recipe(given_fields(spec))
+    elif os.fspath(spec).lower().endswith(".json"):
+        recipe = Recipe(_read_spec_json(os.fspath(spec), flags))
+    else:
+        recipe = read_recipe(spec)
+    _warn_of_unused_tables(recipe.fields, flags)
+    return Recipe(overlay(recipe.fields, flags), recipe.slurm)
 
 
 def divide(given: Mapping[str, Any], members: Members) -> Requests:
     """The datasets that a build names: the folder itself, or games of a collection in it."""
     folder, tables, env = members.folder, given.get("games", {}), given.get("env")
-    common = {key: value for key, value in given.items() if key != "games"}
+    common, alone = {key: value for key, value in given.items() if key != "games"}, Member(folder)
     if not members.is_collection and not games.is_list(env):
-        if not members.member("").is_started and (not given or (members.unstarted and not env)):
+        if not alone.is_started and (not given or (members.unstarted and not env)):
             require_whole_start(members)
-        return {folder: overlay(common, tables.get(str(env or Spec().env).strip().lower(), {}))}
-    members.require_legible_listing()
-    if members.member("").is_started:
+        return {alone: overlay(common, tables.get(str(env or Spec().env).strip().lower(), {}))}
+    members.require_legible_entries()
+    if alone.is_started:
         raise UsageError(f"{folder} holds a single dataset, so a list of games needs a new folder")
     present = members.by_name if members.is_collection else {}
     if not present:
-        require_empty(folder, folder.storage.names_in(), also_allowed=games.MODES)
+        _require_empty(folder, folder.storage.names_in(), also_allowed=games.MODES)
 
     if env is None:
         require_whole_start(members)
@@ -44,7 +63,7 @@ def divide(given: Mapping[str, Any], members: Members) -> Requests:
     chosen = named or list(games.MODES)
     own = {game: overlay(common, tables.get(game, {})) | {"env": game} for game in chosen}
     # Games that this very command has started don't count, or a rerun would build other data.
-    earlier = [m for g, m in present.items() if g not in tables and (m.listed or g not in chosen)]
+    earlier = [m for g, m in present.items() if g not in tables and (m.entry or g not in chosen)]
     is_growing = not present.keys() >= set(chosen)
     shared, differing = _compare(earlier if is_growing else [], common)
 
@@ -53,21 +72,65 @@ def divide(given: Mapping[str, Any], members: Members) -> Requests:
         fields = fields if game in present else overlay(shared, fields)
         mode = str(fields.get("distribution_mode", Spec().distribution_mode)).strip().lower()
         if named or mode in games.MODES[game] or mode not in games.MODE_CODES:
-            requests[members.member(game).folder] = fields
+            requests[members.member(game)] = fields
     if new := [fields for fields in requests.values() if fields["env"] not in present]:
         _warn_of_inheritance(folder, shared, differing, new)
     return requests
 
 
-def divide_existing(given: Mapping[str, Any], members: Members) -> dict[Member, Mapping[str, Any]]:
+def divide_existing(given: Mapping[str, Any], members: Members) -> Requests:
     """The members that a command names, all of which must be there."""
     if not members.is_collection:
         return dict.fromkeys(members, given)
-    members.require_legible_listing()
+    members.require_legible_entries()
     named = read_games(given.get("env", "all")) or members.by_name
     for game in set(named).difference(members.by_name):
         raise UsageError(f"{members.folder} has no {game}; add it with `dsbuild build`")
     return {members.by_name[game]: {**given, "env": game} for game in named}
+
+
+def is_started(member: Member) -> bool:
+    """Whether it has a spec. If not, its folder must be free for a new dataset."""
+    folder = member.folder
+    names = folder.storage.names_in()
+    if folder.storage.exists(SPEC):  # After listing: a build publishes it before any other file.
+        return True
+    with contextlib.suppress(DataError):
+        if member.own_manifest and member.own_manifest.lacks_receipts:
+            return True
+    _require_empty(folder, names)
+    return False
+
+
+def require_follows_spec(folder: Folder, frozen: FrozenSpec, done: str) -> None:
+    """Raises unless workers can play the dataset's episodes, or more of them, from its spec."""
+    frozen.spec.capabilities.require("play", f"playing the spec of {folder}")
+    if not frozen.follows_spec:
+        raise UsageError(
+            f"{folder} can't be {done}: its episodes are listed, and its spec would draw other "
+            "ones.\nTo have them again, copy it or export it again. To have more, build another "
+            "dataset, and merge the two with `dsbuild export`."
+        )
+
+
+def _require_empty(folder: Folder, names: Iterable[str], also_allowed: Iterable[str] = ()) -> None:
+    """Raises unless a folder with these names in it can be built in."""
+    if folder.storage.exists("") and not folder.storage.is_folder():
+        raise UsageError(f"{folder} is a file, not a folder")
+    allowed = {LOGS, "lost+found", *also_allowed}
+    if others := [name for name in names if name not in allowed and name[0] != "."]:
+        raise UsageError(
+            f"{folder} is not a dsbuild dataset, and holds other files: "
+            f"{', '.join(others if len(others) <= 3 else [*others[:3], '...'])}\n"
+            "Choose a new or empty folder."
+        )
+
+
+def show_field(spec: Spec, key: str) -> str:
+    if key == "policy":
+        return " + ".join(map(str, spec.policy))
+    value = getattr(spec, key)
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def read_games(env: object) -> list[str]:
@@ -85,8 +148,8 @@ def _compare(
     members: Sequence[Member], given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
     """The values that all these members share, and the fields that differ, unless given."""
-    drawn = [member for member in members if member.origin != "list"]
-    specs = [reusable_fields(member.folder, member.frozen, given) for member in drawn]
+    drawn = [member for member in members if member.frozen.follows_spec]
+    specs = [_reusable_fields(member.folder, member.frozen, given) for member in drawn]
     decided, shared, differing = {"env", *given, *map(OTHER_TOTAL.get, given)}, {}, []
     for key, default in Spec():
         values = [spec[key] for spec in specs if key in spec]
@@ -122,7 +185,7 @@ def _warn_of_inheritance(
         )
 
 
-def warn_of_unused_tables(fields: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
+def _warn_of_unused_tables(fields: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
     """Warns of a game's table that `env` never reaches. `--env` may pick among a recipe's games."""
     if "env" in flags and "env" not in fields:
         return
@@ -134,35 +197,35 @@ def warn_of_unused_tables(fields: Mapping[str, Any], flags: Mapping[str, Any]) -
         warnings.warn(f"{tables} is not used: add {', '.join(unused)} to env", stacklevel=1)
 
 
-def read_spec_file(path: str | os.PathLike[str], flags: Mapping[str, Any]) -> Recipe:
-    """A recipe, or a dataset's spec.json, with `flags` overriding it."""
-    parent, name = posixpath.split(os.fspath(path))
-    if not name.lower().endswith(".json"):
-        recipe = read_recipe(path)
-        warn_of_unused_tables(recipe.fields, flags)
-        return Recipe(overlay(recipe.fields, flags), recipe.slurm)
+def require_named_code(
+    folder: Folder, flags: Iterable[str], given: Mapping[str, Any], resume_with: str | None = None
+) -> None:
+    """Raises unless the user gave these `required_flags`."""
+    if unnamed := [flag for flag in flags if flag[2:].partition("=")[0] not in given]:
+        advice = f"resume with `{resume_with}`" if resume_with else f"add `{shlex.join(unnamed)}`"
+        raise UsageError(
+            f"the spec of {folder} would run code, and dsbuild runs only code that you name "
+            f"yourself.\nIf you trust it, {printable(advice)}."
+        )
+
+
+def _read_spec_json(path: str, flags: Mapping[str, Any]) -> dict[str, Any]:
+    parent, name = posixpath.split(path)
     folder = Folder.at(parent or ".")
     try:
         frozen = folder.load(FrozenSpec, name)
     except FileError as error:
         raise UsageError(f"{error}\nGive a TOML recipe, or a dataset's spec.json.") from None
-    return Recipe(overlay(reusable_fields(folder, frozen, flags), flags))
+    return _reusable_fields(folder, frozen, flags)
 
 
-def reusable_fields(folder: Folder, frozen: FrozenSpec, given: Mapping[str, Any]) -> dict[str, Any]:
+def _reusable_fields(
+    folder: Folder, frozen: FrozenSpec, given: Mapping[str, Any]
+) -> dict[str, Any]:
     """The spec that a dataset was asked for. Raises if it has code that `given` doesn't replace."""
-    if frozen.is_listed:
-        raise UsageError(
-            f"the episodes of {folder} are listed, so its spec would draw other ones.\n"
-            "To have the same episodes again, copy or export the dataset."
-        )
+    require_follows_spec(folder, frozen, "built again")
     spec, policies = frozen.requested, last_seen_policies(folder, frozen)
-    flags = required_flags(spec, policies)
-    if unnamed := [flag for flag in flags if flag[2:].partition("=")[0] not in given]:
-        raise UsageError(
-            f"the spec of {folder} would run code, and dsbuild runs only code that you name "
-            f"yourself.\nIf you trust it, add `{printable(shlex.join(unnamed))}`."
-        )
+    require_named_code(folder, required_flags(spec, policies), given)
     for label, policy in zip(spec.policies, policies, strict=True):
         if not policy.path or "policy" in given:
             continue
@@ -172,7 +235,7 @@ def reusable_fields(folder: Folder, frozen: FrozenSpec, given: Mapping[str, Any]
                 f"to use it anyway, name it with --policy"
             )
     fields = spec.model_dump(exclude_none=True) | {"policy": policies}
-    if str(given.get("env", spec.env)).lower().startswith(GYMNASIUM_PREFIX) == spec.is_procgen:
+    if str(given.get("env", spec.env)).lower().startswith(GYMNASIUM_PREFIX) == bool(spec.game):
         # These belong to the other kind of game.
         for name in ("engine", "distribution_mode", "env_options", "observations"):
             fields.pop(name, None)

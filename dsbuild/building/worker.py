@@ -1,7 +1,8 @@
 """A worker: it plays its share of the episodes, and writes them. Every executor ends here."""
 
 from dsbuild.building.logs import forget_run, record_run
-from dsbuild.building.plan import Plan, require_same_policy_files
+from dsbuild.building.plan import Plan, Task
+from dsbuild.building.resuming import require_same_policy_files
 from dsbuild.locations.publishing import cancelled, is_cancelled
 from dsbuild.play.player import PolicyMixture
 from dsbuild.play.policy_checks import require_same_agent
@@ -32,9 +33,9 @@ def run_worker(plan: Plan, worker_id: int, on_progress: OnProgress = ignore) -> 
             raise
         if ours is error:
             kind = DataError if isinstance(error, DataError) else type(ours)
-            raise kind(f"{plan.name_worker(worker_id)}: {error}") from error
+            raise kind(f"{Task(plan, worker_id)}: {error}") from error
         raise RunError(
-            f"{plan.name_worker(worker_id)}: {ours}\n"
+            f"{Task(plan, worker_id)}: {ours}\n"
             f"Finished shards are kept. Once that is fixed, resume with `{plan.resume_command}`."
         ) from error
     forget_run(plan.folder, worker_id)

@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from dsbuild.checking.repeats import FINGERPRINT, Fingerprints, check_repeats
 from dsbuild.format import records
-from dsbuild.format.chunks import Chunk, Header, chunks_of, spans
+from dsbuild.format.chunks import Chunk, Header, chunks_of, num_rows, spans
 from dsbuild.format.columns import STEP_COLUMNS, Arrays, columns_of
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
@@ -23,7 +23,6 @@ from dsbuild.locations.findings import Code, Finding
 from dsbuild.locations.workers import ReceiptSummary
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import Split
-from dsbuild.spec.model import LAYOUT_GAMES
 from dsbuild.spec.worker_ids import format_ids
 from dsbuild.system.errors import DataError, FileError, counted
 from dsbuild.system.task_pool import TaskPool
@@ -56,14 +55,14 @@ class Inspection:
     edges: list[_Edge]
     """The edges whose other side is in another shard."""
     levels: NDArray[np.int64]
-    """The level seeds of the receipt's episodes."""
+    """The level seeds of the receipt's episodes, if they have any."""
 
 
 def inspect_shards(
     folder: Folder, frozen: FrozenSpec, summaries: Sequence[ReceiptSummary], pool: TaskPool
 ) -> list[Inspection]:
     size = sum(summary.rows for summary in summaries) * frozen.environment.frame_bytes
-    batch = functools.partial(_inspect_batch, folder, frozen)
+    batch = functools.partial(map, functools.partial(_inspect, folder, frozen))
     return pool.in_processes(
         "decoding", "shards", batch, summaries, seconds=size / BYTES_PER_SECOND
     )
@@ -86,7 +85,8 @@ def check_contents(inspections: Sequence[Inspection], spec: Spec) -> Iterator[Fi
                 problem = _broken(edge, f"record {other.record} of {other_path}")
                 yield Finding("broken-episode", path, problem, fix_for(path, other_path))
     prints = {path: shard.fingerprints for path, shard in by_path.items()}
-    yield from check_repeats(prints, fix_for, spec.env in LAYOUT_GAMES and spec.split_by == "seed")
+    shares_layouts = bool(spec.game and spec.game.repeats_layouts and spec.split_by == "seed")
+    yield from check_repeats(prints, fix_for, shares_layouts)
 
 
 def _broken(edge: _Edge, neighbour: str) -> str:
@@ -96,10 +96,8 @@ def _broken(edge: _Edge, neighbour: str) -> str:
     )
 
 
-def _inspect_batch(
-    folder: Folder, frozen: FrozenSpec, summaries: Sequence[ReceiptSummary]
-) -> Iterator[Inspection]:
-    return (_Inspector(folder, frozen, summary).inspect() for summary in summaries)
+def _inspect(folder: Folder, frozen: FrozenSpec, summary: ReceiptSummary) -> Inspection:
+    return _Inspector(folder, frozen, summary).inspect()
 
 
 class _NoFrames:
@@ -114,12 +112,12 @@ class _Inspector:
         self._folder, self._frozen, self._summary = folder, frozen, summary
         self._receipt = folder.receipt(frozen, summary.name).receipt
         self._unseen = {
-            (listed.episode.index, listed.chunk_index): (position, listed)
-            for position, listed in enumerate(self._receipt.records(frozen.spec))
+            (expected.episode.index, expected.chunk_index): (position, expected)
+            for position, expected in enumerate(self._receipt.records(frozen.spec))
         }
         self._spans = functools.lru_cache(1)(lambda length: spans(length, frozen.spec))
         self._upcoming: Iterator[Chunk] = iter(())
-        self._expected_at = (-1, -1)
+        self._upcoming_at = (-1, -1)
         self._problems: list[tuple[Code, str]] = []
         self._digests: list[str | None] = []
         self._fingerprints: list[tuple[int, int, int, int]] = []
@@ -139,7 +137,8 @@ class _Inspector:
         has_its_digests = not playable or tuple(self._digests) == receipt.digests
         fix = play_again if has_its_digests else fixes.repair("--depth", "records")
         findings += [Finding(code, summary.path, why, fix) for code, why in self._problems]
-        levels = np.array([entry.level_seed for entry in receipt.new_episodes], np.int64)
+        entries = receipt.new_episodes if self._frozen.environment.has("levels") else ()
+        levels = np.array([entry.level_seed for entry in entries], np.int64)
         fingerprints = np.array(self._fingerprints, FINGERPRINT)
         edges = list(self._edges.values())
         return Inspection(summary, findings, has_its_digests, fix, fingerprints, edges, levels)
@@ -182,8 +181,8 @@ class _Inspector:
                 else:
                     self._check_record(number, chunk)
         unreadable = {number for number, digest in enumerate(self._digests) if digest is None}
-        if lacking := [listed for at, listed in self._unseen.values() if at not in unreadable]:
-            episodes = format_ids({listed.episode.index for listed in lacking}, ", ")
+        if lacking := [expected for at, expected in self._unseen.values() if at not in unreadable]:
+            episodes = format_ids({expected.episode.index for expected in lacking}, ", ")
             problem = f"lacks {counted(len(lacking), 'record')}, of episode {episodes}"
             self._problems.append(("missing-record", problem))
 
@@ -203,33 +202,36 @@ class _Inspector:
         if not (found := self._unseen.pop((header.episode_index, header.chunk_index), None)):
             report("misplaced-record", "is not among those that the receipt lists")
             return
-        position, listed = found
+        position, expected = found
         if position < self._last_position:
             report("misplaced-record", f"is out of order: it should be record {position}")
         self._last_position = position
-        if differences := list(self._differences(chunk, self._expected(listed))):
+        if differences := list(self._differences(chunk, expected)):
             report("record-mismatch", f"has {'; '.join(differences)}")
             return
         if digest != self._receipt.digests[position]:
             report("digest-mismatch", "has other frames than its digest in the receipt says")
         elif (hashes := self._receipt.frame_hashes) and pixels != int(hashes[position], 16):
             report("digest-mismatch", "has other frames than its hash in the receipt says")
-        self._compare_edges(number, chunk, listed)
+        self._compare_edges(number, chunk, expected)
 
-    def _expected(self, listed: ListedRecord) -> Chunk:
+    def _frameless_chunk(self, expected: ListedRecord) -> Chunk:
         """The record as the writer would make it from the receipt, but without its frames."""
-        entry, info = listed.episode, self._frozen.environment
-        if self._expected_at != (entry.index, listed.chunk_index):
+        entry, info = expected.episode, self._frozen.environment
+        if self._upcoming_at != (entry.index, expected.chunk_index):
             episode = entry.trajectory(info).with_frames(_NoFrames())
-            self._upcoming = chunks_of(episode, self._frozen.spec, info, listed.chunk_index)
-        self._expected_at = entry.index, listed.chunk_index + 1
+            self._upcoming = chunks_of(episode, self._frozen.spec, info, expected.chunk_index)
+        self._upcoming_at = entry.index, expected.chunk_index + 1
         return next(self._upcoming)
 
-    def _differences(self, chunk: Chunk, expected: Chunk) -> Iterator[str]:
-        for key, value, due in zip(Header._fields, chunk.header, expected.header, strict=True):
+    def _differences(self, chunk: Chunk, expected: ListedRecord) -> Iterator[str]:
+        frameless, rows = (
+            self._frameless_chunk(expected),
+            num_rows(expected.span, self._frozen.spec),
+        )
+        for key, value, due in zip(Header._fields, chunk.header, frameless.header, strict=True):
             if value != due:
                 yield f"{key} {value!r:.80}, not {due!r}"
-        rows = len(expected.columns["actions"])
         columns = columns_of(self._frozen.environment)
         if chunk.columns.keys() != columns.keys():
             yield f"the columns {', '.join(chunk.columns)}, not {', '.join(columns)}"
@@ -240,15 +242,15 @@ class _Inspector:
                 yield f"{name} of {found.dtype} {found.shape}, not {column.dtype} {shape}"
             elif name not in STEP_COLUMNS and found[chunk.header.valid_length :].any():
                 yield "padding that is not black" if name == "frames" else f"{name} in its padding"
-            elif name in STEP_COLUMNS and found.tobytes() != expected.columns[name].tobytes():
-                steps = expected.columns[name]
+            elif name in STEP_COLUMNS and found.tobytes() != frameless.columns[name].tobytes():
+                steps = frameless.columns[name]
                 row = next(i for i in range(rows) if found[i].tobytes() != steps[i].tobytes())
                 yield f"wrong {name}, first in row {row}: {found[row]}, not {steps[row]}"
 
-    def _compare_edges(self, number: int, chunk: Chunk, listed: ListedRecord) -> None:
+    def _compare_edges(self, number: int, chunk: Chunk, expected: ListedRecord) -> None:
         """Compare the frames that it shares with a neighbour, or keep their hash for later."""
-        chunks, start = self._spans(listed.episode.length), listed.span.start
-        for later in (listed.chunk_index, listed.chunk_index + 1):
+        chunks, start = self._spans(expected.episode.length), expected.span.start
+        for later in (expected.chunk_index, expected.chunk_index + 1):
             if 0 < later < len(chunks) and chunks[later].start < chunks[later - 1].stop:
                 shared = chunk.frames[chunks[later].start - start : chunks[later - 1].stop - start]
                 boundary = (self._summary.split, chunk.header.episode_index, later)

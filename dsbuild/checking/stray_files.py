@@ -23,10 +23,8 @@ from dsbuild.system.storage import SCRATCH
 def check_folder(folder: Folder, also_known: Collection[str] = ()) -> Iterator[Finding]:
     """The strays in a dataset. `also_known` belong at the top of this one, but not of every one."""
     storage = folder.storage
-    known = {*also_known, *folder.metadata_names(), *SPLITS, MANIFEST, *HUB_FILES}
-    known |= {LOGS, EXTENSIONS, SCRATCH}
-    for name in _unknown(folder, known):
-        yield Finding("leftover", name, "is no part of the dataset", HARMLESS)
+    known = {*also_known, *folder.metadata_names(), *SPLITS, MANIFEST, EXTENSIONS}
+    yield from check_leftovers(folder, known, "dataset")
     for name in storage.names_in(SCRATCH):
         yield Finding("leftover", f"{SCRATCH}/{name}", "is left from a build or a repair", HARMLESS)
     for split in SPLITS:
@@ -48,11 +46,13 @@ def check_receipt_folders(inventory: Inventory) -> Iterator[Finding]:
         yield Finding("leftover", name, "is not one of this dataset's receipts", HARMLESS)
 
 
-def check_collection_folder(members: Members) -> Iterator[Finding]:
-    known = {*members.by_name, COLLECTION, LOGS, SCRATCH, *HUB_FILES}
-    for name in _unknown(members.folder, known):
-        yield Finding("leftover", name, "is no part of the collection", HARMLESS)
+def check_leftovers(folder: Folder, known: Collection[str], what: str) -> Iterator[Finding]:
+    """The names at the top of a folder that are neither `known` nor allowed everywhere."""
+    allowed = {*known, LOGS, SCRATCH, *HUB_FILES}
+    for name in folder.storage.names_in():
+        if original_name(name) not in allowed:
+            yield Finding("leftover", name, f"is no part of the {what}", HARMLESS)
 
 
-def _unknown(folder: Folder, known: Collection[str]) -> list[str]:
-    return [name for name in folder.storage.names_in() if original_name(name) not in known]
+def check_collection_folder(members: Members) -> Iterator[Finding]:  # OLD
+    return check_leftovers(members.folder, {*members.by_name, COLLECTION}, "collection")

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from dsbuild.building.builder import Build
+from dsbuild.building.builder import plan_build
 from dsbuild.building.estimate import SAMPLE_SECONDS, Estimate, estimate
-from dsbuild.building.requests import read_spec_file
-from dsbuild.building.workload import Workload
+from dsbuild.building.plan import Workload
+from dsbuild.building.requests import read_request
 from dsbuild.cli import completion
 from dsbuild.cli.executor_flags import (
     EXECUTOR_SECTIONS,
@@ -18,17 +18,15 @@ from dsbuild.cli.executor_flags import (
     executor_flags,
 )
 from dsbuild.cli.flags import SectionedCommand
-from dsbuild.cli.progress import Bar
 from dsbuild.cli.running import run_build
 from dsbuild.cli.spec_flags import given_flags, spec_flags
 from dsbuild.cli.summary import format_bytes
 from dsbuild.format.folder import Folder
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import SPLITS
-from dsbuild.spec.recipe import Recipe
+from dsbuild.system.bar import show_progress
 from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.tables import table
-from dsbuild.system.task_pool import show_progress
 
 _SECTIONS = {
     "Common options": [
@@ -95,13 +93,13 @@ def command(
     if output_dir is None and not only_estimate:
         raise click.UsageError("Missing option '-o' / '--output-dir'.")
     given = given_flags({name: flags[name] for name in Spec.model_fields})
-    recipe = Recipe(given) if recipe_path is None else read_spec_file(recipe_path, given)
+    recipe = read_request(recipe_path, given)
     executor, choice = choose_executor(flags, recipe.slurm), choose_workers(flags)
     if output_dir is None:
         output_dir = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
-    with show_progress(Bar):
+    with show_progress():
         will_start = not (only_estimate or flags["dry_run"])
-        build = Build.prepare(recipe.fields, Folder.at(output_dir), executor, choice, will_start)
+        build = plan_build(recipe.fields, Folder.at(output_dir), executor, choice, will_start)
     if recipe.fields and (inherited := build.inherited):
         click.echo(inherited, err=True)
     if only_estimate:

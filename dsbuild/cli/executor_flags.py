@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
+from dsbuild.building.executors.choice import WorkerChoice
 from dsbuild.building.executors.interface import Executor
 from dsbuild.building.executors.local import LocalExecutor
 from dsbuild.building.executors.ray import RayExecutor
 from dsbuild.building.executors.slurm import SlurmExecutor, SlurmSettings
-from dsbuild.building.workload import WorkerChoice
 from dsbuild.cli.flags import Choice, combined, jobs_option
 from dsbuild.spec.flags import flag_name
 from dsbuild.system.bar import Terminal
@@ -92,12 +92,14 @@ def choose_executor(flags: Mapping[str, Any], recipe_slurm: Mapping[str, Any]) -
 
 def choose_workers(flags: Mapping[str, Any]) -> WorkerChoice:
     """srun's ranks count only if the user has not shared out the work in some other way."""
-    chosen = flags["worker_id"], flags["node_rank"], flags["num_nodes"]
-    is_open = flags["executor"] == "local" and chosen == (None, None, None)
+    worker_ids, rank, num_nodes = flags["worker_id"], flags["node_rank"], flags["num_nodes"]
+    if (rank is None) != (num_nodes is None):
+        raise UsageError("--node-rank and --num-nodes go together; give both")
+    is_open = flags["executor"] == "local" and worker_ids is None and rank is None
     if is_open and (ranks := WorkerChoice.from_srun(os.environ)):
         click.echo(
             f"taking --node-rank {ranks.node_rank} --num-nodes {ranks.num_nodes} from Slurm",
             err=True,
         )
         return ranks
-    return WorkerChoice.from_flags(*chosen)
+    return WorkerChoice(worker_ids, rank or 0, num_nodes or 1)

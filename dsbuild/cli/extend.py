@@ -6,8 +6,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from dsbuild.building.builder import Build
-from dsbuild.building.extension import TOTALS, cancel_extensions
+from dsbuild.building.extension import TOTALS, cancel_extensions, plan_extension
 from dsbuild.cli.executor_flags import (
     EXECUTOR_SECTIONS,
     choose_executor,
@@ -15,7 +14,6 @@ from dsbuild.cli.executor_flags import (
     executor_flags,
 )
 from dsbuild.cli.flags import SectionedCommand, folder_argument
-from dsbuild.cli.progress import Bar
 from dsbuild.cli.running import run_build
 from dsbuild.cli.spec_flags import given_flags, spec_flags
 from dsbuild.format.folder import Folder
@@ -23,8 +21,8 @@ from dsbuild.format.manifest import describe
 from dsbuild.locations.members import Member, members_of
 from dsbuild.spec import Spec
 from dsbuild.spec.flags import flag_name
+from dsbuild.system.bar import show_progress
 from dsbuild.system.errors import UsageError
-from dsbuild.system.task_pool import show_progress
 
 _SECTIONS = {"Common options": [*TOTALS, "env", "policy", "jobs", "cancel"], **EXECUTOR_SECTIONS}
 
@@ -53,8 +51,8 @@ def command(path: str, cancel: bool, **flags: Any) -> None:
         _cancel(path, given, flags)
         return
     executor, choice = choose_executor(flags, {}), choose_workers(flags)
-    with show_progress(Bar):
-        build = Build.prepare_extension(given, Folder.at(path), executor, choice)
+    with show_progress():
+        build = plan_extension(given, Folder.at(path), executor, choice)
     run_build(build, flags)
 
 
@@ -69,5 +67,5 @@ def _cancel(path: str, given: Mapping[str, Any], flags: Mapping[str, Any]) -> No
     undone = [m for m, size in sizes.items() if len(Member(m.folder).frozen.worker_ids) < size]
     outcome = "is the finished dataset again" if undone else "has no extension to cancel"
     click.echo(f"{members.folder} {outcome}: {describe([*manifests.values()])}")
-    if games := [member.name for member in undone if member.name]:
-        click.echo(f"The new episodes of {', '.join(games)} were deleted.")
+    if undone:
+        click.echo(f"The new episodes of {', '.join(m.label for m in undone)} were deleted.")

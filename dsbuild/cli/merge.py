@@ -2,14 +2,10 @@
 
 import click
 
-from dsbuild.cli.flags import (
-    folder_argument,
-    jobs_option,
-)
-from dsbuild.cli.progress import Bar
-from dsbuild.cli.summary import print_summary
+from dsbuild.cli.flags import folder_argument, jobs_option
+from dsbuild.cli.summary import print_finished
 from dsbuild.format.folder import Folder
-from dsbuild.system.task_pool import show_progress
+from dsbuild.system.bar import show_progress
 from dsbuild.writing.merging import merge
 
 
@@ -22,8 +18,8 @@ def command(path: str, jobs: int | None) -> None:
     \b
     dsbuild merge data/mine
 
-    Adopting audits every record, adds manifest.json, and changes no other file.
+    Adopting audits every record, and adds receipts and a manifest. It changes no file.
     """
-    with show_progress(Bar):
-        merged = merge(path, jobs=jobs)
-    print_summary(Folder.at(path), merged)
+    with show_progress():
+        merge(path, jobs=jobs)
+    print_finished(Folder.at(path))

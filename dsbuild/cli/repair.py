@@ -5,17 +5,11 @@ from typing import Any
 
 import click
 
-from dsbuild.cli.flags import (
-    allow_import_option,
-    depth_option,
-    folder_argument,
-    jobs_option,
-)
-from dsbuild.cli.progress import Bar
+from dsbuild.cli.flags import allow_import_option, depth_option, folder_argument, jobs_option
 from dsbuild.format.folder import Folder
 from dsbuild.locations.members import members_of
+from dsbuild.system.bar import show_progress
 from dsbuild.system.errors import counted
-from dsbuild.system.task_pool import show_progress
 from dsbuild.writing.repairing import Repairs, repair
 
 
@@ -34,9 +28,9 @@ def command(path: str, **options: Any) -> None:
     replaces, it keeps in DIR/.tmp/replaced.
     """
     folder = Folder.at(path)
-    with show_progress(Bar):
+    with show_progress():
         done = repair(path, **options)
-    for game in (member.name for member in members_of(folder).present if member.name):
+    for game in members_of(folder).games:
         click.echo(f"{game:<10} {_changes(done, under=f'{game}/')}")
     click.echo(f"{folder}: {_changes(done)}")
     if done.kept:

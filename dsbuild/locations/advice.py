@@ -15,24 +15,25 @@ from dsbuild.spec.flags import as_flags
 from dsbuild.spec.worker_ids import format_ids
 
 
-def resume_command(
-    folder: Folder, frozen: FrozenSpec, policies: Sequence[PolicySpec] | None = None
-) -> str:
-    """The command that continues a dataset. By default, policy files are where they first were."""
-    flags = required_flags(frozen.spec, policies or last_seen_policies(folder, frozen))
-    return _build(folder, flags)
+def resume_command(folder: Folder, frozen: FrozenSpec) -> str:
+    """The command that continues one dataset, with its policy files where they first were."""
+    return _build(folder, stored_flags(folder, frozen))
 
 
-def collection_resume_command(folder: Folder, flags: Mapping[str, Sequence[str]]) -> str:
-    """The commands that continue these games. Those that need the same flags share one."""
+def command_to_resume(location: Folder, flags: Mapping[str, Sequence[str]]) -> str:
+    """The commands that continue the members of these names. Those with equal flags share one."""
     if not any(flags.values()):
-        return _build(folder, [])
+        return _build(location, [])
     groups: dict[tuple[str, ...], list[str]] = {}
-    for game, own in flags.items():
-        groups.setdefault(tuple(own), []).append(game)
+    for name, own in flags.items():
+        groups.setdefault(tuple(own), []).append(name)
     return " && ".join(
-        _build(folder, [*own, f"--env={','.join(games)}"]) for own, games in groups.items()
+        _build(location, [*own, f"--env={','.join(names)}"] if any(names) else own)
+        for own, names in groups.items()
     )
+
+
+collection_resume_command = command_to_resume
 
 
 def stored_flags(folder: Folder, frozen: FrozenSpec) -> list[str]:
@@ -46,7 +47,7 @@ def cancel_advice(folder: Folder) -> str:
 
 
 def give_up_advice(game: Folder) -> str:
-    """The way back from a game that was added to a collection, and is not listed there yet."""
+    """The way back from a game that was added to a collection, and has no entry there yet."""
     return f"To give up the game that is being added, delete {game}."
 
 
@@ -87,6 +88,8 @@ class Fixes:
 
     def repair(self, *flags: str) -> str:
         """The fix for shards, which takes the engine."""
+        if not self.frozen.can_replay:
+            return RESTORE
         if not self.folder.storage.can_write:
             pull = _command("pull", self.folder, "DIR")
             return f"Push a sound copy there. `{pull}` rebuilds shards that were left out."
@@ -95,7 +98,7 @@ class Fixes:
         command = _command("repair", self.folder, *flags, f"--allow-import={module}")
         return f"If you trust the module that this imports, run `{command}`."
 
-    def prove(self) -> str:
+    def check_receipts(self) -> str:
         """The way to check receipts that no manifest has."""
         command = _command("validate", self.folder, "--depth=records")
         return f"Check the receipts against the shards with `{command}`."

@@ -7,7 +7,6 @@ from dsbuild.format.manifest import Manifest
 from dsbuild.format.tally import ratio
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import Outcome
-from dsbuild.spec.games import time_limit
 from dsbuild.system.errors import printable
 
 _MANY_CUTS = 0.1  # of the episodes
@@ -16,9 +15,8 @@ _MANY_CUTS = 0.1  # of the episodes
 def warn_of_contents(manifests: Collection[Manifest]) -> None:
     """Warns of many cuts, and of a lack of rewards, once for all the games of a collection."""
     warn_of_cuts((manifest.spec, manifest.outcomes) for manifest in manifests)
-    if games := [
-        m.spec.env for m in manifests if not any(s.num_rewards for s in m.splits.values())
-    ]:
+    played = (manifest for manifest in manifests if manifest.spec.capabilities.can("play"))
+    if games := [m.spec.env for m in played if not any(s.num_rewards for s in m.splits.values())]:
         warnings.warn(
             f"the dataset of {printable(', '.join(games))} holds no reward at all. Look at the "
             "policy, and at what min_episode_length, max_episode_length, keep_outcome and tail "
@@ -31,10 +29,10 @@ def warn_of_cuts(games: Iterable[tuple[Spec, Mapping[Outcome, int]]]) -> None:
     """Warns once, about all the games in which `max_episode_length` ended many episodes."""
     lines = []
     for spec, outcomes in games:
-        if (share := ratio(outcomes["cut"], sum(outcomes.values()))) >= _MANY_CUTS:
-            line = f"{share:.0%} of the episodes of {spec.env} at {spec.length_limit:,} steps"
-            if spec.is_procgen:
-                line += f" (the game allows {time_limit(spec.env, spec.distribution_mode):,})"
+        if (fraction := ratio(outcomes["cut"], sum(outcomes.values()))) >= _MANY_CUTS:
+            line = f"{fraction:.0%} of the episodes of {spec.env} at {spec.length_limit:,} steps"
+            if spec.game:
+                line += f" (the game allows {spec.game.time_limit:,})"
             lines.append(printable(line))
     if lines:
         warnings.warn(

@@ -1,13 +1,13 @@
 """Whether the spec, the receipts, the workers' metadata and the manifest agree."""
 
 import contextlib
-import functools
+import itertools
 import re
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from functools import partial
 
 from dsbuild.format.document import differing_keys
 from dsbuild.format.folder import Folder
@@ -35,45 +35,17 @@ from dsbuild.locations.members import Member
 from dsbuild.locations.recognition import INCOMPLETE_COPY
 from dsbuild.locations.shards import check_shards, check_strays
 from dsbuild.locations.workers import (
+    ExpectedReceipt,
     KnownReceipts,
-    ManifestEntry,
     ReceiptSummary,
     WorkerInventory,
-    WorkerReader,
+    read_worker,
 )
-from dsbuild.spec import games
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.worker_ids import name_workers
 from dsbuild.system.errors import FileError
 from dsbuild.system.forks import cached_property
 from dsbuild.system.task_pool import TaskPool
-
-
-@dataclass(frozen=True)
-class Remains:
-    """What a manifest that no longer parses can still prove: the hashes that are legible in it."""
-
-    hashes: frozenset[bytes] | None
-    """The hashes, or None if the file can't be opened, and so may hold any."""
-
-    @classmethod
-    def read(cls, folder: Folder) -> Self:
-        try:
-            return cls(_hashes_in(folder.read(MANIFEST, Manifest.max_bytes)))
-        except FileError:
-            return cls(None)
-
-    def agree_with(self, manifest: Manifest) -> bool:
-        return self.hashes is not None and self.hashes <= _hashes_in(manifest.to_bytes())
-
-    def confirm(self, manifest: Manifest) -> bool:
-        """Whether none of its hashes was lost."""
-        return self.hashes == _hashes_in(manifest.to_bytes())
-
-
-def _hashes_in(text: bytes) -> frozenset[bytes]:
-    return frozenset(re.findall(rb"\b[0-9a-f]{64}\b", text))
-
 
 _SECONDS_PER_RECEIPT = 1e-3
 _UNDER_WAY = "an extension is under way"
@@ -87,9 +59,10 @@ class Inventory:
     frozen: FrozenSpec | None = None
     manifest: Manifest | None = None
     """The manifest that is in the folder."""
-    remains: Remains | None = None
-    """What is left of that, if it is there but unreadable."""
-    counted: Manifest | None = None
+    is_manifest_unreadable: bool = False
+    legible: frozenset[bytes] | None = None
+    """The `legible_hashes` of a manifest that is unreadable."""
+    expected: Manifest | None = None
     """The manifest as it should be. None unless all its receipts are there, and sound."""
     extended: Manifest | None = None
     """What is to replace it, once all workers of an extension have finished."""
@@ -113,31 +86,33 @@ class Inventory:
 
     @property
     def changed_files(self) -> list[str]:
-        """The receipts and shards of `manifest` that `counted` lacks, or lists with other bytes.
+        """The receipts and shards of `manifest` that `expected` lacks, or has with other bytes.
 
-        While there are any, only a repair that has proved them may replace the manifest.
+        While there are any, only a repair that has verified them may replace the manifest.
         """
-        if not (self.manifest and self.counted):
+        if not (self.manifest and self.expected):
             return []
-        kept = set(_hashes(self.counted))
-        return [path for path, sha256 in _hashes(self.manifest) if (path, sha256) not in kept]
+        kept = set(_file_hashes(self.expected))
+        return [path for path, sha256 in _file_hashes(self.manifest) if (path, sha256) not in kept]
 
     @property
-    def contradicts_remains(self) -> bool:
+    def contradicts_unreadable_manifest(self) -> bool:
         """Whether an unreadable manifest may describe other bytes. Then nothing replaces it."""
-        return bool(self.remains and self.counted and not self.remains.agree_with(self.counted))
+        if not (self.is_manifest_unreadable and self.expected):
+            return False
+        return self.legible is None or not self.legible <= _hashes_in(self.expected.to_bytes())
 
-    def warn_of_lost_hashes(self) -> None:
+    def warn_of_lost_hashes(self, new: Manifest) -> None:
         """Tell the user, if replacing the manifest means taking the receipts on trust."""
-        if self.remains and self.counted and not self.remains.confirm(self.counted):
+        if self.is_manifest_unreadable and self.legible != _hashes_in(new.to_bytes()):
             warnings.warn(
                 f"{self.folder.where(MANIFEST)} was unreadable and had lost hashes, so the new one "
-                f"takes the receipts as they are now. {self.fixes.prove()}",
+                f"takes the receipts as they are now. {self.fixes.check_receipts()}",
                 stacklevel=2,
             )
 
     def indexes_to_write(self, manifest: Manifest) -> dict[IndexFiles, Tables]:
-        """The indexes of a counted manifest that are missing, damaged or out of date."""
+        """The indexes of an expected manifest that are missing, damaged or out of date."""
         wrong = {}
         for split, summary in manifest.splits.items():
             rows, files = IndexRows(manifest.spec), IndexFiles(split, summary)
@@ -148,17 +123,17 @@ class Inventory:
         return wrong
 
     def check_indexes(self) -> list[Finding]:
-        if not self.counted or self.counted != self.manifest or self.is_being_extended:
+        if not self.expected or self.expected != self.manifest or self.is_being_extended:
             return []  # The next merge writes them.
         problem = "is missing or out of date, so readers have to load every receipt"
         fix = run("repair", self.folder) if self.folder.storage.can_write else "Push it again."
-        stale = self.indexes_to_write(self.counted)
+        stale = self.indexes_to_write(self.expected)
         return [Finding("stale-index", f"{INDEX}/", problem, fix)] if stale else []
 
-    def unproved_receipts(self, proved: Collection[str]) -> list[str]:
-        """The changed receipts that are not among `proved`. A shard's proof is its receipt."""
+    def unverified_receipts(self, verified: Collection[str]) -> list[str]:
+        """The changed receipts that are not among `verified`. They vouch for the shards."""
         receipts = (path for path in self.changed_files if path.startswith(f"{RECEIPTS}/"))
-        return [name for name in receipts if name not in proved]
+        return [name for name in receipts if name not in verified]
 
     def check_shards(
         self, hash_with: TaskPool | None = None, splits: Collection[Split] = SPLITS
@@ -168,7 +143,7 @@ class Inventory:
         return check_shards(self.folder, files, lambda path: self._shards[path][1], hash_with)
 
     def belongs(self, path: str) -> bool:
-        """Whether a shard is listed, or may be one whose receipt is lost or not yet written."""
+        """Whether a shard has a receipt, or may be one whose receipt is lost or not yet written."""
         knows_nothing = self.frozen is None and self.manifest is None
         return knows_nothing or path in self._shards or self._incomplete_owner(path) is not None
 
@@ -196,7 +171,7 @@ class Inventory:
 def take_inventory(folder: Folder, pool: TaskPool, rewritten: Iterable[str] = ()) -> Inventory:
     """Read every JSON file. Damage is listed, not raised.
 
-    `rewritten` are receipts that this process has just proved and published, so they need not
+    `rewritten` are receipts that this process has just verified and published, so they need not
     match the manifest.
     """
     inventory, manifest_problem = Inventory(folder), None
@@ -204,7 +179,8 @@ def take_inventory(folder: Folder, pool: TaskPool, rewritten: Iterable[str] = ()
         inventory.manifest = folder.load(Manifest, MANIFEST)
     except FileError as error:
         manifest_problem = error.problem
-        inventory.remains = Remains.read(folder) if folder.storage.exists(MANIFEST) else None
+        if folder.storage.exists(MANIFEST):
+            inventory.is_manifest_unreadable, inventory.legible = True, legible_hashes(folder)
     try:
         inventory.frozen = frozen = _read_spec(folder, inventory.manifest)
     except FileError as error:
@@ -215,9 +191,9 @@ def take_inventory(folder: Folder, pool: TaskPool, rewritten: Iterable[str] = ()
         inventory.workers = _read_workers(inventory, frozen, pool, rewritten)
         inventory.findings += _check_workers(inventory, frozen)
         described = frozen.of_manifest(inventory.manifest.spec) if inventory.manifest else frozen
-        inventory.counted = _add_up(described, inventory.workers)
-        if not (inventory.manifest or inventory.counted):
-            inventory.counted = _before_unfinished_extension(folder, frozen, inventory.workers)
+        inventory.expected = _add_up(described, inventory.workers)
+        if not (inventory.manifest or inventory.expected):
+            inventory.expected = _before_unfinished_extension(folder, frozen, inventory.workers)
         if inventory.is_being_extended:
             inventory.extended = _add_up(frozen, inventory.workers)
     inventory.findings += _check_manifest(inventory, manifest_problem)
@@ -225,16 +201,28 @@ def take_inventory(folder: Folder, pool: TaskPool, rewritten: Iterable[str] = ()
     return inventory
 
 
+def legible_hashes(folder: Folder) -> frozenset[bytes] | None:
+    """The hashes in a manifest that no longer parses. None if it can't even be opened."""
+    try:
+        return _hashes_in(folder.read(MANIFEST, Manifest.max_bytes))
+    except FileError:
+        return None
+
+
+def _hashes_in(text: bytes) -> frozenset[bytes]:
+    return frozenset(re.findall(rb"\b[0-9a-f]{64}\b", text))
+
+
 def _read_spec(folder: Folder, manifest: Manifest | None) -> FrozenSpec:
     """An edited spec would make every other file look wrong, so it is judged first."""
     folder.frozen_spec()  # Its own error says best what is wrong with it.
     frozen = Member(folder).frozen
     spec, info = frozen.spec, frozen.environment
-    if spec.is_procgen and (keys := differing_keys(info, stored_info(games.PROCGEN_INFO, spec))):
+    if (own := spec.capabilities.info) and (keys := differing_keys(info, stored_info(own, spec))):
         raise FileError(folder.where(SPEC), f"is wrong about the {', '.join(keys)} of {spec.env}")
     has_others = False
     for built in _built_specs(folder):
-        if any(built == own.spec_sha256 for own in (*frozen.before_extensions, frozen)):
+        if any(built == size.spec_sha256 for size in (*frozen.before_extensions, frozen)):
             return frozen
         has_others = True
     if has_others:
@@ -258,30 +246,24 @@ def _built_specs(folder: Folder) -> Iterator[str]:
 def _read_workers(
     inventory: Inventory, frozen: FrozenSpec, pool: TaskPool, rewritten: Iterable[str]
 ) -> list[WorkerInventory]:
-    known: dict[str, ManifestEntry | None] = dict.fromkeys(inventory.folder.receipt_names())
+    known: dict[str, ExpectedReceipt | None] = dict.fromkeys(inventory.folder.receipt_names())
     if inventory.manifest and (
         inventory.manifest.spec == frozen.spec or inventory.is_being_extended
     ):
         for summary in inventory.manifest.splits.values():
             shards = {parse_name(file.path): file for file in summary.files}
             for file in summary.receipts:
-                known[file.path] = ManifestEntry(file.sha256, shards.get(parse_name(file.path)))
+                known[file.path] = ExpectedReceipt(file.sha256, shards.get(parse_name(file.path)))
     known |= dict.fromkeys(rewritten)
     by_worker: defaultdict[int, KnownReceipts] = defaultdict(dict)
     for name, entry in known.items():
         if (key := parse_name(name)) and name == receipt_name(*key):
             split, worker_id, number = key
             by_worker[worker_id].setdefault(split, {})[number] = entry
-    read = functools.partial(_read_batch, inventory.folder, frozen)
+    read = partial(itertools.starmap, partial(read_worker, inventory.folder, frozen))
     tasks = [(worker_id, by_worker[worker_id]) for worker_id in frozen.worker_ids]
     seconds = len(known) * _SECONDS_PER_RECEIPT
     return pool.in_processes("reading", "workers", read, tasks, seconds=seconds)
-
-
-def _read_batch(
-    folder: Folder, frozen: FrozenSpec, batch: Sequence[tuple[int, KnownReceipts]]
-) -> Iterator[WorkerInventory]:
-    return (WorkerReader(folder, frozen, worker_id).read(known) for worker_id, known in batch)
 
 
 def _check_workers(inventory: Inventory, frozen: FrozenSpec) -> Iterator[Finding]:
@@ -293,8 +275,8 @@ def _check_workers(inventory: Inventory, frozen: FrozenSpec) -> Iterator[Finding
         if inventory.is_being_extended:
             problem, fix = f"{problem}, so {_UNDER_WAY}", f"{fix} {cancel_advice(inventory.folder)}"
         yield Finding("missing-worker", metadata_name(ids[0]), problem, fix)
-    expected = {SINGLE_METADATA, *map(metadata_name, frozen.worker_ids)}
-    for name in set(inventory.folder.metadata_names()) - expected:
+    known = {SINGLE_METADATA, *map(metadata_name, frozen.worker_ids)}
+    for name in set(inventory.folder.metadata_names()) - known:
         problem = "is a copy, or names a worker that this dataset lacks"
         yield Finding("stray-metadata", name, problem, MOVE_OUT)
 
@@ -323,31 +305,31 @@ def _before_unfinished_extension(
     return None
 
 
-def _hashes(manifest: Manifest) -> Iterator[tuple[str, str]]:
+def _file_hashes(manifest: Manifest) -> Iterator[tuple[str, str]]:
     for split in manifest.splits.values():
         yield from ((file.path, file.sha256) for file in split.receipts)
         yield from ((file.path, file.sha256) for file in split.files)
 
 
 def _check_manifest(inventory: Inventory, problem: str | None) -> Iterator[Finding]:
-    folder, found, counted = inventory.folder, inventory.manifest, inventory.counted
-    fix = run("merge", folder) if counted else "It is written once the other findings are fixed."
-    if problem and counted and inventory.frozen and counted.spec != inventory.frozen.spec:
+    folder, found, expected = inventory.folder, inventory.manifest, inventory.expected
+    fix = run("merge", folder) if expected else "It is written once the other findings are fixed."
+    if problem and expected and inventory.frozen and expected.spec != inventory.frozen.spec:
         fix = run("repair", folder)
-    if problem and inventory.remains:
-        if inventory.contradicts_remains:
+    if problem and inventory.is_manifest_unreadable:
+        if inventory.contradicts_unreadable_manifest:
             fix = (
                 f"Move it out of the dataset's folder only if you can't restore it, since it may "
-                f"describe other files than these. {fix} {inventory.fixes.prove()}"
+                f"describe other files than these. {fix} {inventory.fixes.check_receipts()}"
             )
         yield Finding("invalid-manifest", MANIFEST, problem, fix)
     elif problem:
         yield Finding("missing-manifest", MANIFEST, problem, fix)
-    elif found and counted and (keys := differing_keys(found, counted)):
+    elif found and expected and (keys := differing_keys(found, expected)):
         problem = f"disagrees with the spec and the receipts on {', '.join(keys)}"
-        provable = {receipt.name for receipt in inventory.receipts if receipt.recompressed}
-        same_records = found.content_sha256 == counted.content_sha256
-        if same_records and not inventory.unproved_receipts(provable):
+        verifiable = {receipt.name for receipt in inventory.receipts if receipt.recompressed}
+        same_records = found.content_sha256 == expected.content_sha256
+        if same_records and not inventory.unverified_receipts(verifiable):
             fix = run("repair", folder)
         elif inventory.changed_files:
             fix = f"Move it out of the dataset's folder only if it is another dataset's. {fix}"
@@ -355,3 +337,9 @@ def _check_manifest(inventory: Inventory, problem: str | None) -> Iterator[Findi
     elif inventory.extended:
         problem = f"lacks the new episodes, so {_UNDER_WAY}"
         yield Finding("missing-manifest", MANIFEST, problem, fix)
+
+
+class Remains:  # OLD
+    read = staticmethod(
+        lambda folder: __import__("types").SimpleNamespace(hashes=legible_hashes(folder))
+    )

@@ -8,9 +8,9 @@ import contextlib
 import itertools
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, TypeVar, get_args
 
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
@@ -26,6 +26,7 @@ from dsbuild.format.layout import (
     receipt_name,
 )
 from dsbuild.format.manifest import Collection, Hashes, Manifest
+from dsbuild.locations.advice import command_to_resume, stored_flags
 from dsbuild.locations.earlier_adoptions import implied_spec
 from dsbuild.locations.recognition import (
     INCOMPLETE_COPY,
@@ -41,11 +42,11 @@ from dsbuild.system.forks import cached_property
 
 State: TypeAlias = Literal["damaged", "extending", "unfinished", "unmerged", "light", "finished"]
 """The furthest from finished comes first. A light copy lacks the shards of some or all splits."""
-Origin: TypeAlias = Literal["spec", "list", "another tool"]
+_Result = TypeVar("_Result")
 
 
-class UnlistedError(DataError):
-    """A collection's member is gone, or is another dataset than collection.json lists."""
+class EntryMismatchError(DataError):
+    """A collection's member is gone, or is another dataset than its entry describes."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,27 @@ class Member:
     folder: Folder
     name: str = ""
     """The name of its folder in the collection. Empty if it stands alone."""
-    listed: Hashes | None = None
-    """The member's entry in collection.json."""
+    entry: Hashes | None = None
+    """What collection.json says of it."""
 
     @property
     def prefix(self) -> str:
         """What stands before its files' names, seen from the location: nothing, or `maze/`."""
         return f"{self.name}/" if self.name else ""
+
+    @property
+    def label(self) -> str:
+        """What a message calls it: its game in a collection, and otherwise its folder."""
+        return self.name or str(self.folder)
+
+    def qualify(self, thing: str) -> str:
+        """A name for something of its own: `worker 3`, or `worker 3 of maze`."""
+        return f"{thing} of {self.name}" if self.name else thing
+
+    @property
+    def location(self) -> Folder:
+        """The folder that a command names for it: its collection's, or else its own."""
+        return Folder.at(posixpath.dirname(str(self.folder)) or ".") if self.name else self.folder
 
     def absolute(self) -> "Member":
         """The same member, with all that is known of it, wherever the working folder is."""
@@ -69,14 +84,12 @@ class Member:
         vars(moved).update(vars(self) | vars(moved))
         return moved
 
-    @cached_property
-    def origin(self) -> Origin:
-        """Where its episodes come from. Raises `DataError` if the folder holds no dataset."""
+    @property
+    def origin(self) -> str:  # OLD
         if is_from_another_tool(self.folder):
             return "another tool"
-        with contextlib.suppress(DataError):  # A damaged spec is for `validate` to report.
-            if self.frozen.is_listed:
-                return "list"
+        with contextlib.suppress(DataError):
+            return "list" if self.frozen.is_listed else "spec"
         return "spec"
 
     @cached_property
@@ -97,7 +110,7 @@ class Member:
 
     @cached_property
     def own_manifest(self) -> Manifest | None:
-        """The folder's manifest.json, which may be ahead of the one that its collection lists."""
+        """The folder's manifest.json, which may be ahead of the one that its entry describes."""
         if not self.folder.storage.exists(MANIFEST):
             return None
         try:
@@ -110,15 +123,15 @@ class Member:
     def manifest_name(self) -> str:
         """The file of the last published manifest. Raises `DataError` if there is none."""
         folder, own = self.folder, self.own_manifest
-        if self.listed is None and own is None:
+        if self.entry is None and own is None:
             raise self._without_manifest()
-        if self.listed is None or _content(own) == self.listed.content_sha256:
+        if self.entry is None or (own and own.content_sha256 == self.entry.content_sha256):
             return MANIFEST
-        if folder.storage.exists(kept := kept_manifest_name(self.listed.content_sha256)):
+        if folder.storage.exists(kept := kept_manifest_name(self.entry.content_sha256)):
             return kept
         if own is None and folder.storage.is_folder():
             raise self._without_manifest()
-        raise self._unlisted()
+        raise self._mismatch()
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -126,16 +139,16 @@ class Member:
         if self.manifest_name == MANIFEST and self.own_manifest:
             return self.own_manifest
         kept = self.folder.load(Manifest, self.manifest_name)
-        if not self.listed or kept.content_sha256 != self.listed.content_sha256:
-            raise self._unlisted()
+        if not self.entry or kept.content_sha256 != self.entry.content_sha256:
+            raise self._mismatch()
         return kept
 
-    def require_as_listed(self) -> None:
-        """Raises `UnlistedError` if it is gone, or was swapped for another dataset."""
+    def require_matching_entry(self) -> None:
+        """Raises `EntryMismatchError` if it is gone, or was swapped for another dataset."""
         try:
             self.manifest_name  # noqa: B018
-        except UnlistedError:
-            if member_at(self.folder).listed in (None, self.listed):  # or it has just been listed
+        except EntryMismatchError:
+            if member_at(self.folder).entry in (None, self.entry):  # or it has just got a new entry
                 raise
         except DataError:
             pass  # A manifest that is lost or damaged can be written again.
@@ -143,7 +156,8 @@ class Member:
     @cached_property
     def published_spec(self) -> FrozenSpec:
         """The spec at the size of the last published manifest."""
-        return self._stored_spec.of_manifest(self.manifest.spec)
+        spec = self.manifest.spec  # first, since its error says best what the folder lacks
+        return self._stored_spec.of_manifest(spec)
 
     @cached_property
     def is_extending(self) -> bool:
@@ -154,9 +168,12 @@ class Member:
         return self.frozen.of_manifest(manifest.spec) is not self.frozen
 
     @property
-    def is_ahead_of_listing(self) -> bool:
-        """Whether it has finished an extension that its collection does not list yet."""
-        return bool(self.listed and self.own_manifest and self.manifest_name != MANIFEST)
+    def is_ahead_of_entry(self) -> bool:
+        """Whether it has finished an extension that its entry does not show yet."""
+        return bool(self.entry and self.own_manifest and self.manifest_name != MANIFEST)
+
+    listed = property(lambda self: self.entry)  # OLD
+    is_ahead_of_listing = is_ahead_of_entry  # OLD
 
     @cached_property
     def unfinished_workers(self) -> list[int]:
@@ -247,7 +264,7 @@ class Member:
 
     def _without_manifest(self) -> DataError:
         folder = self.folder
-        if self.origin == "another tool":
+        if is_from_another_tool(folder):
             advice = f"If another tool wrote it, adopt it with `dsbuild merge {folder.quoted}`."
         elif self.is_started:
             advice = f"It is unfinished; see `dsbuild info {folder.quoted}`."
@@ -257,17 +274,16 @@ class Member:
             advice = INCOMPLETE_COPY
         return DataError(f"{folder} has no {MANIFEST}. {advice}")
 
-    def _unlisted(self) -> UnlistedError:
-        collection = Folder.at(posixpath.dirname(str(self.folder)) or ".")
-        listing = collection.where(COLLECTION)
+    def _mismatch(self) -> EntryMismatchError:
+        file = self.location.where(COLLECTION)
         problem = (
-            f"is not the dataset that {listing} lists"
+            f"is not the dataset that {file} describes"
             if self.folder.storage.is_folder()
-            else f"is missing, but {listing} lists it"
+            else f"is missing, but {file} names it"
         )
-        return UnlistedError(
+        return EntryMismatchError(
             f"{self.folder} {problem}.\nIf that is intended, delete {COLLECTION}, and run "
-            f"`dsbuild merge {collection.quoted}`."
+            f"`dsbuild merge {self.location.quoted}`."
         )
 
 
@@ -284,34 +300,52 @@ class Members:
     def by_name(self) -> dict[str, Member]:
         if not self.is_collection:
             return {"": Member(self.folder)}
-        return {name: self.member(name) for name in sorted({*self.listing, *self._started})}
+        return {name: self.member(name) for name in sorted({*self.entries, *self._started})}
 
     @property
     def present(self) -> list[Member]:
         """The members, without the games whose folder is gone."""
         return [member for member in self if not member.name or member.folder.storage.is_folder()]
 
+    @property
+    def games(self) -> list[str]:
+        """The names of a collection's members that are present. A dataset alone has none."""
+        return [member.name for member in self.present if member.name]
+
+    @property
+    def being_added(self) -> list[Member]:
+        """The games that are being built into a collection that was finished without them."""
+        return [m for m in self if self.entries and not (m.entry or m.own_manifest)]
+
+    @property
+    def resume_command(self) -> str:
+        """The command that goes on with the unfinished workers."""
+        flags = {m.name: stored_flags(m.folder, m.frozen) for m in self if m.unfinished_workers}
+        return command_to_resume(self.folder, flags)
+
     def member(self, name: str) -> Member:
         """The member of this name, which need not exist yet."""
-        return Member(self.folder / name if name else self.folder, name, self.listing.get(name))
+        return Member(self.folder / name if name else self.folder, name, self.entries.get(name))
 
     @cached_property
     def is_collection(self) -> bool:
-        return not is_dataset(self.folder) and (self._has_listing or bool(self._started))
+        return not is_dataset(self.folder) and (self._has_file or bool(self._started))
 
     @property
-    def listing(self) -> dict[str, Hashes]:
+    def entries(self) -> dict[str, Hashes]:
         """The entries of collection.json. Empty if that is missing or damaged."""
-        return self._listing if isinstance(self._listing, dict) else {}
+        return self._entries if isinstance(self._entries, dict) else {}
 
     @property
-    def listing_error(self) -> FileError | None:
-        return self._listing if isinstance(self._listing, FileError) else None
+    def entries_error(self) -> FileError | None:
+        return self._entries if isinstance(self._entries, FileError) else None
 
-    def require_legible_listing(self) -> None:
-        if self.listing_error:
+    listing, listing_error = entries, entries_error  # OLD
+
+    def require_legible_entries(self) -> None:
+        if self.entries_error:
             repair = f"dsbuild repair {self.folder.quoted}"
-            raise DataError(f"{self.listing_error}\nWrite it again with `{repair}`.")
+            raise DataError(f"{self.entries_error}\nWrite it again with `{repair}`.")
 
     @cached_property
     def unstarted(self) -> list[str]:
@@ -323,15 +357,15 @@ class Members:
 
     def published(self) -> list[Member]:
         """The members that readers get. Raises `DataError` unless each has its manifest."""
-        self.require_legible_listing()
-        if self.is_collection and not self.listing:
+        self.require_legible_entries()
+        if self.is_collection and not self.entries:
             info = f"dsbuild info {self.folder.quoted}"
             raise DataError(f"{self.folder} has no {COLLECTION}. It is unfinished; see `{info}`.")
-        members = [self.member(name) for name in self.listing or [""]]
+        members = [self.member(name) for name in self.entries or [""]]
         try:
             return [member for member in members if member.manifest]
         except DataError:
-            if (now := Members(self.folder)).listing == self.listing:
+            if (now := Members(self.folder)).entries == self.entries:
                 raise
             return now.published()  # An extension has just finished, and tidied up.
 
@@ -340,18 +374,18 @@ class Members:
         """The state of the member that is furthest from finished, or else of collection.json."""
         states: list[State] = [member.state for member in self]
         if self.is_collection:
-            states += map(_state_in_listing, self)
-            states.append("damaged" if self.listing_error else "finished")
+            states += map(_state_of_entry, self)
+            states.append("damaged" if self.entries_error else "finished")
             states.append("unfinished" if self.unstarted else "finished")
         return min(states, key=get_args(State).index)
 
     @cached_property
-    def _has_listing(self) -> bool:
+    def _has_file(self) -> bool:
         return self.folder.storage.exists(COLLECTION)
 
     @cached_property
-    def _listing(self) -> dict[str, Hashes] | FileError:
-        if not (self.is_collection and self._has_listing):
+    def _entries(self) -> dict[str, Hashes] | FileError:
+        if not (self.is_collection and self._has_file):
             return {}
         try:
             return self.folder.load(Collection, COLLECTION).members
@@ -369,6 +403,31 @@ def members_of(location: str | os.PathLike[str] | Folder) -> Members:
     return Members(location if isinstance(location, Folder) else Folder.at(location))
 
 
+def for_each(
+    members: Iterable[Member], function: Callable[[Member], _Result]
+) -> dict[str, _Result]:
+    """The results by name. A `DataError` stops no other member, and all are raised as one."""
+    results, errors = {}, []
+    for member in members:
+        try:
+            results[member.name] = function(member)
+        except DataError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0] if len(errors) == 1 else DataError("\n".join(map(str, errors)))
+    return results
+
+
+def as_returned(manifests: dict[str, Manifest]) -> Manifest | dict[str, Manifest]:
+    """What the public functions give: a collection's manifests by game, or a dataset's alone."""
+    return manifests.get("", manifests)
+
+
+def collection_of(manifests: Mapping[str, Manifest]) -> Collection | None:
+    """The collection.json of the members with these names. A dataset alone has none."""
+    return Collection.of(manifests) if any(manifests) else None
+
+
 def member_at(folder: Folder) -> Member:
     """The dataset in a folder, as the collection around it knows it, if there is one.
 
@@ -377,18 +436,17 @@ def member_at(folder: Folder) -> Member:
     parent, name = posixpath.split(str(folder.absolute()))
     if name in games.MODES:
         with contextlib.suppress(DsbuildError):
-            return Member(folder, name, members_of(parent).listing.get(name))
+            return Member(folder, name, members_of(parent).entries.get(name))
     return Member(folder)
 
 
-def _content(manifest: Manifest | None) -> str | None:
-    return manifest.content_sha256 if manifest else None
-
-
-def _state_in_listing(member: Member) -> State:
-    if not (own := member.own_manifest) or member.listed == Hashes.of(own):
+def _state_of_entry(member: Member) -> State:
+    if not (own := member.own_manifest) or member.entry == Hashes.of(own):
         return "finished"
     try:
         return "unmerged" if member.manifest_name == MANIFEST else "extending"
-    except UnlistedError:
+    except EntryMismatchError:
         return "damaged"
+
+
+UnlistedError = EntryMismatchError  # OLD

@@ -3,8 +3,8 @@
 Whatever changes a member, be it a build, an extension, a push or a pull, goes in one order:
 
 1. spec.json takes the new size. It still describes the earlier ones, so readers are not disturbed.
-2. Shards, receipts and worker metadata are added. None that a manifest lists is changed.
-3. The manifest is replaced, in one step. The old one is kept while collection.json lists it.
+2. Shards, receipts and worker metadata are added. None that a manifest has is changed.
+3. The manifest is replaced, in one step. The old one is kept while its entry describes it.
 4. collection.json is replaced, in one step.
 5. The files that nothing needs any more are removed.
 
@@ -36,9 +36,9 @@ from dsbuild.format.layout import (
     receipt_name,
     shard_name,
 )
-from dsbuild.format.manifest import Collection, Manifest
+from dsbuild.format.manifest import Manifest
 from dsbuild.locations.derived_columns import trim_columns
-from dsbuild.locations.members import Member, Members, member_at
+from dsbuild.locations.members import Member, Members, collection_of, member_at
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.errors import DataError, FileError, RunError
 
@@ -54,13 +54,13 @@ def spec_to_keep(folder: Folder, new: FrozenSpec) -> dict[str, bytes]:
 
 
 def manifest_to_keep(folder: Folder, new: Manifest) -> dict[str, bytes]:
-    """The copy to make of the manifest before `new` replaces it, if a collection lists it."""
-    listed = member_at(folder).listed
-    if listed and listed.content_sha256 != new.content_sha256:
+    """The copy to make of the manifest before `new` replaces it, if an entry describes it."""
+    entry = member_at(folder).entry
+    if entry and entry.content_sha256 != new.content_sha256:
         with contextlib.suppress(FileError):
             data = folder.read(MANIFEST, Manifest.max_bytes)
-            if Manifest.parse(data, MANIFEST).content_sha256 == listed.content_sha256:
-                return {kept_manifest_name(listed.content_sha256): data}
+            if Manifest.parse(data, MANIFEST).content_sha256 == entry.content_sha256:
+                return {kept_manifest_name(entry.content_sha256): data}
     return {}
 
 
@@ -76,9 +76,9 @@ def publish_manifest(folder: Folder, manifest: Manifest) -> None:
     folder.replace(manifest, MANIFEST)
 
 
-def publish_listing(members: Members, manifests: Mapping[str, Manifest]) -> None:
-    """End a change: have collection.json list these manifests, and tidy up after all members."""
-    if members.is_collection and (new := Collection.of(manifests)).members != members.listing:
+def publish_entries(members: Members, manifests: Mapping[str, Manifest]) -> None:
+    """End a change: bring collection.json up to these manifests, and tidy up after all members."""
+    if (new := collection_of(manifests)) and new.members != members.entries:
         members.folder.replace(new, COLLECTION)
     folders = [members.member(name).folder for name in manifests]
     for folder in folders if members.folder.storage.can_write else ():
@@ -97,8 +97,8 @@ def superseded_files(folder: Folder) -> list[str]:
         manifest, done = member.manifest, member.published_spec.num_extensions
     except DataError:
         return []
-    is_growing = member.is_extending or member.is_ahead_of_listing
-    in_use = isinstance(manifest, Manifest) and kept_manifest_name(manifest.content_sha256)
+    is_growing = member.is_extending or member.is_ahead_of_entry
+    in_use = kept_manifest_name(manifest.content_sha256)
     over = [name for name, number in _specs_among(names) if number <= done]
     over += [name for name in _manifests_among(names) if not (is_growing and name == in_use)]
     return over
@@ -136,7 +136,6 @@ def cancel_extension(member: Member) -> None:
     Cut short, this leaves an extension with less of its work done, to be resumed or cancelled.
     """
     folder, manifest, old = member.folder, member.manifest, member.published_spec
-    assert isinstance(manifest, Manifest)
     spec = published_spec_bytes(member)
     trim_columns(member)
     if member.manifest_name != MANIFEST:
@@ -174,10 +173,10 @@ def cancelled(folder: Folder) -> RunError:
 
 def files_of_later_workers(folder: Folder, frozen: FrozenSpec) -> list[str]:
     """The files of workers that this size lacks, last written first, so the rest can be resumed."""
-    first, listed = len(frozen.worker_ids), folder.metadata_names()
-    ids = (int(number) for name in listed for number in re.findall(r"[0-9]+", name))
+    first, metadata = len(frozen.worker_ids), folder.metadata_names()
+    ids = (int(number) for name in metadata for number in re.findall(r"[0-9]+", name))
     names = [metadata_name(worker_id) for worker_id in ids if worker_id >= first]
-    stored = {*listed, *folder.receipt_names(), *folder.shard_names()}
+    stored = {*metadata, *folder.receipt_names(), *folder.shard_names()}
     keys = {key for key in map(parse_name, stored) if key and key[1] >= first}
     for key in sorted(keys, reverse=True):
         names += [receipt_name(*key), shard_name(*key)]
@@ -197,7 +196,7 @@ def _restore_index(folder: Folder, frozen: FrozenSpec, manifest: Manifest) -> No
 
 
 def _precedes(folder: Folder, name: str, frozen: FrozenSpec) -> bool:
-    """Whether a kept manifest is of an earlier size, which a collection may still list."""
+    """Whether a kept manifest is of an earlier size, which an entry may still describe."""
     with contextlib.suppress(FileError):
         return frozen.of_manifest(folder.load(Manifest, name).spec) is not frozen
     return False
@@ -221,3 +220,6 @@ def _write(folder: Folder, files: Mapping[str, bytes]) -> None:
 def _remove(folder: Folder, names: Iterable[str]) -> None:
     for name in names:
         folder.storage.remove(name)
+
+
+publish_listing = publish_entries  # OLD

@@ -19,14 +19,14 @@ from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import FileError, MissingFileError
 
 
-class ManifestEntry(NamedTuple):
+class ExpectedReceipt(NamedTuple):
     """What the manifest says of a receipt."""
 
     sha256: str
     shard: ShardFile | None
 
 
-KnownReceipts: TypeAlias = dict[Split, dict[int, ManifestEntry | None]]
+KnownReceipts: TypeAlias = dict[Split, dict[int, ExpectedReceipt | None]]
 """A worker's receipts that are in the folder or in the manifest, by split and number."""
 
 
@@ -84,7 +84,13 @@ class WorkerInventory:
         return WorkerMetadata.of(frozen, self.worker_id, summaries, run)
 
 
-class WorkerReader:
+def read_worker(
+    folder: Folder, frozen: FrozenSpec, worker_id: int, known: KnownReceipts
+) -> WorkerInventory:
+    return _Reader(folder, frozen, worker_id).read(known)
+
+
+class _Reader:
     def __init__(self, folder: Folder, frozen: FrozenSpec, worker_id: int) -> None:
         self._folder, self._frozen, self._worker_id = folder, frozen.of_worker(worker_id), worker_id
         tallies = {split: Tally(frozen) for split in SPLITS}
@@ -101,9 +107,8 @@ class WorkerReader:
         worker.receipts = [found for found in worker.receipts if found.name not in self._damaged]
         if self._damaged:
             present = filter(self._folder.storage.exists, self._damaged)
-            worker.fix = Fixes(self._folder, self._frozen).replace_receipts(
-                self._worker_id, present
-            )
+            fixes = Fixes(self._folder, self._frozen)
+            worker.fix = fixes.replace_receipts(self._worker_id, present)
         for name, (code, problem) in self._damaged.items():
             worker.findings.append(Finding(code, name, problem, worker.fix))
         has_run = self._has_metadata or worker.receipts  # An empty share is complete at once.
@@ -114,7 +119,7 @@ class WorkerReader:
             worker.findings.append(Finding(code, metadata_name(self._worker_id), problem, fix))
         return worker
 
-    def _read_split(self, split: Split, known: Mapping[int, ManifestEntry | None]) -> None:
+    def _read_split(self, split: Split, known: Mapping[int, ExpectedReceipt | None]) -> None:
         share = self._frozen.share(split, self._worker_id)
         last: Receipt | None = None
         due, finished = 0, not share
@@ -150,7 +155,7 @@ class WorkerReader:
         split: Split,
         number: int,
         found: HashedReceipt | FileError,
-        listed: ManifestEntry | None,
+        expected: ExpectedReceipt | None,
     ) -> Receipt | None:
         """The receipt, added to the worker's totals, or None if it is damaged."""
         if isinstance(found, FileError):
@@ -159,8 +164,8 @@ class WorkerReader:
             self._flag(split, number, code, found.problem)
             return None
         receipt, sha256 = found
-        recompressed = listed is not None and listed.sha256 != sha256
-        if listed and recompressed and receipt.sha256_with(listed.shard) != listed.sha256:
+        recompressed = expected is not None and expected.sha256 != sha256
+        if expected and recompressed and receipt.sha256_with(expected.shard) != expected.sha256:
             problem = "is not the receipt whose hash the manifest holds"
             self._flag(split, number, "receipt-mismatch", problem)
             return None

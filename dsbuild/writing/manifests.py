@@ -1,17 +1,19 @@
 """From the workers' files to the manifest, and from the manifests to collection.json."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 from dsbuild.format.layout import MANIFEST, metadata_name
 from dsbuild.format.manifest import Manifest
 from dsbuild.locations.findings import refusal
 from dsbuild.locations.inventory import Inventory, take_inventory
-from dsbuild.locations.members import Member, Members, member_at
+from dsbuild.locations.members import Member, Members, for_each, member_at
+from dsbuild.locations.members import as_returned as as_returned
 from dsbuild.locations.publishing import (
     cancel_extension,
     cancelled,
-    publish_listing,
+    publish_entries,
     publish_manifest,
     publish_spec,
 )
@@ -21,75 +23,68 @@ from dsbuild.system.task_pool import TaskPool
 from dsbuild.writing.starting import stopped_early
 
 
-class Counted(NamedTuple):
-    """A complete dataset's manifest, before it is published."""
-
-    inventory: Inventory
-    manifest: Manifest
-
-    def publish(self) -> Manifest:
-        inventory, manifest, folder = self.inventory, self.manifest, self.inventory.folder
-        assert inventory.frozen
-        if self._is_cancelled():
-            raise cancelled(folder)
-        for index, tables in inventory.indexes_to_write(manifest).items():
-            index.save(folder.storage, tables)
-        if inventory.manifest != manifest:
-            inventory.warn_of_lost_hashes()
-            publish_spec(folder, inventory.frozen)
-            publish_manifest(folder, manifest)
-            if inventory.manifest and self._is_cancelled():
-                folder.replace(inventory.manifest, MANIFEST)
-                cancel_extension(member_at(folder))
-                raise cancelled(folder)
-        return manifest
-
-    def _is_cancelled(self) -> bool:
-        """Whether an extension has lost its workers' metadata, which cancelling removes first."""
-        last = metadata_name(self.inventory.workers[-1].worker_id)
-        is_extension = self.manifest is self.inventory.extended
-        return is_extension and not self.inventory.folder.storage.exists(last)
-
-
-def count(member: Member, pool: TaskPool, splits: Collection[Split] = SPLITS) -> Counted:
-    """The manifest that the workers' files add up to, or a `DataError` that says what is amiss.
-
-    The shards of `splits` must be there. No file that an older manifest lists may have changed.
-    """
-    inventory, folder = take_inventory(member.folder, pool), member.folder
-    damage = [*inventory.findings, *inventory.check_shards(splits=splits)]
-    if not (inventory.changed_files or inventory.contradicts_remains):
-        damage = [finding for finding in damage if finding.path != MANIFEST]
-    if damage or inventory.counted is None:
-        raise refusal(f"{folder} is incomplete or damaged, so it was not merged", damage, folder)
-    return Counted(inventory, inventory.extended or inventory.counted)
+def merge_member(member: Member, pool: TaskPool, splits: Collection[Split] = SPLITS) -> Manifest:
+    """Publish the manifest that a member's workers add up to. It needs the shards of `splits`."""
+    return _publish(_complete_inventory(member, pool, splits))
 
 
 def merge_members(
     members: Members, pool: TaskPool, known: Mapping[str, Manifest] = {}
 ) -> dict[str, Manifest]:
-    """Publish each member's manifest, except for those that are `known`, and then the listing.
+    """Publish each member's manifest, except for those that are `known`, and then their entries.
 
     Raises `DataError`, and writes nothing, unless all are complete.
     """
-    members.require_legible_listing()
-    counted, problems = {}, []
+
+    def inspect(member: Member) -> Inventory | Manifest:
+        member.require_matching_entry()
+        return known.get(member.name) or _complete_inventory(member, pool, SPLITS)
+
+    members.require_legible_entries()
     if members.unstarted:
-        problems.append(stopped_early(members))
-    for member in members:
-        try:
-            member.require_as_listed()
-            if member.name not in known:
-                counted[member.name] = count(member, pool)
-        except DataError as error:
-            problems.append(str(error))
-    if problems:
-        raise DataError("\n".join(problems))
-    manifests = {m.name: known.get(m.name) or counted[m.name].publish() for m in members}
-    publish_listing(members, manifests)
+        raise DataError(stopped_early(members))
+    manifests = {
+        name: _publish(found) if isinstance(found, Inventory) else found
+        for name, found in for_each(members, inspect).items()
+    }
+    publish_entries(members, manifests)
     return manifests
 
 
-def as_returned(manifests: dict[str, Manifest]) -> Manifest | dict[str, Manifest]:
-    """What the public functions give: a collection's manifests by game, or a dataset's alone."""
-    return manifests.get("", manifests)
+def _complete_inventory(member: Member, pool: TaskPool, splits: Collection[Split]) -> Inventory:
+    """Raises `DataError` if anything is amiss, or if a file of an older manifest has changed."""
+    inventory, folder = take_inventory(member.folder, pool), member.folder
+    damage = [*inventory.findings, *inventory.check_shards(splits=splits)]
+    if not (inventory.changed_files or inventory.contradicts_unreadable_manifest):
+        damage = [finding for finding in damage if finding.path != MANIFEST]
+    if damage or inventory.expected is None:
+        raise refusal(f"{folder} is incomplete or damaged, so it was not merged", damage, folder)
+    return inventory
+
+
+def _publish(inventory: Inventory) -> Manifest:
+    folder, manifest = inventory.folder, inventory.extended or inventory.expected
+    assert inventory.frozen and manifest
+    if _is_cancelled(inventory):
+        raise cancelled(folder)
+    for index, tables in inventory.indexes_to_write(manifest).items():
+        index.save(folder.storage, tables)
+    if inventory.manifest != manifest:
+        inventory.warn_of_lost_hashes(manifest)
+        publish_spec(folder, inventory.frozen)
+        publish_manifest(folder, manifest)
+        if inventory.manifest and _is_cancelled(inventory):
+            folder.replace(inventory.manifest, MANIFEST)
+            cancel_extension(member_at(folder))
+            raise cancelled(folder)
+    return manifest
+
+
+def _is_cancelled(inventory: Inventory) -> bool:
+    """Whether an extension has lost its workers' metadata, which cancelling removes first."""
+    last = metadata_name(inventory.workers[-1].worker_id)
+    return bool(inventory.extended) and not inventory.folder.storage.exists(last)
+
+
+def count(member: Member, pool: TaskPool, splits: Collection[Split] = SPLITS) -> Any:
+    return SimpleNamespace(publish=lambda: merge_member(member, pool, splits))

@@ -15,7 +15,6 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from dsbuild.checking.contents import check_contents, inspect_shards
-from dsbuild.checking.other_tools.auditing import without_receipts
 from dsbuild.checking.replay import (
     Replayer,
     divergence,
@@ -26,16 +25,17 @@ from dsbuild.format.document import Document
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import COLLECTION, INDEX, MANIFEST, RECEIPTS, metadata_name
-from dsbuild.format.manifest import Manifest
 from dsbuild.format.worker_metadata import Run
 from dsbuild.locations.findings import Finding, errors, refusal
 from dsbuild.locations.inventory import Inventory, take_inventory
-from dsbuild.locations.members import Member, Members, members_of
+from dsbuild.locations.members import Member, Members, for_each, members_of
+from dsbuild.locations.recognition import is_from_another_tool
 from dsbuild.locations.workers import ReceiptSummary
 from dsbuild.play.playback import DivergenceError
 from dsbuild.play.requirements import require_engine
+from dsbuild.spec.capabilities import ENGINES
 from dsbuild.spec.episode import SPLITS, Split
-from dsbuild.system.errors import DataError, RunError, UsageError, counted
+from dsbuild.system.errors import RunError, UsageError, counted
 from dsbuild.system.storage import SCRATCH
 from dsbuild.system.task_pool import TaskPool
 from dsbuild.writing.manifests import merge_members
@@ -55,6 +55,10 @@ class Repairs:
     """The receipts, worker metadata, indexes and manifests."""
     kept: list[str] = field(default_factory=list)
     """Where the files that were replaced are now."""
+
+    def _add(self, other: "Repairs", prefix: str = "") -> None:
+        for kind, names in vars(other).items():
+            getattr(self, kind).extend(prefix + name for name in names)
 
     def __repr__(self) -> str:
         return (
@@ -76,42 +80,39 @@ def repair(
     """
     members, pool = members_of(path), TaskPool(jobs)
     members.folder.storage.require_listing()
-    done, problems = Repairs(), []
-    for member in members.present:
-        try:
-            for kind, names in vars(repair_member(member, pool, depth, allow_import)).items():
-                getattr(done, kind).extend(member.prefix + name for name in names)
-        except DataError as error:
-            if not members.is_collection:
-                raise
-            problems.append(str(error))
-        except KeyboardInterrupt as stop:
-            stop.add_note("Rebuilt shards are kept. Run the same command again to go on.")
-            raise
-    if any(f"{RECEIPTS}/" in name for name in done.republished):
-        warnings.warn(
-            "the records are the same, in other bytes than the receipts listed: "
-            "root_sha256 may have changed, and content_sha256 has not",
-            stacklevel=1,
-        )
-    if problems:
-        raise DataError("\n".join(problems))
-    _relist(members_of(members.folder), pool, done)
+    done = Repairs()
+
+    def repair_one(member: Member) -> None:
+        own = repair_member(member, pool, depth, allow_import)
+        done._add(own, member.prefix)
+        if any(name.startswith(f"{RECEIPTS}/") for name in own.republished):
+            warnings.warn(
+                f"the records of {member.label} are the same, in other bytes than its receipts "
+                "had: root_sha256 may have changed, and content_sha256 has not",
+                stacklevel=1,
+            )
+
+    try:
+        for_each(members.present, repair_one)
+    except KeyboardInterrupt as stop:
+        stop.add_note("Rebuilt shards are kept. Run the same command again to go on.")
+        raise
+    _repair_entries(members_of(members.folder), pool, done)
     return done
 
 
-def _relist(members: Members, pool: TaskPool, done: Repairs) -> None:
+def _repair_entries(members: Members, pool: TaskPool, done: Repairs) -> None:
     """Bring collection.json into line, unless that would publish half of a change."""
-    folder, before = members.folder, members.listing
-    manifests = {m.name: m.own_manifest for m in members if isinstance(m.own_manifest, Manifest)}
-    if members.listing_error:
+    folder, before = members.folder, members.entries
+    manifests = {m.name: m.own_manifest for m in members if m.own_manifest}
+    if members.entries_error:
         _keep(folder, COLLECTION, done)
         folder.storage.remove(COLLECTION)
     if any(member.name not in manifests for member in members.present) or members.unstarted:
         return
     if not before or not any(member.is_extending for member in members):
         merge_members(members_of(folder), pool, manifests)
-    if members_of(folder).listing != before:
+    if members_of(folder).entries != before:
         done.republished.append(COLLECTION)
 
 
@@ -126,8 +127,8 @@ def repair_member(
     folder = member.folder
     if depth not in ("hashes", "records"):
         raise UsageError(f"repair's depth is hashes or records, not {depth!r}")
-    if member.origin == "another tool":
-        raise without_receipts(folder, "repaired")
+    if is_from_another_tool(folder):
+        ENGINES["external"].require("play", f"repairing {folder}")
     inventory = take_inventory(folder, pool)
     if (frozen := inventory.frozen) is None:
         headline = f"{folder} can't be repaired without its spec"
@@ -158,8 +159,8 @@ def _find_damage(
     findings = {found.path: found for found in inventory.check_shards(hash_with=pool)}
     damaged = {summary for summary in summaries if findings.pop(summary.path, None)}
     # A receipt's word on its shard's hash counts only if the manifest has the same.
-    unproven = [s for s in summaries if s not in damaged and (s.recompressed or depth == "records")]
-    inspections = inspect_shards(inventory.folder, frozen, unproven, pool)
+    doubtful = [s for s in summaries if s not in damaged and (s.recompressed or depth == "records")]
+    inspections = inspect_shards(inventory.folder, frozen, doubtful, pool)
     damaged |= {shard.summary for shard in inspections if not shard.has_its_digests}
     sound = [shard for shard in inspections if shard.has_its_digests]
     beyond = errors(check_contents(sound, frozen.spec))
@@ -170,7 +171,7 @@ def _rebuild_all(
     folder: Folder, frozen: FrozenSpec, damaged: list[ReceiptSummary], pool: TaskPool, done: Repairs
 ) -> list[Finding]:
     splits = {summary.split for summary in damaged}
-    _prepare(folder, [RECEIPTS, *splits, *(f"{RECEIPTS}/{split}" for split in splits)])
+    _prepare_writing(folder, [RECEIPTS, *splits, *(f"{RECEIPTS}/{split}" for split in splits)])
     rebuild = functools.partial(_rebuild, folder)
     frames = sum(summary.rows for summary in damaged)
     failures = []
@@ -178,9 +179,7 @@ def _rebuild_all(
         if isinstance(result, Finding):
             failures.append(result)
         else:
-            done.rebuilt += result.rebuilt
-            done.republished += result.republished
-            done.kept += result.kept
+            done._add(result)
     return failures
 
 
@@ -216,16 +215,16 @@ def _republish(
         if worker.complete and not worker.metadata_is_sound:
             run = worker.run or Run.ending_now(datetime.now(UTC))
             documents[metadata_name(worker.worker_id)] = worker.metadata(frozen, run)
-    old, new = inventory.manifest, inventory.counted
+    old, new = inventory.manifest, inventory.expected
     failed = {finding.path for finding in remaining}
-    proved = {r.name for r in inventory.receipts if r.recompressed and r.path not in failed}
-    is_proved = not inventory.unproved_receipts({*proved, *done.republished})
-    is_proved &= not inventory.contradicts_remains
-    if new and new != old and is_proved and (not old or old.content_sha256 == new.content_sha256):
-        inventory.warn_of_lost_hashes()
+    verified = {r.name for r in inventory.receipts if r.recompressed and r.path not in failed}
+    is_safe = not inventory.unverified_receipts({*verified, *done.republished})
+    is_safe &= not inventory.contradicts_unreadable_manifest
+    if new and new != old and is_safe and (not old or old.content_sha256 == new.content_sha256):
+        inventory.warn_of_lost_hashes(new)
         documents[MANIFEST] = new
     if documents:
-        _prepare(inventory.folder, [])
+        _prepare_writing(inventory.folder, [])
     for name, document in documents.items():
         _keep(inventory.folder, name, done)
         inventory.folder.replace(document, name)
@@ -241,7 +240,7 @@ def _write_indexes(inventory: Inventory, done: Repairs) -> None:
             done.republished += index.names if index.holds(storage, tables) else []
 
 
-def _prepare(folder: Folder, targets: Iterable[str]) -> None:
+def _prepare_writing(folder: Folder, targets: Iterable[str]) -> None:
     for name in sorted({SCRATCH, REPLACED, *targets}):
         if folder.storage.links_outside(name):
             raise UsageError(

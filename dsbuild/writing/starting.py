@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import LOGS, STARTING
-from dsbuild.locations.members import Members
+from dsbuild.locations.members import Member, Members
 from dsbuild.system.errors import DsbuildError, UsageError
 from dsbuild.system.storage import SCRATCH
 
@@ -18,7 +18,8 @@ from dsbuild.system.storage import SCRATCH
 @dataclass
 class StartNote:
     folder: Folder
-    games: Iterable[str]
+    members: Iterable[Member]
+    """Those that the command begins."""
     _made: list[str] = field(default_factory=list)
     """The note and the folders around it, as far as they were not there before."""
 
@@ -26,7 +27,9 @@ class StartNote:
         storage = self.folder.storage
         self._made += [n for n in (STARTING, LOGS, SCRATCH, "") if not storage.exists(n)]
         with writing_to(self.folder):
-            storage.replace_bytes(",".join(self.games).encode(), STARTING)
+            storage.replace_bytes(
+                ",".join(member.name for member in self.members).encode(), STARTING
+            )
 
     def remove(self) -> None:
         if self.folder.storage.exists(STARTING):

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import dsbuild
-from dsbuild.building.plan import claim_folder
+from dsbuild.building.running import claim
 from tests.datasets import flags, read_json, reproducible_bytes
 
 pytestmark = pytest.mark.official_engine
@@ -258,10 +258,10 @@ def test_a_start_that_was_cut_short_does_not_resume_as_fewer_games(
     def claim_all_but_maze(plan, given):
         if plan.spec.env == "maze":
             raise KeyboardInterrupt
-        return claim_folder(plan, given)
+        return claim(plan, given)
 
     with monkeypatch.context() as patch:
-        patch.setattr("dsbuild.building.builder.claim_folder", claim_all_but_maze)
+        patch.setattr("dsbuild.building.running.claim", claim_all_but_maze)
         assert cli("build", recipe, "-o", tmp_path).exit_code == 130
     assert "Run that command again" in cli("build", "-o", tmp_path).stderr
     dsbuild.build(recipe, tmp_path, jobs=1)

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 import dsbuild
-from dsbuild.building.builder import Build
+from dsbuild.building.executors.choice import WorkerChoice
 from dsbuild.building.executors.local import LocalExecutor
-from dsbuild.building.workload import WorkerChoice
+from dsbuild.building.extension import plan_extension
 from dsbuild.format.folder import Folder
 from dsbuild.play.recorder import Recording
-from tests.datasets import SMALL, flags, read_json, reproducible_bytes
+from tests.datasets import SMALL, files_in, flags, read_json, reproducible_bytes
 
 RELEASE_1 = Path(__file__).parents[1] / "fixtures/release_1"
 TOTALS = {"total_episodes_train": 14, "total_episodes_val": 4}
@@ -120,7 +120,7 @@ def test_an_export_of_it_is_a_direct_build(cli, dataset, tmp_path):
 def test_commands_that_start_at_once_agree_or_are_refused(dataset, monkeypatch):
     def prepare(cpus, totals):
         monkeypatch.setattr("dsbuild.building.executors.local.usable_cpus", lambda: cpus)
-        return Build.prepare_extension(totals, Folder.at(dataset), LocalExecutor(), WorkerChoice())
+        return plan_extension(totals, Folder.at(dataset), LocalExecutor(), WorkerChoice())
 
     first, same, other = (
         prepare(3, TOTALS),
@@ -153,9 +153,27 @@ def test_a_bad_extension_changes_nothing(cli, dataset, arguments, phrase):
 
 def test_only_a_dataset_that_dsbuild_finished_can_grow(dataset):
     (dataset / "manifest.json").unlink()
-    for folder, phrase in [(dataset, "unfinished"), (RELEASE_1 / "adopted", "another tool")]:
-        with pytest.raises(dsbuild.DataError, match=phrase):
-            dsbuild.extend(folder, total_episodes_train=20)
+    with pytest.raises(dsbuild.DataError, match="unfinished"):
+        dsbuild.extend(dataset, total_episodes_train=20)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("is_adopted_anew", [False, True])
+def test_adopted_data_is_neither_built_nor_extended_nor_repaired(cli, tmp_path, is_adopted_anew):
+    folder = shutil.copytree(RELEASE_1 / "adopted", tmp_path / "adopted")
+    if is_adopted_anew:
+        (folder / "manifest.json").unlink()
+        dsbuild.merge(folder, jobs=1)
+    before = files_in(folder)
+    for command in (
+        ["build", "-o", folder],
+        ["extend", folder, "--total-episodes-train=99"],
+        ["extend", folder, "--cancel"],
+        ["repair", folder],
+    ):
+        refused = cli(*command)
+        assert refused.exit_code == 2 and "not possible with external data" in refused.stderr
+    assert files_in(folder) == before
 
 
 def test_build_points_to_extend_and_takes_the_grown_recipe_afterwards(cli, dataset):

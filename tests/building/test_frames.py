@@ -10,6 +10,7 @@ import dsbuild
 from dsbuild.building.pilot import in_episodes
 from dsbuild.engines.procgen.engine import ProcgenEngine
 from dsbuild.format.folder import Folder
+from dsbuild.locations.members import Member
 from dsbuild.play.lengths import play_until
 from tests.datasets import SMALL, flags, read_json, read_records, reproducible_bytes
 
@@ -82,7 +83,7 @@ def test_a_pilot_plays_the_builds_episodes_and_draws_only_for_a_policy_that_look
     spec |= {"max_episode_length": 90, "tail": "drop", "chunk_size": 16, "resize": "8x8"}
     stored = dsbuild.build(spec, tmp_path, jobs=1).splits["train"].num_frames
     if policy != "ppo":
-        monkeypatch.delattr(ProcgenEngine, "step")
+        monkeypatch.setattr(ProcgenEngine, "step", None)
     lengths = []
     play_until(
         dsbuild.Spec(**spec), "train", lambda _, n: lengths.append(n) or len(lengths) == 3, 1
@@ -94,7 +95,7 @@ def test_a_pilot_gives_the_same_in_any_number_of_processes(tmp_path):
     spec = dsbuild.Spec(
         env="bigfish", policy=["random=3", "sticky"], weight_by="frames", max_episode_length=60
     )
-    specs = {Folder.at(tmp_path): spec}
+    specs = {Member(Folder.at(tmp_path)): spec}
     assert in_episodes(specs, jobs=2) == in_episodes(specs, jobs=1)
 
 
@@ -108,8 +109,8 @@ def test_weights_by_frames_are_shares_of_frames_whatever_the_total(cli, tmp_path
     assert f"by policy: runner {frames['runner']:,} (7" in result.stdout
     assert cli("build", "-o", tmp_path, *flags(spec)).exit_code == 0
 
-    other = {Folder.at(tmp_path / "other"): dsbuild.Spec(**spec | {"total_frames_train": 100})}
-    [smaller] = in_episodes(other, jobs=1).values()
+    other = dsbuild.Spec(**spec | {"total_frames_train": 100})
+    [smaller] = in_episodes({Member(Folder.at(tmp_path / "other")): other}, jobs=1).values()
     weights = [policy["weight"] for policy in read_json(tmp_path / "spec.json")["spec"]["policy"]]
     assert [policy.weight for policy in smaller.policy] == weights != [0.75, 0.25]
 

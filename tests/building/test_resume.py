@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import dsbuild
-from dsbuild.building.plan import plan_build
+from dsbuild.building.builder import plan_build
 from dsbuild.building.worker import run_worker
 from dsbuild.format.folder import Folder
 from tests.datasets import SMALL, flags, read_json, reproducible_bytes
@@ -161,7 +161,7 @@ def test_an_episode_that_straddles_shards_resumes_without_asking_the_policy(tmp_
 
 def test_a_twin_that_plays_differently_stops_and_overwrites_nothing(tmp_path, fickle):
     folder, published = tmp_path / "out", {}
-    plan = plan_build(fickle, Folder.at(folder))
+    [plan] = plan_build(fickle, Folder.at(folder)).workload.plans
 
     def let_the_twin_finish(progress):
         if not published:

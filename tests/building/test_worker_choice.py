@@ -5,9 +5,9 @@ import os
 import pytest
 
 import dsbuild
-from dsbuild.building.builder import Build
+from dsbuild.building.builder import plan_build
+from dsbuild.building.executors.choice import WorkerChoice
 from dsbuild.building.executors.local import LocalExecutor
-from dsbuild.building.workload import WorkerChoice
 from dsbuild.format.folder import Folder
 from tests.datasets import SMALL, flags, read_json, reproducible_bytes
 
@@ -73,7 +73,7 @@ def test_a_bad_rank_fails_before_anything_is_written(cli, tmp_path, arguments, p
 def test_ranks_on_different_machines_agree_on_the_worker_count(tmp_path, monkeypatch):
     def plan(rank, cpus):
         monkeypatch.setattr("dsbuild.building.executors.local.usable_cpus", lambda: cpus)
-        return Build.prepare({}, Folder.at(tmp_path), LocalExecutor(), WorkerChoice(None, rank, 2))
+        return plan_build({}, Folder.at(tmp_path), LocalExecutor(), WorkerChoice(None, rank, 2))
 
     small, large = plan(0, cpus=3), plan(1, cpus=64)  # Both find the folder empty.
     assert [small.start().todo, large.start().todo] == [[0, 2, 4], [1, 3, 5]]

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import dsbuild
+from dsbuild.engines.procgen.engine import ProcgenEngine
 from tests.checking.damage import RECEIPT, SHARD, edit_json, follow_fixes, forge, found, run_command
 from tests.datasets import SMALL, reproducible_bytes
 
@@ -97,10 +98,12 @@ def test_other_records_are_not_merged(dataset, pristine):
     assert (dataset / "manifest.json").read_bytes() == (pristine / "manifest.json").read_bytes()
 
 
+@pytest.mark.official_engine
 def test_a_repair_that_fails_does_not_accept_other_records(dataset, monkeypatch):
     other_records_with_matching_receipt_and_metadata(dataset)
     before = (dataset / "manifest.json").read_bytes()
-    monkeypatch.setattr("dsbuild.play.recorder.Recording.follow", lambda self, _: self.step(4))
+    start = ProcgenEngine.start
+    monkeypatch.setattr(ProcgenEngine, "start", lambda engine, _: start(engine, 0))  # another level
     with pytest.raises(dsbuild.DataError, match="went differently"):
         dsbuild.repair(dataset, jobs=1)
     assert (dataset / "manifest.json").read_bytes() == before

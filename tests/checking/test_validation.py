@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import dsbuild
+from dsbuild.format.episodes import EpisodeEntry
 from dsbuild.locations.findings import DEPTHS, SEVERITIES
-from dsbuild.play.recorder import Recorder
 from tests.checking.damage import SHARD, flip, found, snapshot
 from tests.datasets import SMALL, read_records
 from tests.engines.toys import TOY
@@ -114,14 +114,18 @@ def test_several_processes_find_the_same(tmp_path):
 
 
 def test_a_sample_replays_that_many_episodes_chosen_by_its_seed(pristine, monkeypatch):
-    played, replay = [], Recorder.replay
-    monkeypatch.setattr(
-        Recorder, "replay", lambda a, e: played.append(e.level_seed) or replay(a, e)
-    )
-    for seed in (0, 0, 1):
-        assert dsbuild.validate(pristine, depth="replay", sample=4, seed=seed).ok
-    assert len(played) == 12
-    assert played[:4] == played[4:8] != played[8:]
+    def decoded(**options):
+        levels, decode = [], EpisodeEntry.trajectory
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                EpisodeEntry, "trajectory", lambda e, i: levels.append(e.level_seed) or decode(e, i)
+            )
+            assert dsbuild.validate(pristine, **options).ok
+        return levels
+
+    before = len(decoded(depth="records"))
+    first, same, other = (decoded(depth="replay", sample=4, seed=s)[before:] for s in (0, 0, 1))
+    assert len(first) == len(other) == 4 and first == same != other
 
 
 def test_no_engine_is_loaded_to_merge_or_to_hash(dataset):

@@ -17,7 +17,11 @@ def folder(pristine, tmp_path):
 def test_a_dataset_is_a_collection_of_one(pristine):
     [member] = members = members_of(pristine)
     assert members.published() == [member] and not members.is_collection
-    assert (member.name, member.state, member.origin) == ("", "finished", "spec")
+    assert (member.label, member.location, member.state) == (
+        str(pristine),
+        members.folder,
+        "finished",
+    )
     assert member.whole_splits == ("train", "val", "test") and not member.left_out
 
 
@@ -47,6 +51,6 @@ def test_a_member_can_not_lie_outside(folder):
 def test_a_reader_that_an_extension_overtakes_gets_the_new_size(folder):
     dsbuild.merge(folder.path)
     slow = members_of(folder)
-    assert slow.listing
+    assert slow.entries
     dsbuild.extend(folder.path, total_episodes_train=10, num_workers=1, jobs=1)
     assert slow.published()[0].manifest.splits["train"].num_episodes == 10

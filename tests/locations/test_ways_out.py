@@ -335,7 +335,7 @@ def test_a_merge_that_another_overtakes_succeeds(tmp_path):
     dsbuild.build(GAMES, tmp_path, jobs=1)
     dsbuild.extend(tmp_path / "maze", total_episodes_train=2, num_workers=1, jobs=1)
     slow = members_of(tmp_path)
-    assert slow.listing
+    assert slow.entries
     assert dsbuild.merge(tmp_path) == merge_members(slow, TaskPool(1))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from dsbuild.building.workload import Workload
+from dsbuild.building.plan import Workload
 from dsbuild.spec import Spec
 from dsbuild.system.progress import OnProgress
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from dsbuild.building.plan import Task, Workload
 from dsbuild.building.worker import run_worker
-from dsbuild.building.workload import Task, Workload
 from dsbuild.engines.backends import warm_up_for
 from dsbuild.spec import Spec
+from dsbuild.system.arguments import whole_number
 from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.processes import run_tasks
 from dsbuild.system.progress import OnProgress
@@ -17,6 +18,10 @@ from dsbuild.system.progress import OnProgress
 class LocalExecutor:
     jobs: int | None = None
     """Workers that run at once. By default, one for each usable CPU."""
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None:
+            whole_number("jobs", self.jobs, 1)
 
     def default_workers(self, spec: Spec) -> int:
         return usable_cpus()

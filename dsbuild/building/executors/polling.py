@@ -3,8 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
-from dsbuild.building.plan import Plan
-from dsbuild.building.workload import Workload
+from dsbuild.building.plan import Plan, Workload
 from dsbuild.format.receipt import Receipt
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import DataError

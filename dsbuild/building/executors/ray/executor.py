@@ -17,7 +17,7 @@ from dsbuild.building.executors.polling import ProgressPoller
 from dsbuild.building.executors.ray import node
 from dsbuild.building.executors.ray.user_files import UserFiles
 from dsbuild.building.logs import record_run
-from dsbuild.building.workload import Task, Workload
+from dsbuild.building.plan import Task, Workload
 from dsbuild.format.folder import Folder
 from dsbuild.spec import Spec
 from dsbuild.system.cpus import usable_cpus

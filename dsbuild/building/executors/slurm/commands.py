@@ -13,7 +13,7 @@ from typing import Self
 
 from dsbuild.building.executors.slurm.scripts import MERGE_JOB_NAME, Script, logs_folder
 from dsbuild.building.logs import read_submissions
-from dsbuild.building.workload import Workload
+from dsbuild.building.plan import Workload
 from dsbuild.system.errors import RunError, UsageError
 
 _ENDED = {

@@ -13,7 +13,7 @@ from dsbuild.building.executors.slurm.commands import Cluster, Queue, QueueEntry
 from dsbuild.building.executors.slurm.scripts import MERGE_JOB_NAME, Script, logs_folder
 from dsbuild.building.executors.slurm.settings import SlurmSettings
 from dsbuild.building.logs import Submission, read_log, unfinished_statuses
-from dsbuild.building.workload import Workload
+from dsbuild.building.plan import Task, Workload
 from dsbuild.format.layout import LOGS
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import SPLITS
@@ -164,7 +164,7 @@ def _require_finished(workload: Workload, worker_ids: Sequence[int]) -> None:
         log = f" ({plan.folder.local.where(first.log)})" if first.log else ""
         raise RunError(
             f"{name_workers({w.worker_id for _, w in failed}, 'has', 'have')} not finished\n"
-            f"  {plan.name_worker(first.worker_id)}{log}: "
+            f"  {Task(plan, first.worker_id)}{log}: "
             f"{first.last_error or 'its job ended early'}\n"
             f"See `dsbuild info {workload.folder.quoted}`. The same command submits what is left."
         )

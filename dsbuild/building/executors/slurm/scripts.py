@@ -11,8 +11,7 @@ from typing import Any
 
 from dsbuild.building.executors.slurm.settings import Options, SlurmSettings
 from dsbuild.building.logs import task_log
-from dsbuild.building.plan import Plan
-from dsbuild.building.workload import Workload
+from dsbuild.building.plan import Plan, Workload
 from dsbuild.format.layout import LOGS
 from dsbuild.spec import PolicySpec
 from dsbuild.spec.flags import as_flags

@@ -1,0 +1,130 @@
+"""Going on with a dataset that was started: the request, the engine and the policies must fit."""
+
+import contextlib
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from dsbuild.building.freeze import as_stored, policy_origin, require_same_engine
+from dsbuild.building.plan import Plan
+from dsbuild.building.requests import require_follows_spec, require_named_code, show_field
+from dsbuild.engines.backends import backend
+from dsbuild.format.layout import MANIFEST, SPEC
+from dsbuild.locations.advice import (
+    Fixes,
+    give_up_advice,
+    last_seen_policies,
+    resume_command,
+    stored_flags,
+)
+from dsbuild.locations.members import Member
+from dsbuild.play.policies.loading import load_policy
+from dsbuild.play.policy_checks import require_same_agent
+from dsbuild.spec import Spec
+from dsbuild.spec.flags import as_flags
+from dsbuild.spec.model import OTHER_TOTAL
+from dsbuild.spec.recipe import overlay
+from dsbuild.system.errors import DataError, UsageError
+
+
+def resume(member: Member, given: Mapping[str, Any]) -> Plan:
+    """The plan that goes on with the member's spec, provided that `given` agrees with it."""
+    folder, frozen = member.folder, member.frozen
+    if member.unfinished_workers or given.keys() & OTHER_TOTAL or not frozen.can_replay:
+        require_follows_spec(folder, frozen, "built")
+    spec = _agreeing_spec(member, given)
+    _require_shards(member)
+    policies = spec.policy if "policy" in given else last_seen_policies(folder, frozen)
+    plan = Plan.of(member, frozen, policies)
+    if member.unfinished_workers:
+        require_playable(plan, given)
+    elif "policy" in given:
+        require_same_policy_files(plan)
+    return plan
+
+
+def require_playable(plan: Plan, given: Mapping[str, Any]) -> None:
+    """Raises unless the user has named the plan's code, and it plays as it did at the start."""
+    command = plan.resume_command if plan.unfinished_workers else None
+    require_named_code(plan.folder, plan.required_flags, given, resume_with=command)
+    require_same_engine(plan.frozen)
+    require_same_policy_files(plan)
+    for label, policy in zip(plan.spec.policies, plan.policies, strict=True):
+        if plan.frozen.provenance.policies[label].fingerprint:
+            loaded = load_policy(policy, plan.spec, backend(plan.spec).describe(plan.spec))
+            require_same_agent(plan.frozen, label, loaded)
+
+
+def require_same_policy_files(plan: Plan) -> None:
+    hashes = {}
+    for label, policy in zip(plan.spec.policies, plan.policies, strict=True):
+        if policy.path and not policy.path.is_file():
+            raise UsageError(
+                f"the policy file {policy.path} does not exist; say where it is now with --policy"
+            )
+        frozen_hash = plan.frozen.provenance.policies[label].sha256
+        hashes[f"SHA-256 of {label}"] = (frozen_hash, policy_origin(policy, plan.spec).sha256)
+    _refuse_differences(plan.member, "a different policy file", hashes)
+
+
+def describe_inherited(plan: Plan, given: Mapping[str, Any]) -> str | None:
+    """Names the values that come from the folder, where a new one would have taken the default."""
+    default, spec = Spec(), plan.frozen.requested
+    known = {*given, *map(OTHER_TOTAL.get, given), "engine", "num_workers"}
+    known |= {f"total_episodes_{split}" for split in spec.total_frames}
+    values = [
+        f"{key} = {show_field(spec, key)}"
+        for key, value in spec
+        if value != getattr(default, key) and key not in known
+    ]
+    return f"taking from {plan.folder.where(SPEC)}: {', '.join(values)}" if values else None
+
+
+def _agreeing_spec(member: Member, given: Mapping[str, Any]) -> Spec:
+    """The stored spec with the given fields, which may only say where its policy files are."""
+    frozen = member.frozen
+    stored = frozen.requested.model_copy(update={"max_episode_length": frozen.spec.length_limit})
+    # The stored engine and options would only obscure that the game is another.
+    is_same_game = "env" not in given or Spec.parse({"env": given["env"]}).env == stored.env
+    spec = Spec.parse(overlay(stored.model_dump(), given) if is_same_game else given)
+    keys = [key for key, _ in spec if key in given]
+    if spec.num_workers in [size.num_workers for size in frozen.earlier_sizes]:
+        keys.remove("num_workers")  # A recipe need not follow what extensions have added.
+    pairs = {key: (show_field(stored, key), show_field(as_stored(spec), key)) for key in keys}
+    _refuse_differences(member, "a different spec", pairs, _advise_extending(member, spec, keys))
+    return spec
+
+
+def _advise_extending(member: Member, spec: Spec, keys: Iterable[str]) -> str:
+    totals, stored = [key for key in keys if key in OTHER_TOTAL], member.frozen.requested
+    larger = [key for key in totals if getattr(spec, key) > (getattr(stored, key) or 0)]
+    if not larger:
+        is_new_game = member.name and not member.folder.storage.exists(MANIFEST)
+        return f"\n{give_up_advice(member.folder)}" if is_new_game else ""
+    sizes = as_flags({key: getattr(spec, key) for key in larger})
+    flags = shlex.join([*sizes, *stored_flags(member.folder, member.frozen)])
+    alone = f" For this game alone, add `--env {member.name}`." if member.name else ""
+    return f"\nTo add episodes, run `dsbuild extend {member.location.quoted} {flags}`.{alone}"
+
+
+def _refuse_differences(
+    member: Member, what: str, pairs: Mapping[str, tuple[Any, Any]], advice: str = ""
+) -> None:
+    if lines := [f"  {key}: {a} there, {b} here\n" for key, (a, b) in pairs.items() if a != b]:
+        raise UsageError(
+            f"{member.folder} was started with {what}\n{''.join(lines)}"
+            f"Resume it with `{resume_command(member.folder, member.frozen)}`, "
+            f"or choose another folder.{advice}"
+        )
+
+
+def _require_shards(member: Member) -> None:
+    """Raises if the member is a light copy, which could be played but never merged."""
+    folder, is_light = member.folder, False
+    with contextlib.suppress(DataError):  # A damaged manifest is for the merge to judge.
+        is_light = bool(member.left_out) and member.state in ("light", "extending")
+    if is_light:
+        raise DataError(
+            f"{folder} lacks the shards of {', '.join(member.left_out)}, so nothing was built.\n"
+            f"They must be rebuilt first. {Fixes(folder, member.frozen).repair()}"
+        )
