@@ -28,6 +28,13 @@ stats_options = combined(
         ),
         click.option("--seed", type=int, metavar="N", help="Chooses the sample. Default: 0."),
         click.option("--all", "everything", is_flag=True, help="Have --stats read every record."),
+        click.option(
+            "--allow-import",
+            multiple=True,
+            metavar="MODULE",
+            callback=lambda _context, _flag, modules: modules or None,
+            help="For --stats of a light copy: import the environment's module, and run its code.",
+        ),
     ]
 )
 
@@ -39,6 +46,7 @@ def read_stats(
     sample: int | None,
     seed: int | None,
     everything: bool,
+    allow_import: Iterable[str] | None,
 ) -> dict[str, Any] | None:
     """The statistics, or None unless `--stats` is given."""
     if not stats:
@@ -52,7 +60,7 @@ def read_stats(
     from dsbuild.outputs.stats import statistics
     from dsbuild.reading.selections import selections_of
 
-    selection = showable(selections_of(path)[split or "train"], allow_import=())
+    selection = showable(selections_of(path)[split or "train"], allow_import or ())
     sample = None if everything else sample or _SAMPLE
     with show_progress(Bar):
         return statistics(selection, sample, seed or 0, TaskPool())

@@ -8,6 +8,7 @@ import shutil
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,7 @@ _COMMON_OPTIONS = (*FILTERS, "replay", "allow_import", "jobs", *REDRAWN_FIELDS)
 class Export:
     """An export that has been checked, and has written nothing yet.
 
-    Its parts are a collection's games by name, or one dataset under the name "".
+    Its requests are those of a collection's games by name, or of one dataset under the name "".
     """
 
     format: Format
@@ -92,13 +93,8 @@ def export(
     or several of those by name, like `{**dataset, "train": selection}`. `options` are the other
     flags of `dsbuild export`, like `chunk_size=32`, `render_size=128` or `crf=18`.
     """
-    filters = {"split": split, "outcome": outcome, "policy": policy, "min_length": min_length}
-    options |= filters | {
-        "episodes": episodes,
-        "replay": replay,
-        "allow_import": allow_import,
-        "jobs": jobs,
-    }
+    options |= {"split": split, "outcome": outcome, "policy": policy, "min_length": min_length}
+    options |= {"episodes": episodes, "replay": replay, "allow_import": allow_import, "jobs": jobs}
     prepare_export(path, output_dir, format, options).run(ignore)
     return local_path(output_dir)
 
@@ -109,20 +105,9 @@ def prepare_export(
     """The export that these arguments ask for, with everything checked and nothing written."""
     known("format", format_name := respell(format_name, FORMATS), list(FORMATS))
     declared, given = FORMATS[format_name], _checked_options(format_name, options)
-    drawing = {name: given[name] for name in REDRAWN_FIELDS if name in given}
-    splits = selections_of(path)
-    if drawing or given.get("replay"):
-        splits = {
-            name: selection.with_sources(
-                lambda source: source.redrawn(drawing, given.get("allow_import", ()))
-            )
-            for name, selection in splits.items()
-        }
-    sources = sources_in(splits)
-    if (
-        declared.only_frames
-        and Spec.parse({"ground_truth": drawing.get("ground_truth")}).ground_truth
-    ):
+    splits = _drawn_as_asked(selections_of(path), given)
+    sources, truth = sources_in(splits), given.get("ground_truth")
+    if declared.only_frames and Spec.parse({"ground_truth": truth}).ground_truth:
         raise UsageError(f"{format_name} holds only frames, so it takes no --ground-truth")
     if any(len(selection.shares) > 1 for selection in splits.values()):
         warnings.warn("weights are not used: an export has each episode once", stacklevel=1)
@@ -163,6 +148,14 @@ def _checked_options(format_name: str, options: Mapping[str, Any]) -> dict[str, 
         elif name in declared.numbers:
             given[name] = declared.numbers[name].checked(name, value)
     return given | {"split": known("split", given.get("split", ()), SPLITS)}
+
+
+def _drawn_as_asked(splits: dict[Split, Mixture], given: Mapping[str, Any]) -> dict[Split, Mixture]:
+    drawing = {name: given[name] for name in REDRAWN_FIELDS if name in given}
+    if not (drawing or given.get("replay")):
+        return splits
+    redraw = partial(Source.redrawn, drawing=drawing, allow_import=given.get("allow_import", ()))
+    return {name: selection.with_sources(redraw) for name, selection in splits.items()}
 
 
 def _request(

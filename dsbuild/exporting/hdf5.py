@@ -10,12 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsbuild.exporting.interface import (
-    Destination,
-    Format,
-    Request,
-    each_split,
-)
+from dsbuild.exporting.interface import Destination, Format, Request, each_split
 from dsbuild.format.columns import Arrays
 from dsbuild.spec.episode import Split
 from dsbuild.system.errors import import_extra

@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from dsbuild.format.columns import Arrays
+from dsbuild.format.columns import STEP_COLUMNS, Arrays
 from dsbuild.reading.episodes import Episode, pieces
 from dsbuild.reading.selections import sources_in
 from dsbuild.reading.sources.index import Numbers
@@ -19,8 +19,6 @@ from dsbuild.spec.environment import Fact
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import UsageError, counted
 from dsbuild.system.options import Number as Number
-
-_STEP_FACTS: tuple[Fact, ...] = ("actions", "rewards")
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ class Request:
 
     def steps(self, episode: Episode) -> Arrays:
         """Those of `actions`, `rewards` and the `endings` that all its episodes have."""
-        steps = {name: episode.steps[name] for name in _STEP_FACTS if self.has(name)}
+        steps = {name: episode.steps[name] for name in STEP_COLUMNS if self.has(cast(Fact, name))}
         return steps | (endings(episode) if self.has("endings") else {})
 
     def episodes(self, split: Split) -> Iterator[tuple[int, Episode]]:

@@ -114,10 +114,10 @@ class Listing:
         sizes = dict.fromkeys(SPLITS, 0) | {s: own.num_episodes for s, own in self._splits.items()}
         specs = [source.spec for source in self.sources]
         fields = first.spec.model_dump(exclude={*_LEVEL_FIELDS, *_FILTER_FIELDS, *_COUNTED_FIELDS})
-        fields |= _shared(specs, _FILTER_FIELDS)
+        fields |= _agreed(specs, _FILTER_FIELDS)
         # The fields that say which levels a split has are true only together.
         is_in_place = all(name == source.split for name, source, _ in self._parts)
-        levels = _shared(specs, _LEVEL_FIELDS)
+        levels = _agreed(specs, _LEVEL_FIELDS)
         if is_in_place and {*_LEVEL_FIELDS[1:]} <= {*levels}:
             fields |= levels
         fields |= {f"total_episodes_{split}": size for split, size in sizes.items()}
@@ -228,7 +228,7 @@ def _environment(source: Source) -> dict[str, Any]:
     return facts
 
 
-def _shared(specs: Sequence[Spec], names: Sequence[str]) -> dict[str, Any]:
+def _agreed(specs: Sequence[Spec], names: Sequence[str]) -> dict[str, Any]:
     """The fields among these in which all specs agree."""
     first, *others = map(dict, specs)
     return {k: v for k, v in first.items() if k in names and all(o[k] == v for o in others)}

@@ -2,13 +2,7 @@
 
 import numpy as np
 
-from dsbuild.exporting.interface import (
-    Destination,
-    Format,
-    Number,
-    Request,
-    each_split,
-)
+from dsbuild.exporting.interface import Destination, Format, Number, Request, each_split
 from dsbuild.format.npz import NpzWriter
 from dsbuild.outputs.preview.animation import frame_rate
 from dsbuild.spec.episode import Split

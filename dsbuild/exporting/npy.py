@@ -8,7 +8,7 @@ from dsbuild.spec.episode import Split
 
 def write(request: Request, split: Split, to: Destination) -> None:
     (to.folder / split).mkdir()
-    listing = []
+    entries = []
     for index, episode in request.episodes(split):
         name = f"{split}/episode_{index}.npy"
         shape = (episode.length + 1, *request.all_sources[0].frame_shape)
@@ -17,9 +17,9 @@ def write(request: Request, split: Split, to: Destination) -> None:
             np.lib.format.write_array_header_1_0(file, header)
             file.writelines(piece["frames"].data for piece in request.pieces(episode))
         # Jafar opens the path as it stands, from whatever its working folder is.
-        listing.append({"path": str(request.target / name), "length": shape[0]})
+        entries.append({"path": str(request.target / name), "length": shape[0]})
         to.advance(1)
-    np.save(to.folder / split / "metadata.npy", np.array(listing))
+    np.save(to.folder / split / "metadata.npy", np.array(entries))
 
 
 FORMAT = Format(description="Jafar's layout", plan=each_split(write), only_frames=True)

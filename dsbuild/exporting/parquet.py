@@ -11,12 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dsbuild.exporting.interface import (
-    Destination,
-    Format,
-    Request,
-    each_split,
-)
+from dsbuild.exporting.interface import Destination, Format, Request, each_split
 from dsbuild.outputs.card import text as card
 from dsbuild.reading.episodes import Episode
 from dsbuild.spec.episode import Split

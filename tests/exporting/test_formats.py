@@ -115,3 +115,15 @@ def test_array_record_in_parallel_replays_and_keeps_its_rejections(export):
     assert manifest == read_json(built(game, chunk_size=24) / "manifest.json")
     assert manifest["splits"]["train"]["rejected_episodes"]
     assert dsbuild.validate(out, depth="replay", jobs=1).ok
+
+
+def test_any_deterministic_environment_is_drawn_again_if_its_module_is_allowed(cli, tmp_path):
+    dsbuild.push(built(STATIC), light := tmp_path / "light", light=True)
+    arguments = "export", light, "--format=npy", "--split=val", "--replay", "-o", tmp_path / "out"
+    assert "--allow-import" in cli(*arguments).stderr
+    allowed = "--allow-import=tests.reading.samples"
+    assert cli(*arguments, allowed).exit_code == 0
+    assert_array_equal(np.load(tmp_path / "out/val/episode_1.npy"), played(STATIC, "val")[1].frames)
+    for command, name in [("preview", "a.png"), ("report", "a.html")]:
+        assert cli(command, light, "-o", tmp_path / name, allowed).exit_code == 0
+    assert "pixels" in cli("info", light, "--stats", allowed).stdout

@@ -22,14 +22,12 @@ from dsbuild.format.layout import CARD, CARD_PICTURE
 from dsbuild.locations.members import Member
 from dsbuild.outputs.preview.scenes import choose_scenes
 from dsbuild.outputs.preview.writing import Preview
-from dsbuild.reading.chunks import source_of
-from dsbuild.reading.dataset import first_with_frames, open_member
 from dsbuild.reading.selections import sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec
 from dsbuild.spec.environment import EnvInfo
-from dsbuild.spec.episode import Split
+from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.flags import as_flags
 from dsbuild.system.errors import DataError, printable
 
@@ -42,8 +40,11 @@ _COMMAND_WIDTH = 90
 
 def for_dataset(members: Iterable[Member], url: str, *, is_light: bool) -> dict[str, bytes]:
     """The card's files, for a dataset or for the games of a collection."""
-    sources = {member.name: source_of(first_with_frames(open_member(member))) for member in members}
-    return _files("dataset.md", list(sources.items()), url=url, is_light=is_light)
+    sources = []
+    for member in members:
+        splits = [Source(member, split) for split in SPLITS]
+        sources.append((member.name, next(filter(len, splits), splits[0])))
+    return _files("dataset.md", sources, url=url, is_light=is_light)
 
 
 def for_parquet(exported: Mapping[str, Mapping[Split, Mixture]]) -> dict[str, bytes]:

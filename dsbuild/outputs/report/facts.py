@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsbuild.format.manifest import Manifest
+from dsbuild.format.manifest import Hashes, Manifest
 from dsbuild.outputs.figures import rewarded_frames
 from dsbuild.outputs.showing import Selections
 from dsbuild.reading.windows.starts import count_reached, window_starts
@@ -51,7 +51,6 @@ def _reach(splits: Selections, length: int) -> Reach:
 def provenance(manifest: Manifest) -> list[tuple[str, str]]:
     origin = manifest.provenance
     rows = [("dsbuild", origin.dsbuild), ("engine", f"{origin.engine} {origin.engine_version}")]
-    rows += [("shards", "written by another tool")] if manifest.adopted else []
     sources = islice(origin.sources, _MAX_LIBRARIES)
     rows += [("episodes listed from", source.content_sha256) for source in sources]
     rows += [("not reproducible", why) for why in origin.not_reproducible[:_MAX_LIBRARIES]]
@@ -61,18 +60,16 @@ def provenance(manifest: Manifest) -> list[tuple[str, str]]:
             rows.append((f"SHA-256 of {label}", policy.sha256))
         if policy.wandb_run_path:
             rows.append((f"W&B run of {label}", policy.wandb_run_path))
-    return [
-        *rows,
-        ("terminal_frame", manifest.terminal_frame),
-        ("content_sha256", manifest.content_sha256),
-        ("root_sha256", manifest.root_sha256),
-    ]
+    if manifest.spec.capabilities.can("play"):
+        rows.append(("terminal_frame", manifest.terminal_frame))
+    return [*rows, *Hashes.of(manifest)]
 
 
 def settings(manifest: Manifest) -> list[tuple[str, str]]:
-    """The fields of the spec that have a value."""
-    fields = manifest.spec.model_dump(mode="json")
-    fields["policy"] = " + ".join(map(str, manifest.spec.policy))
+    """The fields of the spec that have a value. A default means nothing where no engine played."""
+    spec = manifest.spec
+    fields = spec.model_dump(mode="json", exclude_defaults=not spec.capabilities.can("play"))
+    fields["policy"] = " + ".join(map(str, spec.policy))
     return [
         (key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
         for key, value in fields.items()

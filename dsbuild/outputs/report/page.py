@@ -22,9 +22,7 @@ from dsbuild.outputs.preview.scenes import choose_scenes, scenes_of_each
 from dsbuild.outputs.report import charts, facts
 from dsbuild.outputs.report.clips import MAX_CLIPS, choose_clips, make_clip
 from dsbuild.outputs.showing import Selections, by_dataset, first_with_frames, has_frames
-from dsbuild.reading.dataset import (
-    Location,
-)
+from dsbuild.reading.dataset import Location
 from dsbuild.reading.selections import Splits, location_of, selections_of, sources_in
 from dsbuild.spec.environment import EnvInfo
 from dsbuild.spec.episode import Split, by_outcome, success_rate
