@@ -20,7 +20,7 @@ LEVEL_RANGES: dict[Split, range] = {
 }
 """Each split's levels, where the spec names none."""
 
-_SHARES: dict[Split, int] = {"train": 2, "val": 1, "test": 1}
+_WEIGHTS: dict[Split, int] = {"train": 2, "val": 1, "test": 1}
 _FORM = "should be levels written like 0-199, 250- or 3,17,40-49"
 
 
@@ -127,8 +127,8 @@ def levels_by_split(*texts: str | None) -> dict[Split, LevelSet]:
     free = ~LevelSet.of(part for levels in named.values() for part in levels.ranges)
     rest = {s: free & LevelSet((LEVEL_RANGES[s],)) for s in SPLITS if s not in named}
     if not all(rest.values()):
-        shares = sum(_SHARES[split] for split in rest)
+        weight = sum(_WEIGHTS[split] for split in rest)
         for split in rest:
-            rest[split] = free.first(-(-len(free) * _SHARES[split] // shares))
-            free, shares = free - rest[split], shares - _SHARES[split]
+            rest[split] = free.first(-(-len(free) * _WEIGHTS[split] // weight))
+            free, weight = free - rest[split], weight - _WEIGHTS[split]
     return named | rest

@@ -15,6 +15,17 @@ from dsbuild.system.files import local_path
 
 Probability = Annotated[float, Field(ge=0, le=1), NotBool]
 
+FORM = "NAME[=WEIGHT][,skill=S][,epsilon=E][,label=L]"
+
+_SETTING = re.compile(r"(.+?)\s*,\s*(weight|skill|epsilon|label)\s*=\s*([^,]*)", re.DOTALL)
+_WEIGHT = re.compile(r"(.+?)\s*=\s*([-+]?[\d.]+(?:[eE][-+]?\d+)?)", re.DOTALL)
+_NAME = re.compile(
+    r"""(?s: .*\.(?i:onnx) | .*\.py (:\s*[^\W\d]\w*)? )  # a file, whose name may hold anything
+    | [^=,:]+ : [^\W\d]\w*  # module:factory
+    | [^=,:@~\s]*  # a built-in policy""",
+    re.VERBOSE,
+)
+
 
 class PolicySpec(Sparse):
     """One policy of a mixture. As text: `NAME[=WEIGHT][,skill=S][,epsilon=E][,label=L]`."""
@@ -42,7 +53,7 @@ class PolicySpec(Sparse):
     def _parse(cls, value: Any) -> Any:
         if isinstance(value, Mapping):
             return normalise_keys(value, cls.model_fields)
-        return parse_policy(value) if isinstance(value, str) else value
+        return _parse_policy(value) if isinstance(value, str) else value
 
     @field_validator("name")
     @classmethod
@@ -123,14 +134,14 @@ def with_weights(
 def policy_schedule(policies: Mapping[str, PolicySpec]) -> Callable[[int], str]:
     """A function from an episode's index to the label of the policy that plays it.
 
-    Any run of indices has nearly exact shares: the first policy takes evenly spaced indices, the
+    Any run of indices nearly follows the weights: the first policy takes evenly spaced indices, the
     second takes evenly spaced ones of those that are left, and so on.
     """
     weights = [Fraction(str(policy.weight)) for policy in policies.values()]
-    shares = [(w / sum(weights[i:])).as_integer_ratio() for i, w in enumerate(weights)]
+    fractions = [(w / sum(weights[i:])).as_integer_ratio() for i, w in enumerate(weights)]
 
     def policy_of(index: int) -> str:
-        for label, (part, whole) in zip(policies, shares, strict=True):
+        for label, (part, whole) in zip(policies, fractions, strict=True):
             before, after = ((2 * n * part + whole) // (2 * whole) for n in (index, index + 1))
             if after > before:
                 return label
@@ -140,54 +151,19 @@ def policy_schedule(policies: Mapping[str, PolicySpec]) -> Callable[[int], str]:
     return policy_of
 
 
-FORM = "NAME[=WEIGHT][,skill=S][,epsilon=E][,label=L]"
-
-_KEYS = "weight|skill|epsilon|label"
-_SETTING = re.compile(rf"(.+?)\s*,\s*({_KEYS})\s*=\s*([^,]*)", re.DOTALL)
-_WEIGHT = re.compile(r"(.+?)\s*=\s*([-+]?[\d.]+(?:[eE][-+]?\d+)?)", re.DOTALL)
-# A file's name may hold anything. A built-in's or a module's holds none of the separators.
-_NAME = re.compile(
-    rf"(?s:.*\.(?i:onnx)|.*\.py(:\s*[^\W\d]\w*)?)|[^=,:]+:[^\W\d]\w*|(?!(eps|{_KEYS})$)[^=,:@~\s]*"
-)
-_SLIPS = {
-    r"\s*([=,:])\s*": r"\1",
-    r"[ ,:;](?:e|eps|epsilon|noise)[=:]|~(?=[\d.])": ",epsilon=",
-    r"[ ,:;]skill[=:]|@(?=[\d.])": ",skill=",
-    r"[ ,:;](?:w|weight)[=:]": ",weight=",
-    r"[ ,:;](?:name|label)[=:]": ",label=",
-    r"[ ,:](?=[\d.]+%?(?:,|$))": "=",
-    r"(?<=\d)%": "",
-}
-
-
-def parse_policy(text: str) -> dict[str, str]:
+def _parse_policy(text: str) -> dict[str, str]:
     """The fields of a `PolicySpec`. Raises ValueError if no policy could have the name."""
-    text = text.strip()[:8192]
-    if not _NAME.fullmatch((fields := _split(text))["name"]):
-        raise ValueError(f"can't read {text!r:.200}; {advice(text)}")
-    return fields
+    name, fields = text.strip()[:8192], {}
+    while setting := _SETTING.fullmatch(name):
+        name, fields[setting[2]] = setting[1], setting[3]
+    if weighted := _WEIGHT.fullmatch(name):
+        name, fields["weight"] = weighted[1], weighted[2]
+    if not _NAME.fullmatch(name):
+        raise ValueError(
+            f"can't read {text!r:.200}; write it as {FORM}, and repeat --policy for a mixture"
+        )
+    return {"name": name, **fields}
 
 
 def advice(text: str) -> str:
-    """The end of a message about a misspelt policy."""
-    guess = " ".join(text.split())
-    for slip, right in _SLIPS.items():
-        guess = re.sub(slip, right, guess, flags=re.IGNORECASE)
-    policies = re.split(rf",(?!(?:{_KEYS})=)", guess)
-    names = [_split(policy)["name"] for policy in policies]
-    flags = " ".join(f"--policy {policy}" for policy in policies)
-    if all(name and _NAME.fullmatch(name) for name in names):
-        if len(policies) > 1:
-            return f"write it as {FORM}. For a mixture, did you mean {flags}?"
-        if guess != text:
-            return f"did you mean {flags}?"
     return f"write it as {FORM}"
-
-
-def _split(text: str) -> dict[str, str]:
-    fields = {}
-    while setting := _SETTING.fullmatch(text):
-        text, fields[setting[2]] = setting[1], setting[3]
-    if weighted := _WEIGHT.fullmatch(text):
-        text, fields["weight"] = weighted[1], weighted[2]
-    return {"name": text, **fields}

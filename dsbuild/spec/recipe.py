@@ -1,9 +1,8 @@
-"""TOML recipes: UTF-8, or UTF-16 with a byte order mark, and with any line ends."""
+"""Reading TOML recipes, and laying flags over them."""
 
-import codecs
+import io
 import json
 import os
-import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,23 +12,19 @@ from typing import Any
 from pydantic import ValidationError
 
 from dsbuild.spec import games
-from dsbuild.spec.flags import flag_name
 from dsbuild.spec.model import ALIASES, GYMNASIUM_PREFIX, OTHER_LEVELS, OTHER_TOTAL, Spec
 from dsbuild.spec.policies import PolicySpec
 from dsbuild.spec.values import as_list, describe_problems, normalise_keys
-from dsbuild.system.errors import UsageError, suggest
+from dsbuild.system.errors import UsageError
 from dsbuild.system.files import local_path
 
 MAX_RECIPE_BYTES = 1 << 20
 
 _KEYS = (*Spec.model_fields, "games")
-_UNDECODED = re.compile("[\udc80-\udcff]+")
-_SYNTAX_HINTS = {
-    r"\A\s*```": "Remove the Markdown fence around it.",
-    "[\u201c\u201d\u2018\u2019]": "It has curly quotes, as text from a web page often does.",
-    "\xa0": "It has hard spaces, as text from a web page often does.",
-    "[\0\udc80-\udcff]": "It is not UTF-8 either; save it as that.",
-}
+_FORM = (
+    'Each line of a recipe is like `seed = 3`, `env = "maze"`, `[[policy]]` or `# comment`, '
+    "with plain spaces and straight quotes."
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,7 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
     path = local_path(path)
     text = _read_text(path)
     try:
-        fields = normalise_keys(_parse(text), [*_KEYS, "slurm"], ALIASES)
+        fields = normalise_keys(tomllib.loads(text), [*_KEYS, "slurm"], ALIASES)
         if not fields:
             raise ValueError("the recipe is empty; leave it out to build with the defaults")
         _check_tables(fields)
@@ -58,7 +53,7 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
     except ValidationError as error:
         raise UsageError(f"{path}: policy: {describe_problems(error)}") from None
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}{_syntax_hint(text)}") from None
+        raise UsageError(f"{path} is not valid TOML: {error}\n{_FORM}") from None
     except RecursionError:
         raise UsageError(f"{path} is nested too deeply") from None
     except ValueError as error:
@@ -124,52 +119,23 @@ def _check_tables(fields: dict[str, Any]) -> None:
 
 def _refuse_misplaced_keys(fields: Mapping[str, Any]) -> None:
     """Raise if a spec field is inside a table, where TOML puts any line added at a file's end."""
-    is_procgen = not str(fields.get("env")).lower().startswith(GYMNASIUM_PREFIX)
+    takes_any_option = str(fields.get("env")).lower().startswith(GYMNASIUM_PREFIX)
     spec_only = Spec.model_fields.keys() - {"epsilon"}
-    for name in ("policy", "env_options") if is_procgen else ("policy",):
+    for name in ("policy",) if takes_any_option else ("policy", "env_options"):
         for table in as_list(fields.get(name)):
             for key in table if isinstance(table, Mapping) else ():
                 if key.replace("-", "_") in spec_only:
                     raise ValueError(f"{key} is inside [{name}]; move it above the first table")
 
 
-def _as_flag(path: Path) -> str:
-    """Advice for a word like `seed=3` on the command line, which is taken for the recipe."""
-    if not (setting := re.fullmatch(r"([\w-]+)=.*", str(path))):
-        return ""
-    flags = [flag_name(name) for name in Spec.model_fields]
-    return f"\nA setting is a flag: {suggest(flag_name(setting[1]), flags)}"
-
-
 def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_RECIPE_BYTES + 1)
+        if len(data) > MAX_RECIPE_BYTES:
+            raise UsageError(f"{path} is larger than a recipe may be ({MAX_RECIPE_BYTES:,} bytes)")
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except OSError as error:
-        raise UsageError(
-            f"can't read the recipe {path}: {error.strerror}{_as_flag(path)}"
-        ) from None
-    if len(data) > MAX_RECIPE_BYTES:
-        raise UsageError(f"{path} is larger than a recipe may be ({MAX_RECIPE_BYTES:,} bytes)")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="surrogateescape")
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is damaged UTF-16: {error.reason}") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _parse(text: str) -> dict[str, Any]:
-    """The file's table. Only comments may hold bytes that are not UTF-8, which need a guess."""
-    table = tomllib.loads(text)
-    if _UNDECODED.search(json.dumps(table, ensure_ascii=False, default=str)):
-        # Parsed again with their line's number in their place, they show where they came from.
-        lines = (_UNDECODED.sub(f"\udc80{n} ", line) for n, line in enumerate(text.split("\n"), 1))
-        marked = json.dumps(tomllib.loads("\n".join(lines)), ensure_ascii=False, default=str)
-        first = min(map(int, re.findall("\udc80([0-9]+)", marked)))
-        raise ValueError(f"line {first} has text that is not UTF-8; save the file as UTF-8")
-    return table
-
-
-def _syntax_hint(text: str) -> str:
-    return next((f". {hint}" for sign, hint in _SYNTAX_HINTS.items() if re.search(sign, text)), "")
+        raise UsageError(f"can't read the recipe {path}: {error.strerror}") from None
+    except UnicodeError as error:
+        raise UsageError(f"can't read the recipe {path}: {error}. Save it as UTF-8.") from None

@@ -30,32 +30,17 @@ def test_a_policy_is_read_from_text_and_printed_back(text, name, kind, weight, e
 
 
 @pytest.mark.parametrize(
-    ("typed", "meant"),
+    "typed",
     [
-        ("ppo:0.8", "ppo=0.8"),
-        ("ppo 0.8", "ppo=0.8"),
-        ("ppo=80%", "ppo=80"),
-        ("ppo,eps=0.1", "ppo,epsilon=0.1"),
-        ("ppo,eps=0", "ppo,epsilon=0"),
-        ("ppo:0.8:Eps=0.1", "ppo=0.8,epsilon=0.1"),
-        ("ppo:eps=0.1", "ppo,epsilon=0.1"),
-        ("ppo epsilon = 0.1", "ppo,epsilon=0.1"),
-        ("expert@0.5~0.1", "expert,skill=0.5,epsilon=0.1"),
-        ("runs/a.onnx:2", "runs/a.onnx=2"),
-        ("mine.py:make,eps=0.1", "mine.py:make,epsilon=0.1"),
-        ("ppo=0.8,random=0.2", "ppo=0.8 --policy random=0.2"),
-        ("ppo:4,random:1", "ppo=4 --policy random=1"),
+        *("ppo:0.8", "ppo 0.8", "ppo=80%", "ppo=high", "ppo,", "ppo:", "ppo,eps=0.1"),
+        *("ppo:eps=0.1", "expert@0.5~0.1", "runs/a.onnx:2", "mine.py:make,eps=0.1"),
+        "ppo=0.8,random=0.2",
     ],
 )
-def test_a_misspelt_policy_is_shown_the_right_spelling(cli, tmp_path, typed, meant):
+def test_a_misspelt_policy_is_shown_the_grammar(cli, tmp_path, typed):
     result = cli("build", "-o", tmp_path / "data", "--policy", typed)
-    assert result.exit_code == 2 and f"did you mean --policy {meant}?" in result.stderr
+    assert result.exit_code == 2 and "as NAME[=WEIGHT][,skill=S][,epsilon=E]" in result.stderr
     assert not any(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("typed", ["eps=0.1", "ppo=high", "ppo,", "ppo:", "ppo,temperature=2"])
-def test_a_policy_past_guessing_is_shown_the_form(cli, typed):
-    assert "write it as NAME[=WEIGHT][,skill=S][,epsilon=E]" in cli("policy", "eval", typed).stderr
 
 
 def test_labels_tell_the_policies_apart():

@@ -17,13 +17,13 @@ EXPECTED = Spec(chunk_size=64, policy="runner=2")
         RECIPE.encode(),
         RECIPE.encode("utf-8-sig"),
         RECIPE.encode("utf-16"),
-        RECIPE.encode("cp1252"),
+        RECIPE.encode("utf-16-be"),
         RECIPE.replace("\n", "\r\n").encode(),
         RECIPE.replace("\n", "\r").encode(),
         RECIPE.replace("chunk_size", "Chunk-Size").replace("coinrun", "CoinRun").encode(),
         RECIPE.replace("[[policy]]", "[policy]").encode(),
     ],
-    ids=["clean", "bom", "utf-16", "ansi", "crlf", "cr", "spelling", "one-table"],
+    ids=["clean", "bom", "utf-16", "utf-16-be", "crlf", "cr", "spelling", "one-table"],
 )
 def test_a_recipe_as_people_save_it_reads_like_a_clean_one(tmp_path, data):
     (tmp_path / "r.toml").write_bytes(data)
@@ -33,30 +33,20 @@ def test_a_recipe_as_people_save_it_reads_like_a_clean_one(tmp_path, data):
 @pytest.mark.parametrize(
     ("word", "encoding"), [("caf\xe9", "cp1252"), ("бегун", "cp1251"), ("走者", "shift_jis")]
 )
-def test_another_encoding_is_harmless_in_a_comment_and_refused_in_a_value(tmp_path, word, encoding):
-    recipe = tmp_path / "r.toml"
-    commented = f"# {word}\r\n[policy]  # {word}\r\nname = 'runner'\r\n"
-    recipe.write_bytes(commented.encode(encoding))
-    assert Spec.parse(read_recipe(recipe).fields) == Spec(policy="runner")
-
-    labelled = f"{commented}label = '# {word}'"
-    recipe.write_bytes(labelled.encode(encoding))
-    with pytest.raises(UsageError, match="line 4 has text that is not UTF-8"):
+def test_a_label_is_kept_whole_or_its_encoding_is_refused(tmp_path, word, encoding):
+    recipe, text = tmp_path / "r.toml", f"[policy]\nname = 'runner'\nlabel = '{word}'"
+    for unicode in ("utf-8", "utf-16"):
+        recipe.write_bytes(text.encode(unicode))
+        assert read_recipe(recipe).fields["policy"][0].label == word
+    recipe.write_bytes(text.encode(encoding))
+    with pytest.raises(UsageError, match="Save it as UTF-8"):
         read_recipe(recipe)
-    recipe.write_bytes(labelled.encode())
-    assert read_recipe(recipe).fields["policy"][0].label == f"# {word}"
-
-
-def test_a_setting_in_the_recipes_place_is_shown_its_flag(cli, tmp_path):
-    result = cli("build", "-o", tmp_path, "--policy", "ppo", "eps=0.1")
-    assert "A setting is a flag: did you mean --epsilon?" in result.stderr
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (f"```toml\n{RECIPE}```", "Remove the Markdown fence"),
-        (RECIPE.replace("= 64", "=\xa064"), r"line 3.*hard spaces"),
+        (RECIPE.replace("= 64", "=\xa064"), r"line 3.*\nEach line of a recipe is like `seed = 3`"),
         (RECIPE.replace('"runner"', '""'), "policy: name: should be some text, not ''"),
         (RECIPE.replace('name = "runner"', ""), "policy: name: is missing"),
     ],
