@@ -10,16 +10,17 @@ import click
 
 from dsbuild.cli import completion
 from dsbuild.cli.flags import Decorator, combined
-from dsbuild.spec import EngineName, Spec, games
+from dsbuild.spec import Spec, games
+from dsbuild.spec.capabilities import ENGINES
 from dsbuild.spec.environment import GROUND_TRUTHS
-from dsbuild.spec.episode import OUTCOMES, SPLITS
+from dsbuild.spec.episode import SPLITS
 from dsbuild.spec.flags import flag_name
-from dsbuild.spec.model import ALIASES
+from dsbuild.spec.model import ALIASES, KeptOutcome
 from dsbuild.system.errors import UsageError
 
 _REPEATABLE = {
     "policy": "POLICY",
-    "keep_outcome": "|".join(OUTCOMES),
+    "keep_outcome": "|".join(typing.get_args(KeptOutcome)),
     "env_options": "KEY=VALUE",
     "ground_truth": "mask,state,instances",
     "observations": "NAME,...",
@@ -28,7 +29,7 @@ _METAVARS = {
     "env": "GAME",
     "distribution_mode": "|".join(games.MODE_CODES),
     "compression": "CODEC",
-    "engine": "|".join(typing.get_args(EngineName)),
+    "engine": "|".join(name for name, engine in ENGINES.items() if engine.can("play")),
     "antialias": "true|false",
     "resize": "HxW",
     "epsilon": "P",

@@ -111,7 +111,7 @@ def _print_returns(datasets: Mapping[str, tuple[Folder, Manifest]]) -> None:
         click.echo(table([["mean return (normalised)", *SPLITS, "repeated episodes"], *rows]))
         sampled = "These are from a sample of the episodes, which misses some repeats.\n"
         click.echo("" if is_exact else sampled)
-        if any(m.schema_version < 4 and not m.spec.is_procgen for _, m in datasets.values()):
+        if any(m.schema_version < 4 and not m.spec.game for _, m in datasets.values()):
             click.echo(
                 "This format's receipts don't show repeats on other level seeds. "
                 "`dsbuild validate --depth records` finds them.\n"

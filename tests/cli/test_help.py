@@ -72,6 +72,8 @@ def test_long_help_has_each_option_once_in_a_short_section(cli, name):
         ("build --ground-truth mask,", ["mask,state", "mask,instances"]),
         ("build --env-option use_b", ["use_backgrounds=false"]),
         ("build --executor ", ["local", "slurm", "ray"]),
+        ("build --engine e", ["envpool"]),
+        ("build --keep-outcome u", []),
         ("build --seed ", []),
         ("build -o da", ["<dir>"]),
         ("build ", ["<file>"]),
