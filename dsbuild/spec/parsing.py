@@ -11,7 +11,7 @@ _CODEC_LEVELS = {"zstd": range(-100, 23), "brotli": range(12)}
 
 
 def parse_ground_truth(given: object) -> object:
-    wanted = {name.lower() for name in _listed(given)} - {"none"}
+    wanted = {name.lower() for name in _names_in(given)} - {"none"}
     if "instances" in wanted:
         wanted.add("state")
     for name in sorted(wanted.difference(GROUND_TRUTHS)):
@@ -20,7 +20,7 @@ def parse_ground_truth(given: object) -> object:
 
 
 def parse_observations(given: object) -> object:
-    return list(dict.fromkeys(_listed(given or ())))
+    return list(dict.fromkeys(_names_in(given or ())))
 
 
 def parse_size(size: object) -> object:
@@ -44,7 +44,7 @@ def parse_compression(text: str) -> str:
     )
 
 
-def _listed(given: object) -> list[str]:
+def _names_in(given: object) -> list[str]:
     """The names in a text with commas, or in a list of such texts."""
     is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
     items: Any = given if is_list else [given]

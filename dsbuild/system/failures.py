@@ -56,7 +56,7 @@ globals().update({kind.__name__: kind for kind in _OS_ERRORS.values()})  # for p
 def describe(error: OSError) -> str:
     """A message like `data/.tmp: No space left on device`, with advice if a limit was reached."""
     text = error.strerror or BaseException.__str__(error)
-    if error.errno in _EXHAUSTED:  # It is chance which file met the limit.
+    if error.errno in _EXHAUSTED:  # Any file might have met the limit, so none is named.
         return f"{text}. {_EXHAUSTED[error.errno]}"
     return f"{error.filename}: {text}" if error.filename else text
 
@@ -68,11 +68,11 @@ def is_memory_limited() -> bool:
 
 def raise_if_exhausted(error: BaseException) -> None:
     """Raise if the process ran out of open files or memory, which is no file's fault."""
-    if exhausted := _exhaustion(error):
+    if exhausted := _resource_error(error):
         raise exhausted from error
 
 
-def _exhaustion(error: BaseException) -> RunOSError | None:
+def _resource_error(error: BaseException) -> RunOSError | None:
     """The lack of memory or of open files behind an error, if that is its cause.
 
     Libraries in C tell the cause only in their message, and so may our own errors.
@@ -86,16 +86,17 @@ def _exhaustion(error: BaseException) -> RunOSError | None:
 
 def as_ours(error: Exception) -> DsbuildError | None:
     """The error as our user should get it. None means that it is a bug."""
-    if isinstance(error, DsbuildError):  # Only a `RunError` blames nothing that may be sound.
-        return error if isinstance(error, RunError) else _exhaustion(error) or error
+    if isinstance(error, DsbuildError):
+        # A sound file or argument must not get the blame when memory or descriptors ran out.
+        return error if isinstance(error, RunError) else _resource_error(error) or error
     if isinstance(error, MemoryError):
         return OutOfMemoryError.because(str(error))
     if isinstance(error, OSError):
         kind = next((_OS_ERRORS[k] for k in type(error).__mro__ if k in _OS_ERRORS), RunOSError)
         return kind(error.errno, error.strerror, error.filename) if error.errno else kind(error)
     if isinstance(error, ImportError) and package_advice(error):
-        return _exhaustion(error) or LibraryError.because(error.name or "a library", error)
-    return _exhaustion(error)
+        return _resource_error(error) or LibraryError.because(error.name or "a library", error)
+    return _resource_error(error)
 
 
 def public(target: _Public) -> _Public:

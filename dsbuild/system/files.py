@@ -117,7 +117,7 @@ def _link(source: Path, target: Path) -> bool:
         os.link(source, target)
     except FileExistsError:
         return False
-    except OSError:  # Each file system without links has its own error. A real one will recur.
+    except OSError:  # The file system may lack links. Any other problem fails `rename` too.
         if exists(target):
             return False
         source.rename(target)
@@ -132,7 +132,7 @@ def _make_folder(folder: Path) -> None:
 
 
 def _host() -> str:
-    """A name for where our process ids hold. Containers may share a host name, but not ids."""
+    """A name for this machine or container. Containers may share a host name, but not pids."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
         return f"{socket.gethostname()}-{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"

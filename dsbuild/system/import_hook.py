@@ -13,11 +13,11 @@ def when_imported(library: str, *, then_import: str) -> None:
     if sys.modules.get(library):
         importlib.import_module(then_import)
     else:
-        sys.meta_path.insert(0, _Watcher(library, then_import))
+        sys.meta_path.insert(0, _ImportHook(library, then_import))
 
 
 @dataclass(eq=False)
-class _Watcher:
+class _ImportHook:
     """An import finder that lets the others find the library, and acts once it has loaded."""
 
     library: str

@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 from dsbuild.system.errors import DsbuildError, RunError
-from dsbuild.system.signals import held_back
+from dsbuild.system.signals import signals_blocked
 from dsbuild.system.startup import fill_closed_descriptors
 
 Result = TypeVar("Result")
@@ -32,7 +32,7 @@ def start_interpreter(module: str) -> tuple[Connection, subprocess.Popen[bytes]]
     """Runs `module.serve(descriptor)`, given the other end of the connection that is returned."""
     fill_closed_descriptors()
     ours, theirs = Pipe()
-    with theirs, held_back():  # It can't ignore a signal until it has started.
+    with theirs, signals_blocked():  # It can't ignore a signal until it has started.
         arguments = [module, str(theirs.fileno()), *map(os.fspath, sys.path)]
         return ours, subprocess.Popen(
             [sys.executable, "-Pc", _MAIN, *arguments],

@@ -59,7 +59,9 @@ def run_tasks(
         return
     ours, host = start_interpreter(__name__)
     try:
-        messages = _ask(host, ours, ([partial(function, task) for task in tasks], jobs, warm_up))
+        messages = _messages_from(
+            host, ours, ([partial(function, task) for task in tasks], jobs, warm_up)
+        )
         for _ in tasks:
             while (message := next(messages))[0] == "event":
                 on_event(message[2])
@@ -78,7 +80,9 @@ def run_tasks(
             host.wait()
 
 
-def _ask(host: subprocess.Popen[bytes], connection: Connection, request: Any) -> Iterator[Any]:
+def _messages_from(
+    host: subprocess.Popen[bytes], connection: Connection, request: Any
+) -> Iterator[Any]:
     try:
         connection.send(request)
         while True:
@@ -156,7 +160,7 @@ def _run_child(call: _Call, host: Connection, inherited: list[Connection]) -> No
             message = "result", call(partial(_emit, host))
         except Exception as error:
             message = _failure(error)
-        signal.signal(signal.SIGTERM, _carry_on)
+        signal.signal(signal.SIGTERM, _ignore_signal)
     except _Stopped:
         message = "crash", _describe_exit(-signal.SIGTERM)
     with contextlib.suppress(ConnectionError):
@@ -181,12 +185,12 @@ class _Stopped(BaseException):
 
 
 def _stop(*_: object) -> NoReturn:
-    signal.signal(signal.SIGTERM, _carry_on)
+    signal.signal(signal.SIGTERM, _ignore_signal)
     raise _Stopped
 
 
-def _carry_on(*_: object) -> None:
-    """A handler that does nothing. Unlike `SIG_IGN`, it may replace one whose signal just came."""
+def _ignore_signal(*_: object) -> None:
+    """Unlike `SIG_IGN`, this can safely replace a handler whose signal has only just come."""
 
 
 def _stop_when_closed(host: Connection) -> None:

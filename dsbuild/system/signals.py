@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _RETRY_SECONDS = 0.05
 
@@ -36,16 +36,16 @@ def interruptible() -> Iterator[list[signal.Signals]]:
         if threading.current_thread() is threading.main_thread():
             usual_hook, sys.unraisablehook = sys.unraisablehook, on_unraisable
             undo.callback(setattr, sys, "unraisablehook", usual_hook)
-            for number in STOP_SIGNALS:
+            for number in _STOP_SIGNALS:
                 if signal.getsignal(number) is not signal.SIG_IGN:
                     undo.callback(signal.signal, number, signal.signal(number, interrupt))
         yield received
 
 
 @contextlib.contextmanager
-def held_back() -> Iterator[None]:
-    """A block during which the signals wait. A process started in it has them blocked too."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+def signals_blocked() -> Iterator[None]:
+    """A block in which SIGINT and SIGTERM wait, also for a process that is started in it."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     try:
         yield
     finally:

@@ -26,11 +26,11 @@ def protect_standard_streams() -> None:
     Losing a message then stops nothing, and losing a result says so.
     """
     fill_closed_descriptors()
-    sys.stdout = _as_text(_Results(1, "w", closefd=False), like=sys.stdout)
-    sys.stderr = _as_text(_Messages(2, "w", closefd=False), like=sys.stderr)
+    sys.stdout = _as_text(_StandardOutput(1, "w", closefd=False), like=sys.stdout)
+    sys.stderr = _as_text(_StandardError(2, "w", closefd=False), like=sys.stderr)
 
 
-class _Messages(io.FileIO):
+class _StandardError(io.FileIO):
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
@@ -38,7 +38,7 @@ class _Messages(io.FileIO):
             return len(data)
 
 
-class _Results(io.FileIO):
+class _StandardOutput(io.FileIO):
     _has_failed = False
 
     def write(self, data: Any) -> int:

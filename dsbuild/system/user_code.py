@@ -57,7 +57,7 @@ def stdout_to_stderr() -> Iterator[None]:
     Python's `sys.stdout` and C's `printf` are redirected.
     """
     is_alone = _owns_process.get() or threading.active_count() == 1
-    with _redirect_process() if is_alone else _ROUTER.redirect_thread():
+    with _redirect_process() if is_alone else _THREADED_STDOUT.redirect_thread():
         yield
 
 
@@ -74,7 +74,7 @@ def _redirect_process() -> Iterator[None]:
         yield
 
 
-class _Router:
+class _ThreadedStdout:
     """A stand-in for `sys.stdout` while any thread is redirected."""
 
     def __init__(self) -> None:
@@ -114,4 +114,4 @@ class _Router:
             sys.stdout = self._stdout
 
 
-_ROUTER = _Router()
+_THREADED_STDOUT = _ThreadedStdout()

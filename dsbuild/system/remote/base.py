@@ -24,16 +24,16 @@ _LOCAL_FOLDER = "dsbuild-logs"
 _NO_SUCH_FILE = "no-such-file"
 
 _readable: dict[str, tuple["RemoteStorage", str]] = {}
-"""The one of its `TOP_FILES` that this process has been let read, by a dataset's URL."""
+"""By a dataset's URL, one of its `TOP_FILES` that this process was allowed to read."""
 
 
-class Entry(NamedTuple):
+class FileStatus(NamedTuple):
     is_folder: bool
     size: int = 0
     modified: float = 0
 
 
-class StatusError(Exception):
+class HttpError(Exception):
     """A server's refusal of a request."""
 
     def __init__(self, status: int) -> None:
@@ -90,8 +90,8 @@ class RemoteStorage(Storage):
         return self._find(name) is not None
 
     def is_folder(self, name: str = "") -> bool:
-        entry = self._find(name)
-        return entry is not None and entry.is_folder
+        found = self._find(name)
+        return found is not None and found.is_folder
 
     def size(self, name: str) -> int:
         return self._file(name).size
@@ -130,7 +130,7 @@ class RemoteStorage(Storage):
         self._refuse_writing()
 
     @abstractmethod
-    def _entry(self, key: str) -> Entry: ...
+    def _stat(self, key: str) -> FileStatus: ...
 
     @abstractmethod
     def _names_in(self, key: str) -> list[str]: ...
@@ -141,9 +141,9 @@ class RemoteStorage(Storage):
     def _require_container(self) -> None:
         """Raise if the dataset's folder is missing because its bucket or repository is."""
 
-    def _status(self, error: BaseException) -> int | None:
+    def _http_status(self, error: BaseException) -> int | None:
         """The HTTP status behind one of the client's errors."""
-        return error.status if isinstance(error, StatusError) else None
+        return error.status if isinstance(error, HttpError) else None
 
     def _explain(self, status: int, causes: list[BaseException]) -> str:
         """The reason to give the user for an HTTP status."""
@@ -156,20 +156,20 @@ class RemoteStorage(Storage):
             return f"access was refused (HTTP {status}). {self.credentials_advice}"
         return f"the server answered with HTTP {status}"
 
-    def _find(self, name: str) -> Entry | None:
+    def _find(self, name: str) -> FileStatus | None:
         with contextlib.suppress(MissingFileError), self._request("read", name) as key:
-            return self._entry(key)
+            return self._stat(key)
         if not name:
             with self._request("read", name):
                 self._require_container()
         return None
 
-    def _file(self, name: str) -> Entry:
+    def _file(self, name: str) -> FileStatus:
         with self._request("read", name) as key:
-            entry = self._entry(key)
-        if entry.is_folder:
+            found = self._stat(key)
+        if found.is_folder:
             raise FileError(self.location(name), "is not a regular file")
-        return entry
+        return found
 
     def _refuse_writing(self) -> NoReturn:
         raise UsageError(f"{self.location()} can't be written in place; {self.writing_advice}")
@@ -179,14 +179,14 @@ class RemoteStorage(Storage):
         try:
             yield
         except Exception as error:
-            if status not in map(self._status, _causes(error)):
+            if status not in map(self._http_status, _causes(error)):
                 raise
 
     def _probe(self, name: str) -> HTTPStatus:
         """The server's own answer about a file: it is there, it is not, or we may not know."""
         try:
             with self._plain_request("read", name) as key:
-                self._entry(key)
+                self._stat(key)
         except MissingFileError:
             return HTTPStatus.NOT_FOUND
         except ForbiddenError:
@@ -208,7 +208,7 @@ class RemoteStorage(Storage):
 
     @contextlib.contextmanager
     def _request(self, verb: str, name: str) -> Iterator[str]:
-        """A request whose refusal counts as a missing file, if the credentials are proven good."""
+        """A request in which a refusal means a missing file, if other files can be read."""
         try:
             with self._plain_request(verb, name) as key:
                 yield key
@@ -230,7 +230,7 @@ class RemoteStorage(Storage):
             raise
         except Exception as error:
             causes = _causes(error)
-            status = next(filter(None, map(self._status, causes)), None)
+            status = next(filter(None, map(self._http_status, causes)), None)
             is_missing = status == 404 or isinstance(error, FileNotFoundError)
             if verb != "write" and is_missing and status not in (401, 403):
                 raise MissingFileError(where, "is missing") from None

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dsbuild.system.errors import MissingFileError, UsageError, import_extra
-from dsbuild.system.remote.base import Entry, ForbiddenError, StatusError
+from dsbuild.system.remote.base import FileStatus, ForbiddenError, HttpError
 from dsbuild.system.remote.fsspec_storage import FsspecStorage
 from dsbuild.system.remote.signed_links import SignedLinks
 from dsbuild.system.storage import REQUESTS_AT_ONCE, SCRATCH
@@ -82,16 +82,16 @@ class BucketStorage(FsspecStorage):
                 self.client.put_file(str(staged), key, mode="create")
                 return
             time.sleep(pause)
-        raise StatusError(HTTPStatus.CONFLICT)
+        raise HttpError(HTTPStatus.CONFLICT)
 
-    def _entry(self, key: str) -> Entry:
+    def _stat(self, key: str) -> FileStatus:
         if key != self.root:
-            return super()._entry(key)
-        with self._tolerating(HTTPStatus.FORBIDDEN):  # A right to `data/*` is none to `data`.
-            return super()._entry(key)
+            return super()._stat(key)
+        with self._tolerating(HTTPStatus.FORBIDDEN):  # Access to `data/*` excludes `data`.
+            return super()._stat(key)
         if self.can_list and not self._names_in(key):
             raise FileNotFoundError(key)
-        return Entry(is_folder=True)
+        return FileStatus(is_folder=True)
 
     def _require_container(self) -> None:
         bucket = self.root.partition("/")[0]
@@ -129,10 +129,10 @@ class S3Storage(BucketStorage):
     def _has_checksum_of(self, path: Path, info: dict[str, Any]) -> bool:
         return bool(info.get("ETag") == f'"{_md5(path).hex()}"')
 
-    def _status(self, error: BaseException) -> int | None:
+    def _http_status(self, error: BaseException) -> int | None:
         if isinstance(response := getattr(error, "response", None), dict):
             return int(response["ResponseMetadata"]["HTTPStatusCode"])
-        return super()._status(error)
+        return super()._http_status(error)
 
 
 class GcsStorage(BucketStorage):
@@ -151,7 +151,7 @@ class GcsStorage(BucketStorage):
     def _has_checksum_of(self, path: Path, info: dict[str, Any]) -> bool:
         return info.get("md5Hash") == base64.b64encode(_md5(path)).decode()
 
-    def _status(self, error: BaseException) -> int | None:
+    def _http_status(self, error: BaseException) -> int | None:
         if isinstance(error, OSError) and str(error).startswith("Forbidden"):
             return HTTPStatus.FORBIDDEN
         return code if isinstance(code := getattr(error, "code", None), int) else None

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Any
 
-from dsbuild.system.remote.base import Entry, RemoteStorage
+from dsbuild.system.remote.base import FileStatus, RemoteStorage
 
 
 class FsspecStorage(RemoteStorage):
@@ -33,12 +33,12 @@ class FsspecStorage(RemoteStorage):
     def _has_checksum_of(self, path: Path, info: dict[str, Any]) -> bool:
         """Whether `info` has the file's checksum. False proves nothing: it may have none."""
 
-    def _entry(self, key: str) -> Entry:
+    def _stat(self, key: str) -> FileStatus:
         info = self.client.info(key)
         if info["type"] == "directory":
-            return Entry(is_folder=True)
+            return FileStatus(is_folder=True)
         when = info.get("LastModified") or info.get("mtime")
-        return Entry(False, info["size"], when.timestamp() if when else 0)
+        return FileStatus(False, info["size"], when.timestamp() if when else 0)
 
     def _names_in(self, key: str) -> list[str]:
         paths = (path.rstrip("/") for path in self.client.ls(key, detail=False))

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from dsbuild.system.errors import RemoteError, UsageError, import_extra, printable
 from dsbuild.system.files import sha256_of
-from dsbuild.system.remote.base import Entry
+from dsbuild.system.remote.base import FileStatus
 from dsbuild.system.remote.fsspec_storage import FsspecStorage
 
 _ROOT = re.compile(r"datasets/(?P<repository>[^/@]+/[^/@]+)(@[^/]+)?(/.+)?")
@@ -33,7 +33,7 @@ class HubStorage(FsspecStorage):
         if not _ROOT.fullmatch(root):
             raise UsageError(f"{scheme}://{root} should look like hf://datasets/OWNER/NAME")
         storage = cls(scheme, root)
-        storage.client.invalidate_cache()  # Whoever names it anew expects its latest commit.
+        storage.client.invalidate_cache()  # Opening it again should show its latest commit.
         return storage
 
     @staticmethod
@@ -100,15 +100,15 @@ class HubStorage(FsspecStorage):
 
         return HfApi(self.client.endpoint, self.client.token)
 
-    def _entry(self, key: str) -> Entry:
+    def _stat(self, key: str) -> FileStatus:
         # The client would list a folder once in each thread, and a missing one for each file.
         with _listing_lock(self.client):
             if key != self.root:
-                self._entry(posixpath.dirname(key))
-            return super()._entry(key)
+                self._stat(posixpath.dirname(key))
+            return super()._stat(key)
 
     def _names_in(self, key: str) -> list[str]:
-        self._entry(key)  # Its parent's listing shows a missing folder, and is remembered.
+        self._stat(key)  # Its parent's listing shows a missing folder, and is remembered.
         return super()._names_in(key)
 
     def _has_checksum_of(self, path: Path, info: dict[str, Any]) -> bool:
@@ -153,7 +153,7 @@ class HubStorage(FsspecStorage):
         words = _SECRET.sub("...", words.replace(self.client.endpoint, ""))
         return printable(" ".join(words.split())[:_MOST_QUOTED])
 
-    def _status(self, error: BaseException) -> int | None:
+    def _http_status(self, error: BaseException) -> int | None:
         if type(error).__name__ == "RepositoryNotFoundError":  # It comes as a 401.
             return 404
         return getattr(getattr(error, "response", None), "status_code", None)

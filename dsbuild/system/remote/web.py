@@ -12,7 +12,7 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from dsbuild.system.remote.base import Entry, RemoteStorage, StatusError
+from dsbuild.system.remote.base import FileStatus, HttpError, RemoteStorage
 from dsbuild.system.storage import REQUESTS_AT_ONCE
 
 if TYPE_CHECKING:
@@ -25,12 +25,12 @@ class WebStorage(RemoteStorage):
     can_list = False
     credentials_advice = "dsbuild sends no credentials to a web server."
 
-    def _entry(self, key: str) -> Entry:
+    def _stat(self, key: str) -> FileStatus:
         if key == self.root:
-            return Entry(is_folder=True)
+            return FileStatus(is_folder=True)
         response = self._fetch("HEAD", key, {})
         when, size = map(response.headers.get, ("Last-Modified", "Content-Length"))
-        return Entry(
+        return FileStatus(
             False,
             int(size) if size else len(self._read(key, 0, None)),
             parsedate_to_datetime(when).timestamp() if when else 0,
@@ -54,7 +54,7 @@ class WebStorage(RemoteStorage):
         pool = _pool(self.scheme, self.root.partition("/")[0], os.getpid())
         response = pool.request(method, url, headers=headers)
         if response.status not in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
-            raise StatusError(response.status)
+            raise HttpError(response.status)
         return response
 
 
