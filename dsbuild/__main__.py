@@ -1,8 +1,9 @@
 """The `dsbuild` program: what only a process of its own may do, around the command line."""
 
 import signal
+import sys
 
-from dsbuild.system.startup import protect_standard_streams, tune_memory
+from dsbuild.system.startup import protect_standard_streams, reuse_freed_memory, tune_memory
 
 
 def run() -> None:
@@ -11,6 +12,8 @@ def run() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     protect_standard_streams()
     tune_memory()
+    if sys.argv[1:2] not in (["build"], ["extend"]):
+        reuse_freed_memory()
     from dsbuild.cli.main import main
 
     try:

@@ -62,15 +62,22 @@ _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def tune_memory() -> None:
-    """Tune the allocator and the collector of the whole process, so never in a library call.
+    """Have the garbage collector run seldom, in a process of our own.
 
-    Records are megabytes long and short-lived. By default glibc hands each one's memory back to
-    the kernel, and takes it again for the next with a fault for every page. That costs as much as
-    decompressing the record. The collector would spend a fifth of a short command on the objects
-    of imported modules: while they load, and again at exit.
+    It would spend a fifth of a short command on the objects of imported modules: while they load,
+    and again at exit.
     """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+
+
+def reuse_freed_memory() -> None:
+    """Tune the allocator of a process of our own that decodes whole records.
+
+    Those are megabytes long and short-lived. By default glibc hands each one's memory back to the
+    kernel, and takes it again for the next with a fault for every page. That adds half to the time
+    of `validate`. Builds, loaders and the cache gain nothing from this.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BLOCK)

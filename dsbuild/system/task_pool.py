@@ -12,6 +12,7 @@ from dsbuild.system.bar import open_bar as open_bar
 from dsbuild.system.bar import show_progress as show_progress
 from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.processes import Emit, run_tasks
+from dsbuild.system.startup import reuse_freed_memory
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -73,12 +74,18 @@ class TaskPool:
                 batches,
                 jobs=jobs,
                 on_event=bar.advance,
-                warm_up=warm_up,
+                warm_up=functools.partial(_prepare_host, warm_up),
                 name=lambda _: f"a process that was {label} {unit}",
             )
             with contextlib.closing(finished):
                 results = {number: found for (number, _), found in finished}
         return [result for number in sorted(results) for result in results[number]]
+
+
+def _prepare_host(warm_up: Callable[[], None] | None) -> None:
+    reuse_freed_memory()
+    if warm_up:
+        warm_up()
 
 
 def _run_batch(
