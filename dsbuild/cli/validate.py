@@ -9,10 +9,10 @@ from typing import Any
 import click
 
 from dsbuild.checking.validation import validate
+from dsbuild.cli import completion
 from dsbuild.cli.flags import (
     allow_import_option,
     depth_option,
-    folder_argument,
     jobs_option,
     json_option,
 )
@@ -26,15 +26,19 @@ _JSON_KEYS = ("code", "severity", "path", "message")
 
 
 @click.command("validate")
-@folder_argument
+@click.argument(
+    "paths", metavar="DIR...", nargs=-1, required=True, shell_complete=completion.folders
+)
 @depth_option(DEPTHS, "How far to go. Each depth includes the ones before it.")
 @click.option("--sample", type=click.IntRange(min=1), metavar="N", help="Replay only N episodes.")
 @click.option("--seed", type=int, default=0, metavar="N", help="Chooses the sample. Default: 0.")
 @allow_import_option
 @jobs_option()
 @json_option
-def command(path: str, depth: Depth, sample: int | None, as_json: bool, **options: Any) -> None:
-    """Prove that a dataset is sound, or audit one that another tool wrote.
+def command(
+    paths: tuple[str, ...], depth: Depth, sample: int | None, as_json: bool, **options: Any
+) -> None:
+    """Prove that datasets are sound, or audit those that another tool wrote.
 
     \b
     dsbuild validate data/mine --depth records
@@ -47,12 +51,14 @@ def command(path: str, depth: Depth, sample: int | None, as_json: bool, **option
 
     It writes nothing, and exits with status 1 if it finds damage.
     """
-    folder = Folder.at(path)
     with show_progress():
-        report = validate(path, depth=depth, sample=sample, **options)
+        report = validate(paths, depth=depth, sample=sample, **options)
+    # A finding's path starts with its folder only if there are several.
+    folders = {f"{folder}/" * (len(paths) > 1): folder for folder in map(Folder.at, paths)}
     games = {
-        game: Report(tuple(f for f in report.findings if f.path.startswith(f"{game}/")))
-        for game in (member.name for member in members_of(folder).present if member.name)
+        prefix + game: _within(f"{prefix}{game}/", report)
+        for prefix, folder in folders.items()
+        for game in members_of(folder).games
     }
     if as_json:
         findings = [{key: getattr(found, key) for key in _JSON_KEYS} for found in report.findings]
@@ -61,12 +67,19 @@ def command(path: str, depth: Depth, sample: int | None, as_json: bool, **option
     else:
         _print_findings(report)
         for game, own in games.items():
-            click.echo(f"{game:<10} {_verdict(own)}{_totals(own)}")
+            click.echo(printable(f"{game:<10} {_verdict(own)}{_totals(own)}"))
         sampled = f", on a sample of {counted(sample, 'episode')}" if sample else ""
-        verdict = _verdict(report)
-        click.echo(printable(f"{folder}: {verdict} at depth {depth}{sampled}{_totals(report)}"))
+        for prefix, folder in folders.items():
+            own = _within(prefix, report)
+            click.echo(
+                printable(f"{folder}: {_verdict(own)} at depth {depth}{sampled}{_totals(own)}")
+            )
     if not report.ok:
         sys.exit(1)
+
+
+def _within(prefix: str, report: Report) -> Report:
+    return Report(tuple(found for found in report.findings if found.path.startswith(prefix)))
 
 
 def _print_findings(report: Report) -> None:

@@ -88,3 +88,11 @@ def test_a_path_that_is_not_utf8_works_like_any_other(cli, tmp_path, monkeypatch
     assert "should be UTF-8" in cli("build", "-o", "x", f"--policy={odd}/a.onnx").stderr
     pasted = subprocess.check_output(["bash", "-c", f"printf %s {Folder.at(odd).quoted}"])
     assert pasted == bytes(odd)
+
+
+def test_validate_gives_a_verdict_on_each_of_several_folders(cli, dataset, pristine):
+    (dataset / "val/w01_data_000000.array_record").unlink()
+    result = cli("validate", pristine, dataset, "--depth=files")
+    sound, damaged = result.stdout.splitlines()[-2:]
+    assert result.exit_code == 1 and sound == f"{pristine}: ok at depth files"
+    assert damaged.startswith(f"{dataset}: NOT ok")
