@@ -12,21 +12,15 @@ import click
 
 from dsbuild.building.logs import WorkerStatus, unfinished_statuses
 from dsbuild.cli.columns import describe_columns, print_columns
-from dsbuild.cli.flags import (
-    folder_argument,
-    json_option,
-)
+from dsbuild.cli.flags import folder_argument, json_option
 from dsbuild.cli.stats import print_stats, read_stats, stats_options
-from dsbuild.cli.summary import print_members, print_summary, quick_frame_counts, quick_returns
+from dsbuild.cli.summary import print_members, quick_frame_counts, quick_returns
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import COLLECTION
-from dsbuild.format.manifest import AnyManifest, Manifest
+from dsbuild.format.manifest import Manifest
 from dsbuild.locations.advice import (
     cancel_advice,
-    collection_resume_command,
     give_up_advice,
-    resume_command,
-    stored_flags,
 )
 from dsbuild.locations.cautions import warn_of_contents
 from dsbuild.locations.members import Member, Members, members_of
@@ -61,19 +55,19 @@ def command(path: str, as_json: bool, episodes: bool, **options: Any) -> None:
         _print_episodes(path, [split] if split else SPLITS)
         return
     members, stats = members_of(path), read_stats(path, **options)
-    folder, state = members.folder, members.state
+    state = members.state
     if as_json:
         games = {member.name: _as_json(member) for member in members}
         fields = games.get("") or {"state": state, "collection": True, "games": games}
         click.echo(json.dumps(fields | ({"stats": stats} if stats else {}), indent=2))
         return
     if state in ("finished", "light"):
-        print_members(folder, list(members))
-        warn_of_contents([m.manifest for m in members if isinstance(m.manifest, Manifest)])
+        print_members(list(members))
+        warn_of_contents([member.manifest for member in members])
     elif members.is_collection:
         _print_games(members)
     else:
-        _print_member(members.by_name[""])
+        _print_member(*members)
     print_columns(members)
     if advice := _advise(members):
         click.echo(f"\n{advice}")
@@ -109,42 +103,33 @@ def _advise(members: Members) -> str:
         case "unfinished" if members.unstarted:
             return f"It is unfinished: {stopped_early(members)}"
         case "unfinished":
-            added = [m for m in members if members.listing and not (m.listed or m.own_manifest)]
-            ways_back = (give_up_advice(member.folder) for member in added)
+            ways_back = (give_up_advice(member.folder) for member in members.being_added)
             return "\n".join([f"It is unfinished. {_advise_resuming(members)}", *ways_back])
         case "unmerged":
             return f"Only merging is left. Run `dsbuild merge {folder.quoted}`."
         case "light":
             return _describe_left_out(members)
-        case "finished" if any(member.origin == "list" for member in members):
+        case "finished" if any(member.manifest.provenance.sources for member in members):
             return "Its episodes are listed; the manifest's provenance names their sources."
         case "finished":
             return ""
 
 
 def _advise_resuming(members: Members) -> str:
-    folder, again = members.folder, "If a push or a pull was cut short, run it again."
+    again = "If a push or a pull was cut short, run it again."
     if any(member.left_out for member in members):
         return again
-    flags = {m.name: stored_flags(m.folder, m.frozen) for m in members if m.unfinished_workers}
-    command = (
-        collection_resume_command(folder, flags)
-        if members.is_collection
-        else resume_command(folder, members.by_name[""].frozen)
-    )
-    return f"If nothing is running, resume with `{printable(command)}`. {again}"
+    return f"If nothing is running, resume with `{printable(members.resume_command)}`. {again}"
 
 
 def _describe_left_out(members: Members) -> str:
     splits = [split for split in SPLITS if any(split in member.left_out for member in members)]
     problem, quoted = f"This copy lacks the shards of {', '.join(splits)}.", members.folder.quoted
-    if any(member.origin == "another tool" for member in members):
+    if not all(member.manifest.spec.capabilities.can("play") for member in members):
         return f"{problem} Pull them from where the copy was made."
-    if all(member.is_drawable for member in members):
-        problem += " `dsbuild.open` reads it with `replay=True`."
     return (
-        f"{problem} `dsbuild repair {quoted}` rebuilds the shards, and `dsbuild pull {quoted} DIR` "
-        f"makes a whole copy elsewhere."
+        f"{problem} `dsbuild.open` reads it with `replay=True`. `dsbuild repair {quoted}` rebuilds "
+        f"the shards, and `dsbuild pull {quoted} DIR` makes a whole copy elsewhere."
     )
 
 
@@ -160,15 +145,11 @@ def _print_games(members: Members) -> None:
 
 
 def _print_member(member: Member) -> None:
-    folder = member.folder
-    if manifest := _current_manifest(member):
-        print_summary(folder, manifest)
+    if _current_manifest(member):
+        print_members([member])
         return
-    spec, workers, unfinished = (
-        member.frozen.spec,
-        len(member.frozen.worker_ids),
-        _unfinished(member),
-    )
+    folder, spec = member.folder, member.frozen.spec
+    workers, unfinished = len(member.frozen.worker_ids), _unfinished(member)
     click.echo(
         printable(f"{folder}: {spec.env}, played by {' + '.join(spec.policies)}; ")
         + f"{workers - len(unfinished):,} of {workers:,} workers have finished\n"
@@ -185,7 +166,7 @@ def _print_member(member: Member) -> None:
         click.echo(f"{name_workers(member.unfinished_workers, 'has', 'have')} not finished.")
 
 
-def _current_manifest(member: Member) -> AnyManifest | None:
+def _current_manifest(member: Member) -> Manifest | None:
     """The manifest, unless workers have yet to add to what it describes."""
     return None if member.unfinished_workers or member.is_extending else member.own_manifest
 
@@ -225,8 +206,8 @@ def _describe_workers(folder: Folder, workers: Sequence[WorkerStatus]) -> str:
 
 def _as_json(member: Member) -> dict[str, Any]:
     manifest, unfinished = _current_manifest(member), _unfinished(member)
-    built = manifest if isinstance(manifest, Manifest) else None
-    frames = built and quick_frame_counts([(member.folder, built)])
+    frames = manifest and quick_frame_counts([(member.folder, manifest)])
+    returns = manifest and quick_returns(member, manifest)
     spec = manifest.spec if manifest else member.frozen.spec if member.is_started else None
     splits = (
         {split: _split_as_json(manifest, split) for split in SPLITS}
@@ -238,10 +219,10 @@ def _as_json(member: Member) -> dict[str, Any]:
         "adopted": bool(manifest and manifest.adopted),
         "spec": spec and spec.model_dump(mode="json"),
         "root_sha256": manifest and manifest.root_sha256,
-        "content_sha256": built and built.content_sha256,
+        "content_sha256": manifest and manifest.content_sha256,
         "splits": splits,
         "frames": frames and dataclasses.asdict(frames),
-        "returns": built and list(map(dataclasses.asdict, quick_returns(member.folder, built))),
+        "returns": returns and list(map(dataclasses.asdict, returns)),
         "columns": describe_columns(member),
         "unfinished_workers": [dataclasses.asdict(worker) for worker in unfinished],
         "left_out_splits": member.left_out,
@@ -250,7 +231,7 @@ def _as_json(member: Member) -> dict[str, Any]:
     }
 
 
-def _split_as_json(manifest: AnyManifest, split: Split) -> dict[str, Any]:
+def _split_as_json(manifest: Manifest, split: Split) -> dict[str, Any]:
     summary = manifest.splits[split]
     return summary.model_dump(mode="json", exclude={"files", "receipts"}) | {
         "num_shards": len(summary.files),

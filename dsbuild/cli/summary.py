@@ -1,7 +1,9 @@
 """A finished dataset, in a few lines of text."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 import click
 from tqdm import tqdm
@@ -9,7 +11,7 @@ from tqdm import tqdm
 from dsbuild.format.folder import Folder
 from dsbuild.format.frame_counts import FrameCounts, count_frames
 from dsbuild.format.indexings import INDEXINGS
-from dsbuild.format.manifest import AdoptedManifest, Manifest
+from dsbuild.format.manifest import Manifest
 from dsbuild.format.returns import PolicyReturns, count_returns
 from dsbuild.format.tally import ratio
 from dsbuild.locations.members import Member, members_of
@@ -19,6 +21,8 @@ from dsbuild.spec.model import describe_env
 from dsbuild.system.errors import DataError, counted, printable
 from dsbuild.system.tables import table
 
+_Rows: TypeAlias = list[list[object]]
+
 _MAX_RECEIPTS = 500
 """A summary reads no more than these, so that it is quick on a dataset of any size."""
 _LAST_FRAMES = {
@@ -27,51 +31,63 @@ _LAST_FRAMES = {
 }
 
 
-def print_summary(
-    folder: Folder, manifest: Manifest | AdoptedManifest | dict[str, Manifest]
-) -> None:
-    if isinstance(manifest, dict):
-        _print_collection(folder, manifest)
-        return
-    height, width, _ = manifest.frame_shape
-    if isinstance(manifest, AdoptedManifest):
-        click.echo(f"{folder}: adopted from another tool, {height}x{width}\n")
-        _print_adopted(manifest)
-        return
-    spec = manifest.spec
-    env = describe_env(spec)
-    click.echo(
-        f"{folder}: {env} on the {spec.engine} engine, {height}x{width}, "
-        f"played by {' + '.join(spec.policies)}\n"
-    )
-    _print_built(folder, manifest)
-
-
 def print_finished(folder: Folder) -> None:
     """Print the summary of a dataset or a collection, from its files."""
-    print_members(folder, members_of(folder).published())
+    print_members(members_of(folder).published())
 
 
-def print_members(folder: Folder, members: Sequence[Member]) -> None:
-    games = {m.name: m.manifest for m in members if m.name and isinstance(m.manifest, Manifest)}
-    print_summary(folder, games or members[0].manifest)
+def print_members(members: Sequence[Member]) -> None:
+    """Print a heading, the sizes, the returns and other facts. Each member has its manifest."""
+    first = members[0]
+    heading, sizes = _collection_table(members) if first.name else _dataset_table(first.manifest)
+    click.echo(printable(f"{first.location}: {heading}") + f"\n\n{table(sizes)}\n")
+    _print_returns(members)
+    for label, text in (*_frame_facts(members), *(() if first.name else _facts(first.manifest))):
+        click.echo(f"{label:<16}" + text.replace("\n", "\n" + " " * 16))
 
 
-def _print_collection(folder: Folder, manifests: Mapping[str, Manifest]) -> None:
-    click.echo(f"{folder}: a collection of {counted(len(manifests), 'game')}\n")
-    rows: list[list[object]] = [
-        [game, manifest.spec.distribution_mode, *_totals([manifest]), manifest.content_sha256[:12]]
-        for game, manifest in manifests.items()
+def _dataset_table(manifest: Manifest) -> tuple[str, _Rows]:
+    """The heading, and a row for each split, without the columns that the data knows nothing of."""
+    spec, (height, width, _) = manifest.spec, manifest.frame_shape
+    outcomes = list(manifest.outcomes)
+    if spec.capabilities.can("play"):
+        env, policies = describe_env(spec), " + ".join(spec.policies)
+        heading = f"{env} on the {spec.engine} engine, {height}x{width}, played by {policies}"
+    else:
+        heading = (
+            f"{'adopted from another tool' if manifest.adopted else spec.env}, {height}x{width}"
+        )
+        outcomes = [o for o in outcomes if manifest.outcomes[o] and _has_endings(manifest)]
+    rows: _Rows = [["split", "episodes", "frames", "chunks", "shards", "size", *outcomes]]
+    for name, split in manifest.splits.items():
+        counts = split.num_episodes, split.num_frames, split.num_chunks, len(split.files)
+        size = format_bytes(sum(file.size_bytes for file in split.files))
+        rows.append([name, *counts, size, *(split.outcomes.get(o, 0) for o in outcomes)])
+    if manifest.success_rate is not None:
+        rows[0].append("success rate")
+        for row, split in zip(rows[1:], manifest.splits.values(), strict=True):
+            has_rate = split.num_episodes and split.success_rate is not None
+            row.append(f"{split.success_rate:.1f}%" if has_rate else "-")
+    return heading, rows
+
+
+def _has_endings(manifest: Manifest) -> bool:
+    return any(count for outcome, count in manifest.outcomes.items() if outcome != "unknown")
+
+
+def _collection_table(members: Sequence[Member]) -> tuple[str, _Rows]:
+    rows: _Rows = [
+        ["game", "mode", "episodes", "frames", "shards", "size", "success rate", "content"]
     ]
-    header = ["game", "mode", "episodes", "frames", "shards", "size", "success rate", "content"]
-    click.echo(table([header, *rows, ["all", "", *_totals(manifests.values()), ""]]) + "\n")
-    _print_returns({game: (folder / game, each) for game, each in manifests.items()})
-    for label, text in _frame_facts([(folder / game, each) for game, each in manifests.items()]):
-        _print_fact(label, text)
+    for member in members:
+        mode, content = member.manifest.spec.distribution_mode, member.manifest.content_sha256
+        rows.append([member.name, mode, *_totals([member]), content[:12]])
+    rows.append(["all", "", *_totals(members), ""])
+    return f"a collection of {counted(len(members), 'game')}", rows
 
 
-def _totals(manifests: Iterable[Manifest]) -> list[object]:
-    splits = [split for manifest in manifests for split in manifest.splits.values()]
+def _totals(members: Sequence[Member]) -> list[object]:
+    splits = [split for member in members for split in member.manifest.splits.values()]
     files = [file for split in splits for file in split.files]
     episodes = sum(split.num_episodes for split in splits)
     wins = sum(split.outcomes.get("success", 0) for split in splits)
@@ -80,38 +96,41 @@ def _totals(manifests: Iterable[Manifest]) -> list[object]:
 
 
 def quick_frame_counts(datasets: Sequence[tuple[Folder, Manifest]]) -> FrameCounts | None:
-    """The counts, or None if a receipt is damaged, which is for `validate` to explain."""
+    """The counts, or None without sound receipts. Damage is for `validate` to explain."""
+    if any(manifest.lacks_receipts for _, manifest in datasets):
+        return None
     try:
         return count_frames(datasets, max(1, _MAX_RECEIPTS // len(datasets)))
     except DataError:
         return None
 
 
-def quick_returns(folder: Folder, manifest: Manifest, datasets: int = 1) -> list[PolicyReturns]:
-    """The returns of one of so many datasets. Empty if a receipt is damaged."""
-    try:
-        return list(count_returns(folder, manifest, max(1, _MAX_RECEIPTS // datasets // 3)))
-    except DataError:
-        return []
+def quick_returns(member: Member, manifest: Manifest, datasets: int = 1) -> list[PolicyReturns]:
+    """The returns of one of so many datasets. Empty without rewards, or without sound receipts."""
+    with contextlib.suppress(DataError):
+        if not manifest.lacks_receipts and member.frozen.environment.has("rewards"):
+            receipts = max(1, _MAX_RECEIPTS // datasets // len(SPLITS))
+            return list(count_returns(member.folder, manifest, receipts))
+    return []
 
 
-def _print_returns(datasets: Mapping[str, tuple[Folder, Manifest]]) -> None:
-    """A row for each game and policy. A dataset that stands alone has the name ""."""
+def _print_returns(members: Sequence[Member]) -> None:
+    """A row for each game and policy."""
     rows, is_exact = [], True
-    for game, (folder, manifest) in datasets.items():
-        found = quick_returns(folder, manifest, len(datasets))
+    for member in members:
+        found = quick_returns(member, member.manifest, len(members))
         is_exact &= all(part.exact for part in found)
-        for policy in manifest.spec.policies:
+        for policy in member.manifest.spec.policies:
             if own := {part.split: part for part in found if part.policy == policy}:
                 repeats = sum(part.num_repeats for part in own.values())
-                share = repeats / sum(part.num_episodes for part in own.values())
-                cells = (_format_return(own.get(split)) for split in SPLITS)
-                rows.append([printable(f"{game} {policy}".lstrip()), *cells, f"{share:.1%}"])
+                fraction = repeats / sum(part.num_episodes for part in own.values())
+                label = printable(f"{member.name} {policy}".lstrip())
+                rows.append([label, *map(_format_return, map(own.get, SPLITS)), f"{fraction:.1%}"])
     if rows:
         click.echo(table([["mean return (normalised)", *SPLITS, "repeated episodes"], *rows]))
         sampled = "These are from a sample of the episodes, which misses some repeats.\n"
         click.echo("" if is_exact else sampled)
-        if any(m.schema_version < 4 and not m.spec.game for _, m in datasets.values()):
+        if any(m.manifest.schema_version < 4 and not m.manifest.spec.game for m in members):
             click.echo(
                 "This format's receipts don't show repeats on other level seeds. "
                 "`dsbuild validate --depth records` finds them.\n"
@@ -125,8 +144,9 @@ def _format_return(part: PolicyReturns | None) -> str:
     return f"{part.mean_return:.2f}{scaled}"
 
 
-def _frame_facts(datasets: Sequence[tuple[Folder, Manifest]]) -> Iterator[tuple[str, str]]:
-    if counts := quick_frame_counts(datasets):
+def _frame_facts(members: Sequence[Member]) -> Iterator[tuple[str, str]]:
+    datasets = [(member.folder, member.manifest) for member in members]
+    if _has_endings(members[0].manifest) and (counts := quick_frame_counts(datasets)):
         about = "" if counts.exact else "about "
         lines = []
         total = sum(counts.by_policy.values())
@@ -137,47 +157,9 @@ def _frame_facts(datasets: Sequence[tuple[Folder, Manifest]]) -> Iterator[tuple[
         yield "frames", "\n".join(lines)
 
 
-def _print_adopted(manifest: AdoptedManifest) -> None:
-    rows: list[list[object]] = [["split", "rows", "chunks", "shards", "size"]]
-    for name, split in manifest.splits.items():
-        size = format_bytes(sum(file.size_bytes for file in split.files))
-        rows.append([name, split.num_rows, split.num_chunks, len(split.files), size])
-    click.echo(table(rows) + "\n")
-    _print_fact("indexing", _explain_indexing(manifest.indexing))
-    _print_fact("root_sha256", manifest.root_sha256)
-
-
-def _print_built(folder: Folder, manifest: Manifest) -> None:
-    outcomes = list(manifest.outcomes)
-    header = ["split", "episodes", "frames", "chunks", "shards", "size", *outcomes, "success rate"]
-    rows = [
-        [
-            name,
-            *(split.num_episodes, split.num_frames, split.num_chunks, len(split.files)),
-            format_bytes(sum(file.size_bytes for file in split.files)),
-            *(split.outcomes.get(outcome, 0) for outcome in outcomes),
-            "-"
-            if split.success_rate is None or not split.num_episodes
-            else f"{split.success_rate:.1f}%",
-        ]
-        for name, split in manifest.splits.items()
-    ]
-    click.echo(table([header, *rows]) + "\n")
-    _print_returns({"": (folder, manifest)})
-    for label, text in (*_frame_facts([(folder, manifest)]), *_facts(manifest)):
-        _print_fact(label, text)
-
-
-def _explain_indexing(name: str) -> str:
-    return f"{name}: {INDEXINGS[name].meaning}.\n{INDEXINGS[name].warning}".rstrip()
-
-
-def _print_fact(label: str, text: str) -> None:
-    click.echo(f"{label:<16}" + text.replace("\n", "\n" + " " * 16))
-
-
 def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
     spec, splits = manifest.spec, manifest.splits.values()
+    was_played = spec.capabilities.can("play")
     if len(spec.policy) > 1:
         lines = []
         for label in spec.policies:
@@ -187,27 +169,34 @@ def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
             rate = "" if manifest.success_rate is None else f", {ratio(wins, episodes):.1%} success"
             lines.append(f"{label}: {episodes:,} episodes{rate}")
         yield "policies", "\n".join(lines)
-    if any(spec.levels(split).ranges != (LEVEL_RANGES[split],) for split in SPLITS):
+    if was_played and any(spec.levels(split).ranges != (LEVEL_RANGES[split],) for split in SPLITS):
         yield "levels", "; ".join(f"{s} {spec.levels(s).brief() or 'none'}" for s in SPLITS)
     rejected = sum((Counter(dict(split.rejections)) for split in splits), Counter[str]())
-    yield "rejected", ", ".join(f"{n:,} for their {why}" for why, n in rejected.items()) or "none"
+    if was_played:
+        reasons = ", ".join(f"{n:,} for their {why}" for why, n in rejected.items())
+        yield "rejected", reasons or "none"
     lost = sum((Counter(dict(split.dropped)) for split in splits), Counter[str]())
     dropped = (
         f"{lost['frames']:,} frames and {lost['rewards']:,} rewards by tail drop, "
         f"which left {lost['episodes']:,} episodes without a record"
     )
-    yield "dropped", dropped if lost else "nothing"
+    if was_played or lost:
+        yield "dropped", dropped if lost else "nothing"
     if truth := manifest.ground_truth:
         yield "ground truth", f"{', '.join(truth.kinds)} of {', '.join(truth.classes)}"
         if omitted := sum(split.omitted_entities for split in splits):
             yield "omitted", f"{omitted:,} entities, beyond the {truth.max_entities} of a row"
     if spec.observations:
         yield "observations", printable(", ".join(spec.observations))
-    yield "chunks", f"of up to {spec.chunk_size} rows, tail {spec.tail}"
-    yield "indexing", _explain_indexing(spec.indexing)
-    yield "terminal_frame", f"{manifest.terminal_frame}: {_LAST_FRAMES[manifest.terminal_frame]}"
-    for flaw in manifest.provenance.not_reproducible:
-        yield "reproducible", f"no: {printable(flaw)}"
+    tail = "" if manifest.adopted else f", tail {spec.tail}"
+    yield "chunks", f"of up to {spec.chunk_size} rows{tail}"
+    indexing = INDEXINGS[spec.indexing]
+    yield "indexing", f"{spec.indexing}: {indexing.meaning}.\n{indexing.warning}".rstrip()
+    if was_played:
+        last = manifest.terminal_frame
+        yield "terminal_frame", f"{last}: {_LAST_FRAMES[last]}"
+        for flaw in manifest.provenance.not_reproducible:
+            yield "reproducible", f"no: {printable(flaw)}"
     yield "content_sha256", manifest.content_sha256
 
 

@@ -1,9 +1,10 @@
 import json
+from pathlib import Path
 
 import pytest
 
 import dsbuild
-from tests.checking.other_tools import episodes_of, write_workers
+from tests.checking.other_tools import episodes_of, write_jasmine, write_workers
 from tests.datasets import SMALL, flags, read_json, records_by_episode
 from tests.gate import Gate
 
@@ -108,13 +109,27 @@ def test_damaged_or_foreign_notes_do_no_harm(info, tmp_path):
     assert "workers 0-2 have not finished" in text
 
 
-def test_an_adopted_dataset(cli, info, tmp_path, pristine):
-    write_workers(tmp_path, {"train": episodes_of(pristine, "train")}, workers=2)
-    assert cli("merge", tmp_path).exit_code == 0
+@pytest.mark.parametrize("write", [write_workers, write_jasmine])
+def test_an_adopted_dataset_shows_only_what_it_has(cli, info, tmp_path, pristine, write):
+    episodes = episodes_of(pristine, "train")
+    assert cli("merge", write(tmp_path, {"train": episodes})).exit_code == 0
     text, fields = info(tmp_path)
-    assert "adopted" in text and fields["adopted"] and fields["state"] == "finished"
-    chunks = sum(map(len, records_by_episode(pristine, "train").values()))
-    assert fields["splits"]["train"]["num_chunks"] == chunks
+    assert "adopted from another tool" in text
+    assert not any(word in text for word in ("success", "timeout", "levels", "rejected", "nan"))
+    assert fields["adopted"] and fields["state"] == "finished"
+    assert fields.keys() == info(pristine)[1].keys()
+    assert fields["splits"]["train"]["num_frames"] == sum(len(frames) for frames, *_ in episodes)
+    mean = sum(rewards.sum() for *_, rewards in episodes) / len(episodes)
+    expected = [pytest.approx(mean)] if write is write_workers else []  # Jasmine stores no rewards.
+    assert [row["mean_return"] for row in fields["returns"]] == expected
+    rows = cli("info", tmp_path, "--episodes").stdout.splitlines()[1:]
+    assert len(rows) == fields["splits"]["train"]["num_episodes"]
+
+
+def test_a_folder_that_an_earlier_release_adopted(info):
+    text, fields = info(Path(__file__).parents[1] / "fixtures/release_1/adopted")
+    assert "adopted from another tool" in text and "success" not in text
+    assert fields["adopted"] and fields["content_sha256"] == fields["root_sha256"]
 
 
 def test_a_folder_that_is_no_dataset_is_an_error(cli, tmp_path):
