@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dsbuild.writing.derived.differences import Result, difference
+from dsbuild.writing.derived.differences import FunctionResult, difference
 
 RNG = np.random.default_rng(0)
 LATENTS, NOISE = RNG.normal(size=(2, 50, 40)).astype(np.float32)
@@ -11,7 +11,7 @@ FIRST = np.arange(40) == 0
 
 
 def size(stored, values, type_name=None):
-    return difference(stored, Result(values, type_name or values.dtype.name)).size
+    return difference(stored, FunctionResult(values, type_name or values.dtype.name)).size
 
 
 def cut(values, bits):

@@ -26,7 +26,7 @@ from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.errors import UsageError
 from dsbuild.system.storage import map_ahead
 from dsbuild.writing.derived.column_writer import ColumnWriter
-from dsbuild.writing.derived.differences import Result, Values
+from dsbuild.writing.derived.differences import FunctionResult, Values
 from dsbuild.writing.derived.function_check import FunctionCheck
 from dsbuild.writing.derived.parts import SplitParts
 
@@ -125,7 +125,7 @@ class _Caller:
         self._used: set[str] = set()
         """The columns that the function has asked for. Only those are read ahead."""
 
-    def compute(self, source: Source, index: int) -> Result:
+    def compute(self, source: Source, index: int) -> FunctionResult:
         return self._call(source, _ReadEpisode(source, index, self._used))
 
     def results(self, parts: SplitParts, episodes: range, bar: Bar) -> Generator[Values]:
@@ -146,7 +146,7 @@ class _Caller:
                 yield found
                 bar.skip(1)
 
-    def _call(self, source: Source, episode: Episode) -> Result:
+    def _call(self, source: Source, episode: Episode) -> FunctionResult:
         episode.dataset_index = self._dataset_indices[id(source.member)]
         where = f"episode {episode.index} of {source}"
         try:
@@ -162,7 +162,7 @@ class _Caller:
             raise UsageError(f"for {where}, the function for {self._name!r} returned {problem}")
         values = values.astype(values.dtype.name, copy=False)  # in this machine's byte order
         self._column = Column(values.dtype, values.shape[1:])
-        return Result(values, str(getattr(result, "dtype", "")))
+        return FunctionResult(values, str(getattr(result, "dtype", "")))
 
     def _problem(self, result: object, values: Values, frames: int) -> str:
         if values.dtype.name not in get_args(TypeName):

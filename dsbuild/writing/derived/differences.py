@@ -17,7 +17,7 @@ _NEVER_ROUNDING = 0.3
 """Four steps of float8 would allow nearly anything."""
 
 
-class Result(NamedTuple):
+class FunctionResult(NamedTuple):
     """What a function gave for an episode."""
 
     values: Values
@@ -34,7 +34,7 @@ class Difference(NamedTuple):
     text: str = ""
 
 
-def difference(stored: Values, result: Result) -> Difference:
+def difference(stored: Values, result: FunctionResult) -> Difference:
     values = result.values
     if (stored.dtype, stored.shape) != (values.dtype, values.shape):
         text = (

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from dsbuild.reading.sources.source import Source
 from dsbuild.system.errors import UsageError
 from dsbuild.writing.derived.column_writer import ColumnWriter
-from dsbuild.writing.derived.differences import Difference, Result, difference
+from dsbuild.writing.derived.differences import Difference, FunctionResult, difference
 from dsbuild.writing.derived.parts import SplitParts
 
-Compute: TypeAlias = Callable[[Source, int], Result]
+Compute: TypeAlias = Callable[[Source, int], FunctionResult]
 """The user's function, for an episode's index."""
 _Place: TypeAlias = tuple[SplitParts, int]
 """An episode in one version of a column."""
@@ -104,7 +104,7 @@ class FunctionCheck:
         nothing = Difference(math.inf, "no stored episode is left to compare the function with")
         return list(found.values()) or [nothing]
 
-    def _compare(self, parts: SplitParts, index: int, result: Result) -> Difference:
+    def _compare(self, parts: SplitParts, index: int, result: FunctionResult) -> Difference:
         self._compared.add((parts, index))
         found = (difference(rows, result) for rows in parts.rows(index))
         size, text = max(found, default=Difference())
