@@ -10,7 +10,7 @@ from dsbuild.exporting import cases
 from dsbuild.exporting.interface import Conversion, Destination, Request
 from dsbuild.format.columns import Arrays, columns_of
 from dsbuild.format.npz import NUMPY_LEVEL, NpzWriter
-from dsbuild.measuring.cases.choosing import RANGES, Chooser, Place, Settings
+from dsbuild.measuring.cases.choosing import BRANCHES_COUNT, NUMBERS, Chooser, Place, Settings
 from dsbuild.reading.episodes import Branch, Episode
 from dsbuild.system.errors import UsageError
 
@@ -19,9 +19,7 @@ _MAX_FAILURES_IN_A_ROW = 200
 
 
 def _plan(request: Request) -> Conversion:
-    settings = Settings(
-        **{"count": cases.BRANCHES_COUNT, **request.options}, difference=_DIFFERENCE
-    )
+    settings = Settings(**{"count": BRANCHES_COUNT, **request.options}, difference=_DIFFERENCE)
     source = request.all_sources[0]
     source.spec.capabilities.require("play", "exporting to branches")
     columns = set(columns_of(source.info))
@@ -35,7 +33,7 @@ def _plan(request: Request) -> Conversion:
     def write(to: Destination) -> None:
         for split, chooser in choosers.items():
             _write_split(chooser, to._replace(folder=to.folder / split))
-        description = {name: getattr(settings, name) for name in RANGES} | {
+        description = {name: getattr(settings, name) for name in NUMBERS} | {
             "content_sha256": source.content_sha256,
             "spec": source.spec.model_dump(mode="json"),
             "environment": source.info.model_dump(mode="json"),

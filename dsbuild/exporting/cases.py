@@ -1,20 +1,10 @@
 """The cases of `dsbuild.score`, as files."""
 
 from dsbuild.exporting.interface import Conversion, Format, Request
-from dsbuild.measuring.cases.choosing import RANGES, Chooser, Settings
+from dsbuild.measuring.cases.choosing import NUMBERS, Chooser, Settings
 from dsbuild.measuring.cases.files import write_cases
 from dsbuild.measuring.cases.truth import ChosenCases
-from dsbuild.system.arguments import Number
 from dsbuild.system.errors import UsageError
-
-BRANCHES_COUNT = 100
-_HELP = {
-    "count": f"Cases in each split. Default: {BRANCHES_COUNT}, and {Settings.count} for `cases`.",
-    "seed": f"Decides the cases. Default: {Settings.seed}.",
-    "context": f"Frames that a case's futures share. Default: {Settings.context}.",
-    "horizon": f"Actions in a future. Default: {Settings.horizon}.",
-    "futures": f"Futures in a case. Default: {Settings.futures}.",
-}
 
 
 def _plan(request: Request) -> Conversion:
@@ -28,7 +18,7 @@ def _plan(request: Request) -> Conversion:
 FORMAT = Format(
     description="a model's inputs, for `dsbuild score`",
     plan=_plan,
-    numbers={name: Number(text, *RANGES[name]) for name, text in _HELP.items()},
+    numbers=NUMBERS,
     shared_options=["allow_import"],
     unit="cases",
     default_splits=["test"],

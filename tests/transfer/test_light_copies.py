@@ -75,11 +75,6 @@ def test_results_show_counts_in_place_of_every_name():
     )
 
 
-def test_a_report_of_a_split_names_the_argument_at_fault(pristine):
-    with pytest.raises(dsbuild.UsageError, match=r"^report\(\): path should be"):
-        dsbuild.report(dsbuild.open(pristine)["train"])
-
-
 @pytest.mark.official_engine
 def test_python_draws_a_light_copy_as_the_commands_do(pristine, tmp_path):
     dsbuild.push(pristine, light := tmp_path / "light", light=True)

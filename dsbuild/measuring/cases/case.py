@@ -1,9 +1,9 @@
 """One case, and the description of all the cases of a dataset."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,17 +72,6 @@ class Description(BaseModel):
     @property
     def sha256(self) -> str:
         return hash_of([*self.recorded, *self.events])
-
-
-class CaseSet(Protocol):
-    """A dataset's cases, made or read one at a time."""
-
-    description: Description
-    """Complete once `recorded` has run to its end."""
-
-    def recorded(self) -> Iterator[Case]: ...
-
-    def events(self) -> Iterator[Case]: ...
 
 
 def hash_of(words: Iterable[str]) -> str:

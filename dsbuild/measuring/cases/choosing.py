@@ -18,16 +18,8 @@ from dsbuild.reading.sources.sequence import find_part
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Actions, Frames
 from dsbuild.spec.episode import SPLITS
+from dsbuild.system.arguments import Number
 from dsbuild.system.errors import UsageError, counted
-
-RANGES: dict[str, tuple[int, int | None]] = {
-    "count": (1, 1_000_000),
-    "seed": (0, None),
-    "context": (1, 10_000),
-    "horizon": (1, 10_000),
-    "futures": (2, 1000),
-}
-"""The lowest and the highest value of each setting."""
 
 _MAX_CASE_BYTES = 4 * 10**9
 _MANY_SHORT = 0.1  # of the episodes
@@ -44,14 +36,24 @@ class Settings:
     count: int = 200
     seed: int = 0
     context: int = 16
-    """The number of frames that the futures have in common."""
     horizon: int = 16
-    """The number of actions in a future."""
     futures: int = 4
     allow_import: Sequence[str] = ()
     difference: float = 1 / 2500
     """The fraction of the pixels in which any two futures must end apart. The default is two
     pixels, since the agent of a hard Maze may have no more."""
+
+
+BRANCHES_COUNT = 100
+_DEFAULT_COUNTS = f"{BRANCHES_COUNT}, and {Settings.count} for `cases`"
+NUMBERS = {
+    "count": Number(f"Cases in each split. Default: {_DEFAULT_COUNTS}.", 1, 1_000_000),
+    "seed": Number(f"Decides the cases. Default: {Settings.seed}.", 0),
+    "context": Number(f"Frames before a case's futures. Default: {Settings.context}.", 1, 10_000),
+    "horizon": Number(f"Actions in a future. Default: {Settings.horizon}.", 1, 10_000),
+    "futures": Number(f"Futures in a case. Default: {Settings.futures}.", 2, 1000),
+}
+"""The settings that users give, with their limits."""
 
 
 class Place(NamedTuple):

@@ -44,7 +44,7 @@ def _known(values: dict[str, Any]) -> Arrays:
 
 
 class StoredCases:
-    """The `CaseSet` that `write_cases` left in a folder."""
+    """The cases that `write_cases` left in a folder, read one at a time."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, path = folder, folder / _DESCRIPTION

@@ -29,7 +29,10 @@ _NEEDS: dict[str, tuple[Fact, ...]] = {
 
 
 class ChosenCases:
-    """A `CaseSet`. The cases are placed at once, and each is drawn when it is asked for."""
+    """The cases are placed at once, and each is drawn when it is asked for.
+
+    `description` is complete once `recorded` has run to its end.
+    """
 
     def __init__(self, chooser: Chooser) -> None:
         self._chooser, self._source, self._settings = chooser, chooser.source, chooser.settings

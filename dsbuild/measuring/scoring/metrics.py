@@ -84,7 +84,8 @@ def metric_name(figure: str) -> str:
 
 def area_name(figure: str) -> str:
     """The name of the figure for the fraction of all pixels that a region or a class covers."""
-    return figure.replace("mse", "share", 1)
+    name, slash, detail = figure.partition("/")
+    return f"{name.rpartition('_')[0]}_share{slash}{detail}"
 
 
 def _metric(question: str = "", label: str = "", **fields: Any) -> Callable[[_Function], _Function]:

@@ -40,34 +40,20 @@ class ModelResult:
     figures: Mapping[str, Figure]
     absent: Mapping[str, str]
     warnings: Sequence[str]
-    descriptions: Sequence[Description]
+    settings: Description
+    """The first game's description, for what all the games have in common."""
+    count: int
     episodes: int
     branch_cases: int
+    drawing: str
+    sha256: str
     samples: Samples
     games: Mapping[str, "ModelResult"]
-
-    @property
-    def settings(self) -> Description:
-        """A description, for what all the games have in common."""
-        return self.descriptions[0]
 
     def curve(self, name: str) -> NDArray[np.float64]:
         """`(3, T)`: a figure's value at each step, and the two ends of its interval."""
         steps = range(1, self.settings.horizon + 1)
         return np.array([self.figures[f"{name}/{step}"] for step in steps]).T.copy()
-
-    @property
-    def count(self) -> int:
-        return sum(len(description.recorded) for description in self.descriptions)
-
-    @property
-    def drawing(self) -> str:
-        return "; ".join(dict.fromkeys(description.drawing for description in self.descriptions))
-
-    @property
-    def sha256(self) -> str:
-        hashes = sorted(description.sha256 for description in self.descriptions)
-        return hash_of(hashes) if len(hashes) > 1 else hashes[0]
 
 
 def result_of(games: Mapping[str, Measured], left_out: Sequence[str] = ()) -> ModelResult:
@@ -88,13 +74,17 @@ def result_of(games: Mapping[str, Measured], left_out: Sequence[str] = ()) -> Mo
     else:
         warnings += descriptions[0].warnings
     futures = sum(int(game.tally.rows(["branch_accuracy"])[:, 1].sum()) for game in measured)
+    hashes = sorted(description.sha256 for description in descriptions)
     return ModelResult(
         figures={name: figure for name, figure in figures.items() if name not in _SHIFTS},
         absent=dict(_absent(figures, measured[0])),
         warnings=[*warnings, *left_out],
-        descriptions=descriptions,
+        settings=descriptions[0],
+        count=sum(len(description.recorded) for description in descriptions),
         episodes=sum(game.episodes for game in measured),
         branch_cases=futures // descriptions[0].futures,
+        drawing="; ".join(dict.fromkeys(description.drawing for description in descriptions)),
+        sha256=hash_of(hashes) if len(hashes) > 1 else hashes[0],
         samples=pooled([game.samples for game in measured]),
         games=each,
     )

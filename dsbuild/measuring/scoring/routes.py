@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from dsbuild.measuring.cases.case import Case, CaseSet
-from dsbuild.measuring.cases.choosing import RANGES, Chooser, NoCasesError, Settings
-from dsbuild.measuring.cases.files import stored_cases
+from dsbuild.measuring.cases.case import Case
+from dsbuild.measuring.cases.choosing import NUMBERS, Chooser, NoCasesError, Settings
+from dsbuild.measuring.cases.files import StoredCases, stored_cases
 from dsbuild.measuring.cases.truth import ChosenCases
 from dsbuild.measuring.scoring.inputs import inputs_of
 from dsbuild.measuring.scoring.metrics import values_of
@@ -49,8 +49,9 @@ def score(
     `path` is a dataset, whose `split` is `test` by default, or a split or a selection. Each game of
     a collection gives `count` cases, and a case has `futures` branches.
     """
-    given = {"count": count, "seed": seed, "context": context, "horizon": horizon}
-    numbers = {k: whole_number(k, v, *RANGES[k]) for k, v in (given | {"futures": futures}).items()}
+    given = {"count": count, "seed": seed, "futures": futures}
+    given |= {"context": context, "horizon": horizon}
+    numbers = {name: NUMBERS[name].checked(name, value) for name, value in given.items()}
     allowed = [allow_import] if isinstance(allow_import, str) else [*allow_import]
     settings = Settings(**numbers, allow_import=allowed)
     batch_size = whole_number("batch_size", batch_size, 1, _MAX_BATCH_SIZE)
@@ -85,7 +86,7 @@ def score_files(cases: Path, predictions: Path) -> Scores:
     return Scores(result_of(games))
 
 
-def _measure(predictor: Predictor, cases: CaseSet) -> Measured:
+def _measure(predictor: Predictor, cases: ChosenCases | StoredCases) -> Measured:
     """Have the model predict each case, and add up what the metrics make of that."""
     description, tally, samples, returned = cases.description, CaseTally(), Samples(), set[str]()
 

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dsbuild
+from dsbuild.measuring.scoring.metrics import METRICS, Metric
 from tests.measuring.scoring.predictors import (
     HORIZON,
     SHORT,
@@ -30,6 +31,18 @@ def test_only_models_on_the_same_cases_are_compared(tmp_path):
 def test_the_clips_are_of_the_best_the_median_and_the_worst_case(tmp_path):
     page = dsbuild.score(copying, coinrun(), **SHORT | {"count": 21}).report(tmp_path / "a.html")
     assert all(f"rank {rank} of 21" in page.read_text() for rank in (1, 11, 21))
+
+
+def test_a_metric_needs_nothing_but_its_declaration(tmp_path, monkeypatch):
+    def steps(true):
+        return np.arange(1.0, len(true) + 1)
+
+    declared = Metric("steps", steps, ["true"], "How far is it?", "distance", per="step")
+    monkeypatch.setitem(METRICS, "steps", declared)
+    scores = dsbuild.score(copying, coinrun(), **SHORT | {"count": 2})
+    assert (scores.steps.tolist(), scores.as_dict()["steps/mean"]) == ([1, 2, 3, 4, 5, 6], 3.5)
+    assert "How far is it?\n  distance at step 1 " in str(scores)
+    assert "distance by step" in scores.report(tmp_path / "a.html").read_text()
 
 
 @pytest.mark.extras
