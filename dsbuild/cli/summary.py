@@ -50,7 +50,7 @@ def _dataset_table(manifest: Manifest) -> tuple[str, _Rows]:
     """The heading, and a row for each split, without the columns that the data knows nothing of."""
     spec, (height, width, _) = manifest.spec, manifest.frame_shape
     outcomes = list(manifest.outcomes)
-    if spec.capabilities.can("play"):
+    if was_played := spec.capabilities.can("play"):
         env, policies = describe_env(spec), " + ".join(spec.policies)
         heading = f"{env} on the {spec.engine} engine, {height}x{width}, played by {policies}"
     else:
@@ -63,7 +63,7 @@ def _dataset_table(manifest: Manifest) -> tuple[str, _Rows]:
         counts = split.num_episodes, split.num_frames, split.num_chunks, len(split.files)
         size = format_bytes(sum(file.size_bytes for file in split.files))
         rows.append([name, *counts, size, *(split.outcomes.get(o, 0) for o in outcomes)])
-    if manifest.success_rate is not None:
+    if was_played or manifest.success_rate is not None:
         rows[0].append("success rate")
         for row, split in zip(rows[1:], manifest.splits.values(), strict=True):
             has_rate = split.num_episodes and split.success_rate is not None
