@@ -2,25 +2,20 @@
 
 import functools
 import inspect
-import itertools
 import math
 import numbers
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeAlias, cast
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 from dsbuild.system.errors import UsageError, suggest
-
-if TYPE_CHECKING:
-    from pydantic import ValidationError
 
 Names: TypeAlias = str | Iterable[str] | None
 """One name, several, or None for any."""
 
 _MOST_HOSTS = 2**20
-_MOST_ITEMS_CHECKED = 16
 _TRUE = ("1", "on", "t", "true", "y", "yes")
 _EASILY_MISREAD = (bool, str, bytes, list, tuple, set, frozenset, Mapping)
 """Python takes True for 1, "false" for true, a text for its letters and a dict for its keys."""
@@ -126,7 +121,7 @@ class Signature:
 
 
 def _is_misread(value: object, annotation: Any) -> bool:
-    may_be = isinstance(value, _EASILY_MISREAD) or hasattr(value, "ndim")
+    may_be = isinstance(value, _EASILY_MISREAD) or hasattr(value, "tolist")
     return may_be and any(isinstance(part, _EASILY_MISREAD) for part in _misfits(value, annotation))
 
 
@@ -140,14 +135,16 @@ def _is_harmless_text(value: object, annotation: Any) -> bool:
 
 def _misfits(value: object, annotation: Any) -> list[object]:
     """The value, or the item in it, that doesn't fit the annotation. Empty if all do."""
+    from pydantic import ValidationError  # `dsbuild --help` must not import it.
+
     if not (validate := _validator(annotation)):
         return []
     try:
         checked = validate(plain := _plain(value))
         if isinstance(checked, Iterator) and isinstance(plain, _EASILY_MISREAD):
             return [plain] if _is_no_list(value, list(checked)) else []
-    except ValueError as error:
-        problems = cast("ValidationError", error).errors()
+    except ValidationError as error:
+        problems = error.errors()
         if not any(isinstance(p["input"], _TOLERATED.get(p["type"], ())) for p in problems):
             return [max(problems, key=lambda problem: len(problem["loc"]))["input"]]
     return []
@@ -156,7 +153,7 @@ def _misfits(value: object, annotation: Any) -> list[object]:
 @functools.cache
 def _validator(annotation: Any) -> Callable[[object], object] | None:
     """None where nothing can be checked: for a quoted name, a protocol, or NumPy's `ArrayLike`."""
-    from pydantic import ConfigDict, TypeAdapter  # `dsbuild --help` must not import it.
+    from pydantic import ConfigDict, TypeAdapter
     from pydantic_core import SchemaError
 
     if isinstance(annotation, str) or "SupportsArray" in str(annotation):
@@ -170,11 +167,9 @@ def _validator(annotation: Any) -> Callable[[object], object] | None:
 
 
 def _plain(value: Any) -> object:
-    """A NumPy scalar as Python's, and the first items of a list, a set or an array as a tuple."""
-    dimensions = getattr(value, "ndim", None) if hasattr(value, "item") else None
-    if isinstance(value, list | tuple | set | frozenset) or dimensions == 1:
-        return tuple(map(_plain, itertools.islice(value, _MOST_ITEMS_CHECKED)))
-    return value.item() if dimensions == 0 else value
+    """A NumPy scalar as Python's, and a list, a set or an array as a tuple."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_plain, value)) if isinstance(value, list | tuple | set | frozenset) else value
 
 
 def _is_no_list(value: object, items: list[object]) -> bool:
