@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
+from dsbuild.checking.collection import check_collection
 from dsbuild.checking.column_checks import check_columns
 from dsbuild.checking.contents import check_contents, inspect_shards
 from dsbuild.checking.held_out import check_held_out
@@ -13,17 +14,15 @@ from dsbuild.checking.layouts import check_layouts
 from dsbuild.checking.other_tools.auditing import audit
 from dsbuild.checking.replay import check_replay
 from dsbuild.checking.stray_files import (
-    check_collection_folder,
     check_folder,
     check_receipt_folders,
 )
 from dsbuild.format.folder import Folder
-from dsbuild.format.layout import COLLECTION, COLUMNS, INDEX, MANIFEST, RECEIPTS, SPEC
-from dsbuild.format.manifest import Hashes, Manifest
-from dsbuild.locations.advice import cancel_advice, run
+from dsbuild.format.layout import COLUMNS, INDEX, RECEIPTS, SPEC
 from dsbuild.locations.findings import DEPTHS, Depth, Finding, Report, in_order
 from dsbuild.locations.inventory import take_inventory
-from dsbuild.locations.members import Member, Members, UnlistedError, members_of
+from dsbuild.locations.members import Member, Members, members_of
+from dsbuild.locations.recognition import is_from_another_tool
 from dsbuild.play.requirements import require_engine
 from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.selections import Splits, selections_of, sources_in
@@ -86,8 +85,7 @@ def _check_location(
                 raise
             own = [Finding("invalid-spec", "", str(error))]
         yield from (replace(found, path=member.prefix + found.path) for found in own)
-    if members.is_collection:
-        yield from [*_check_listing(members), *check_collection_folder(members)]
+    yield from check_collection(members)
 
 
 def _check_member(
@@ -99,7 +97,7 @@ def _check_member(
     member: Member,
 ) -> list[Finding]:
     folder = member.folder
-    if member.origin == "another tool":
+    if is_from_another_tool(folder):
         if depth == "replay":
             ENGINES["external"].require("play", f"replaying {folder}")
         return [*audit(folder, depth, pool).findings, *check_columns(member, depth, pool)]
@@ -121,29 +119,3 @@ def _check_member(
     if frozen and depth == "replay":
         findings += check_replay(folder, frozen, receipts, sample, seed, pool)
     return findings
-
-
-def _check_listing(members: Members) -> Iterator[Finding]:
-    """The findings on collection.json."""
-    merge = f"Once every game is complete: {run('merge', members.folder)}"
-    if error := members.listing_error:
-        yield Finding("invalid-manifest", COLLECTION, error.problem, run("repair", members.folder))
-    elif not members.listing:
-        yield Finding("missing-manifest", COLLECTION, "is missing", merge)
-    for member in members if members.listing else ():
-        problem, fix = f"has old hashes of {member.name}", merge
-        try:
-            if member.listed is None:
-                problem = f"does not list {member.name} yet"
-            elif member.manifest_name != MANIFEST:
-                problem += ", so an extension is under way"
-                fix += f" {cancel_advice(members.folder)}"
-            elif isinstance(own := member.manifest, Manifest) and Hashes.of(own) != member.listed:
-                problem += ", though it has its records"
-            else:
-                continue
-        except UnlistedError as unlisted:
-            problem, _, fix = str(unlisted).partition(".\n")
-        except DataError:
-            continue  # The game's own findings say so.
-        yield Finding("manifest-mismatch", COLLECTION, problem, fix)

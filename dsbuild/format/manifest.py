@@ -154,13 +154,6 @@ class _EarlierAdoption(Document):
         }
 
 
-AnyManifest = Manifest
-
-
-class AdoptedManifest(Manifest):
-    """An old name."""
-
-
 class Hashes(Stored):
     """A dataset's hashes, as in its manifest."""
 

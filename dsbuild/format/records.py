@@ -22,7 +22,6 @@ Shape: TypeAlias = tuple[int, int, int]
 
 _BESIDE_PIXELS = 40 << 20  # as many numbers as `unpickle` allows
 MAX_FOREIGN_RECORD_BYTES = 256 << 20
-MAX_ADOPTED_RECORD_BYTES = MAX_FOREIGN_RECORD_BYTES
 
 _LARGE_BYTES = bytes(64 << 10)
 """Pickle writes bytes of this size or more as a part of their own, after their 4-byte length.

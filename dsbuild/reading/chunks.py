@@ -186,14 +186,6 @@ def sources_of(chunks: Chunks) -> Sequence[Source]:
     return chunks._mixture.sources
 
 
-def source_of(chunks: Chunks) -> Source:
-    """The source of a single dataset's split."""
-    source, *others = sources_of(chunks)
-    if others:
-        raise UsageError(f"this needs a single dataset, such as {source.folder}")
-    return source
-
-
 def _joins_records(source: Source) -> bool:
     """Saved states of batches say "across records" only if this is true."""
     return source.info.has("endings") or len(source) > source.summary.num_episodes

@@ -14,10 +14,10 @@ from dsbuild.locations.members import Member, members_of
 from dsbuild.reading import notebook
 from dsbuild.reading.chunks import Chunks, sources_of
 from dsbuild.reading.sources.action_ranges import require_actions_in_range
+from dsbuild.reading.sources.derived import ColumnVersions
 from dsbuild.reading.sources.mixture import Mixture, WeightedGroup
 from dsbuild.reading.sources.overlaps import holding_out, warn_of_shared_episodes
 from dsbuild.reading.sources.source import Source
-from dsbuild.reading.sources.stores import ColumnVersions, add_stores
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.model import REDRAWN_FIELDS
 from dsbuild.system.errors import UsageError, counted, suggest
@@ -55,7 +55,7 @@ class Dataset(Mapping[str, Chunks]):
         named = [at if isinstance(at, Member) else members_of(at) for at in locations]
         found = [[at] if isinstance(at, Member) else at.published() for at in named]
         members = [member for own in found for member in own]
-        self._names = [member.name or str(member.folder) for member in members]
+        self._names = [member.label for member in members]
         self._groups = _groups(list(map(len, found)), weights)
         # Absolute folders stay right when the working folder changes.
         self._members = [member.absolute() for member in members]
@@ -89,7 +89,7 @@ class Dataset(Mapping[str, Chunks]):
         source.allowed_imports = self._allowed
         if self._drawing is not None:
             source = source.redrawn(self._drawing)
-        add_stores(source, self._options["cache"], versions)
+        source.add_stores(versions, self._options["cache"])
         return source
 
     @property
@@ -122,7 +122,7 @@ class Dataset(Mapping[str, Chunks]):
         return f"<Dataset {where}: {describe(self.manifests)}{how}>"
 
     def _repr_html_(self) -> str:
-        sources = sources_of(first_with_frames(self))
+        sources = sources_of(next(filter(None, self.values()), self["train"]))
         return notebook.as_html(repr(self), notebook.sample_frames(sources))
 
 
@@ -178,21 +178,10 @@ def as_dataset(given: Location | Dataset) -> Dataset:
     return given
 
 
-def open_to_show(path: Location, splits: Sequence[str] = SPLITS) -> Dataset:
-    """A dataset or collection, by replay if it is a light copy that lacks one of these splits."""
-    members = members_of(path).published()
-    is_light = any(member.lacks(split) for member in members for split in splits)
-    return Dataset(path, replay=is_light and all(member.is_drawable for member in members))
-
-
 def take_up_column(dataset: Dataset, name: str) -> None:
     """Let it read the column just derived from it. Splits that it gave out keep their version."""
     dataset._versions = [versions.renewed(name) for versions in dataset._versions]
     dataset._open_splits()
-
-
-def first_with_frames(dataset: Dataset) -> Chunks:
-    return next(filter(None, dataset.values()), dataset["train"])
 
 
 def games_of(dataset: Dataset) -> dict[str, Dataset]:

@@ -14,7 +14,6 @@ from dsbuild.reading import notebook
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.sequence import LazySequence
 from dsbuild.reading.sources.source import Source
-from dsbuild.reading.sources.stores import derived_columns
 from dsbuild.spec.environment import Actions, Frames
 from dsbuild.spec.episode import CUT, Outcome
 from dsbuild.system.arguments import whole_number
@@ -195,7 +194,8 @@ class Episode(_WithFrames):
 
     def stream_columns(self, start: int = 0, stop: int | None = None) -> Iterator[Arrays]:
         """The pieces of `stream`, each with the `frames` and all other columns."""
-        return self._pieces(start, stop, [*super()._keys(), *derived_columns(self._source)])
+        derived = self._source.derived.complete() if self._source.derived else []
+        return self._pieces(start, stop, [*super()._keys(), *derived])
 
     def _pieces(self, start: int, stop: int | None, keys: Collection[str]) -> Iterator[Arrays]:
         start, stop, _ = slice(start, stop).indices(self.length + 1)

@@ -4,10 +4,11 @@ import os
 
 from dsbuild.format.manifest import Manifest
 from dsbuild.locations.cautions import warn_of_contents
-from dsbuild.locations.members import members_of
+from dsbuild.locations.members import as_returned, members_of
+from dsbuild.locations.recognition import is_from_another_tool
 from dsbuild.system.task_pool import TaskPool
 from dsbuild.writing.adoption import adopt
-from dsbuild.writing.manifests import as_returned, merge_members
+from dsbuild.writing.manifests import merge_members
 
 
 def merge(
@@ -20,7 +21,7 @@ def merge(
     """
     members, pool = members_of(path), TaskPool(jobs)
     members.folder.storage.require_listing()
-    if not members.is_collection and members.member("").origin == "another tool":
+    if not members.is_collection and is_from_another_tool(members.folder):
         return adopt(members.folder, pool)
     manifests = merge_members(members, pool)
     warn_of_contents(manifests.values())

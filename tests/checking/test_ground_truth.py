@@ -8,7 +8,7 @@ from dsbuild.engines.procgen import camera
 from dsbuild.format import records
 from dsbuild.format.chunks import Chunk
 from dsbuild.format.shards import shard_writer
-from dsbuild.reading.chunks import source_of
+from dsbuild.reading.chunks import sources_of
 from tests.datasets import SMALL, read_records, reproducible_bytes
 
 pytestmark = pytest.mark.official_engine
@@ -46,7 +46,7 @@ def test_the_episodes_are_those_of_the_same_spec_without_drawing(tmp_path):
 
 @pytest.mark.parametrize("key", ["mask", "agent", "entities", "num_entities", None])
 def test_a_changed_or_missing_column_is_found_and_repaired(original, copy, key):
-    chunks = list(map(source_of(dsbuild.open(original)["train"]).chunk, range(4)))
+    chunks = list(map(sources_of(dsbuild.open(original)["train"])[0].chunk, range(4)))
     columns = {name: values.copy() for name, values in chunks[1].columns.items()}
     if key:
         columns[key].flat[0] += 1

@@ -61,7 +61,9 @@ def test_a_dataset_shows_real_frames_and_no_padding():
 def test_a_mixture_shows_each_dataset_and_an_empty_split_nothing(tmp_path):
     clips = [adopt(tmp_path / name, lengths=[rows]) for name, rows in {"a": 5, "b": 9}.items()]
     mixture = dsbuild.open([tmp_path / "a", tmp_path / "b"])
-    assert "and 1 more: adopted data at 16x16, 2 train + 0 val + 0 test chunks" in repr(mixture)
+    assert "and 1 more: external:unknown at 16x16, 2 train + 0 val + 0 test episodes" in repr(
+        mixture
+    )
     assert_array_equal(pictures(mixture), [clips[0][0]["frames"][2], clips[1][0]["frames"][4]])
     assert pictures(mixture["val"]) == []
 

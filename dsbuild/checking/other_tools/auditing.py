@@ -29,7 +29,7 @@ from dsbuild.format.manifest import Manifest
 from dsbuild.locations.advice import RESTORE, run
 from dsbuild.locations.findings import Code, Depth, Finding, errors
 from dsbuild.locations.shards import check_shards, check_strays
-from dsbuild.system.errors import FileError, UsageError, counted
+from dsbuild.system.errors import FileError, counted
 from dsbuild.system.task_pool import TaskPool
 
 _STATE_REWARDS = (
@@ -56,13 +56,6 @@ class Audit:
         """
         ours = ("invalid-spec", "missing-receipt", "invalid-receipt", "missing-manifest")
         return [f for f in errors(self.findings) if f.code not in ("duplicate-record", *ours)]
-
-
-def without_receipts(folder: Folder, done: str) -> UsageError:
-    return UsageError(
-        f"{folder} can't be {done}: another tool wrote it, so nothing records the levels that its "
-        f"episodes played.\nAudit it with `dsbuild validate {folder.quoted} --depth records`."
-    )
 
 
 def audit(folder: Folder, depth: Depth, pool: TaskPool) -> Audit:

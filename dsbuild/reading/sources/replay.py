@@ -138,14 +138,3 @@ def playback_for(receipts: Any, spec: Spec) -> Iterator[Playback]:
                 f"in {receipts}, {error}\n`dsbuild validate {receipts.folder.quoted} --depth "
                 "replay` finds all such episodes."
             ) from None
-
-
-def redrawn(source: Any, drawing: Mapping[str, Any]) -> Any:
-    return source.redrawn(drawing)
-
-
-def replay_sources(member: Any, _: object, drawing: Mapping[str, Any]) -> list[Any]:
-    import importlib
-
-    source = importlib.import_module("dsbuild.reading.sources.source").Source
-    return [source(member, split).redrawn(drawing) for split in ("train", "val", "test")]

@@ -13,7 +13,10 @@ from dsbuild.format.chunks import Chunk, chunk_of, num_rows, spans
 from dsbuild.format.columns import Arrays, Column, columns_of, frame_columns_of
 from dsbuild.format.episodes import EpisodeEntry, Trajectory
 from dsbuild.format.indexings import INDEXINGS
+from dsbuild.format.layout import RECEIPTS
 from dsbuild.locations.members import Member
+from dsbuild.reading.sources.cache import Cache
+from dsbuild.reading.sources.derived import ColumnVersions, DerivedColumns
 from dsbuild.reading.sources.foreign import ForeignRecords, ImpliedReceipts
 from dsbuild.reading.sources.index import Extents as Extents
 from dsbuild.reading.sources.index import Index
@@ -68,9 +71,9 @@ class Source:
         self._replay: Replay | None = None
         self.allowed_imports: tuple[str, ...] = ()
         """The modules that the user has allowed its environment to import."""
-        self.cache: Provider | None = None
+        self.cache: Cache | None = None
         """The decoder's columns, decoded once."""
-        self.derived: Provider | None = None
+        self.derived: DerivedColumns | None = None
         """The columns that users have added."""
         self._num_chunks = sum(file.num_chunks for file in self.summary.files)
 
@@ -148,19 +151,6 @@ class Source:
     def episode_extents(self) -> Extents:
         return self.index.episode_extents()
 
-    # Old names.
-    def extents(self, *_: object) -> Extents:
-        return self.index.chunk_extents(np.arange(len(self)))
-
-    def rewarded_frames(self, indexing: Any) -> Any:
-        return self.receipts.table("rewarded") + indexing.alignments["rewards"].shift
-
-    def last_frames(self) -> FrameNumbers:
-        return self.index.origins[1:] - 1
-
-    def chunk_counts(self) -> Numbers:
-        return self.index.num_chunks
-
     def matching(
         self, outcomes: Collection[str] | None, policies: Collection[str] | None
     ) -> NDArray[np.bool_]:
@@ -203,9 +193,12 @@ class Source:
         if self._replay:
             self._replay.warm_up()
 
-    def use_cache(self, cache: Provider, folder: Path) -> None:
-        self.cache = cache
-        self.receipts.keep_copies_in(folder / "receipts")
+    def add_stores(self, columns: ColumnVersions, cache: Path | None) -> None:
+        """Give it its derived columns and its cache. No row is read until they are used."""
+        self.derived = DerivedColumns(columns, self.split, self.decoder.columns, cache)
+        if cache is not None:
+            self.cache = Cache(cache, self.member, self.receipts, self.decoder, self._replay)
+            self.receipts.keep_copies_in(cache / RECEIPTS)
 
     def provider(self, key: str) -> Provider:
         """Whatever serves a column most cheaply."""

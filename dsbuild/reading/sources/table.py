@@ -12,10 +12,6 @@ from dsbuild.spec.episode import OUTCOMES
 from dsbuild.system.errors import UsageError, counted
 
 
-def require_episodes(source: Source, purpose: str) -> Source:
-    return source
-
-
 def table_of(mixture: Mixture) -> dict[str, NDArray[Any]]:
     tables = list(map(_table, mixture.sources, mixture.names))
     return {key: mixture.pick([table[key] for table in tables]) for key in tables[0]}

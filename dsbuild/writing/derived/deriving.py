@@ -17,7 +17,6 @@ from dsbuild.reading.episodes import Episode, require_whole_episodes
 from dsbuild.reading.sources.cache_folder import require_room
 from dsbuild.reading.sources.rows import RESERVED_KEYS
 from dsbuild.reading.sources.source import Source
-from dsbuild.reading.sources.stores import derived_store
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.arguments import host_numbers
 from dsbuild.system.arrays import as_numpy
@@ -199,7 +198,8 @@ def _writers(dataset: Dataset, name: str, columns: Folder | None) -> list[Column
         source = sources[0]
         if name in {*source.keys(), *STEP_COLUMNS, *RESERVED_KEYS, *_DRAWN_KEYS}:
             raise UsageError(f"the name {name!r} is taken by one of dsbuild's own keys")
-        parent = columns_folder(source.member, columns or derived_store(source).versions.elsewhere)
+        assert source.derived
+        parent = columns_folder(source.member, columns or source.derived.versions.elsewhere)
         if parent.storage.is_remote:
             raise UsageError(
                 f"`derive` writes to a local folder, and {parent} is remote.\n"
