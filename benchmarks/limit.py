@@ -16,9 +16,9 @@ def draw(folder: Folder) -> int:
     for worker_id in frozen.worker_ids:
         for receipt, _ in folder.receipts(frozen, "train", worker_id):
             for episode in receipt.new_episodes:
-                engine.reset(episode.level_seed)
-                frames, _, _ = engine.film(episode.decode_actions(frozen.environment).tolist())
-                count += len(frames)
+                engine.start(episode.level_seed)
+                rollout = engine.record(episode.decode_actions(frozen.environment).tolist())
+                count += len(rollout.columns["frames"])
     return count
 
 

@@ -4,27 +4,21 @@ A level's geometry exists only in the engine, so this is the one check short of 
 it. Where it can't be loaded, the check is skipped, and says so.
 """
 
-import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dsbuild.checking.contents import Inspection
-from dsbuild.engines.backends import backend, warm_up_for
+from dsbuild.engines.backends import backend, layout_hasher, warm_up_for
 from dsbuild.format.layout import SPEC
 from dsbuild.locations.advice import Fixes
 from dsbuild.locations.findings import Finding
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.levels import layout_splits
-from dsbuild.spec.model import LAYOUT_GAMES
 from dsbuild.system.errors import DsbuildError
 from dsbuild.system.task_pool import TaskPool
-
-if TYPE_CHECKING:
-    from dsbuild.engines.procgen.engine import ProcgenEngine
 
 SAMPLE: dict[Split, int] = {"train": 5000, "val": 500, "test": 500}
 """The levels from which the overlap is estimated, so that it takes seconds on any dataset."""
@@ -35,7 +29,7 @@ _SECONDS_PER_LEVEL = 1e-3
 def check_layouts(
     spec: Spec, inspections: Sequence[Inspection], fixes: Fixes, pool: TaskPool
 ) -> list[Finding]:
-    if spec.env not in LAYOUT_GAMES:
+    if not (spec.game and spec.game.repeats_layouts):
         return []
     spec = spec.model_copy(update={"engine": "procgen"})  # EnvPool's levels are the same.
     try:
@@ -53,8 +47,7 @@ def _check_assignment(
 ) -> Iterator[Finding]:
     levels = [(shard.summary, level) for shard in inspections for level in shard.levels.tolist()]
     layouts = _layouts(spec, [level for _, level in levels], pool)
-    with _opened(spec) as engine:
-        split_of = layout_splits(spec, engine.layout)
+    split_of = layout_splits(spec, layout_hasher(spec))
     for (summary, level), layout in zip(levels, layouts, strict=True):
         if (home := split_of(layout)) != summary.split:
             problem = f"level {level} is in {summary.split}, but its layout belongs to {home}"
@@ -102,11 +95,4 @@ def _layouts(spec: Spec, levels: list[int], pool: TaskPool) -> list[bytes]:
 
 
 def _generate(spec: Spec, levels: Sequence[int]) -> Iterator[bytes]:
-    with _opened(spec) as engine:
-        yield from map(engine.layout, levels)
-
-
-def _opened(spec: Spec) -> "contextlib.closing[ProcgenEngine]":
-    from dsbuild.engines.procgen.engine import open_engine
-
-    return contextlib.closing(open_engine(spec))
+    return map(layout_hasher(spec), levels)

@@ -1,5 +1,6 @@
 """Playing a receipt's episodes again: for the `replay` depth, and for repair."""
 
+import contextlib
 import functools
 import itertools
 import random
@@ -8,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from dsbuild.engines.backends import warm_up_for
 from dsbuild.format import records
-from dsbuild.format.chunks import Chunk, chunks_of
+from dsbuild.format.chunks import Chunk, chunks_of, spans
 from dsbuild.format.episodes import EpisodeEntry
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
@@ -16,8 +17,7 @@ from dsbuild.format.receipt import Receipt
 from dsbuild.locations.advice import Fixes
 from dsbuild.locations.findings import Finding
 from dsbuild.locations.workers import ReceiptSummary
-from dsbuild.play.playback import DivergenceError
-from dsbuild.play.recorder import Recorder
+from dsbuild.play.playback import DivergenceError, Playback
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import DataError, RunError
@@ -50,17 +50,20 @@ def episode_parts(receipt: Receipt, spec: Spec) -> dict[int, EpisodePart]:
 class Replayer:
     """Turns recorded actions back into chunks."""
 
-    def __init__(self, recorder: Recorder, frozen: FrozenSpec) -> None:
-        self.frozen = frozen
-        self._play = functools.lru_cache(1)(recorder.replay)  # An episode often spans two shards.
+    def __init__(self, playback: Playback, frozen: FrozenSpec) -> None:
+        self.frozen, self._playback = frozen, playback
+        self._replay = functools.lru_cache(1)(playback.replay)  # An episode often spans two shards.
 
     def chunks(self, part: EpisodePart) -> Iterator[Chunk]:
         """The part's records, each checked against its digest. Raises `DivergenceError`."""
         try:
-            episode = self._play(part.entry)
+            yield from self._chunks(part)
         except (RunError, DataError) as error:  # The engine failed, or the actions are invalid.
             raise DivergenceError(error) from None
-        chunks = chunks_of(episode, self.frozen.spec, self.frozen.environment, part.first_chunk)
+
+    def _chunks(self, part: EpisodePart) -> Iterator[Chunk]:
+        spec, episode = self.frozen.spec, self._replay(part.entry)
+        chunks = chunks_of(episode, spec, self.frozen.environment, part.first_chunk)
         for digest, chunk in zip(part.digests, chunks, strict=False):
             if records.digest(chunk).hex() != digest:
                 raise DivergenceError(
@@ -68,6 +71,8 @@ class Replayer:
                     f"{chunk.header.chunk_index} than the one that is recorded"
                 )
             yield chunk
+        if part.first_chunk + len(part.digests) == len(spans(episode.length, spec)):
+            self._playback.seek(episode, episode.length)  # No chunk holds a tail that was dropped.
 
 
 def replay_each(
@@ -92,8 +97,8 @@ def replay_each(
 def _with_replayer(
     frozen: FrozenSpec, function: Callable[[Replayer, Item], Result], items: Sequence[Item]
 ) -> Iterator[Result]:
-    with Recorder(frozen.spec) as recorder:
-        replayer = Replayer(recorder, frozen)
+    with contextlib.closing(Playback(frozen.spec)) as playback:
+        replayer = Replayer(playback, frozen)
         for item in items:
             yield function(replayer, item)
 

@@ -7,6 +7,7 @@ from typing import Protocol, cast
 
 from dsbuild.engines.interface import Engine
 from dsbuild.engines.procgen.libenv import LIBRARY
+from dsbuild.engines.scaling import ResizedEngine
 from dsbuild.spec import EngineName, Spec
 from dsbuild.spec.capabilities import ENGINES, Capabilities
 from dsbuild.spec.environment import EnvInfo
@@ -55,18 +56,39 @@ def backend(spec: Spec) -> Backend:
     return cast(Backend, importlib.import_module(_MODULES[engine.name]))
 
 
+def open_renderer(spec: Spec) -> Engine:
+    """An engine whose frames are those that the spec stores, and not those that policies see."""
+    engines = backend(spec)
+    if spec.drawing_fields or (spec.resize and capabilities_here(spec).can("draw")):
+        from dsbuild.engines.procgen.camera import ProcgenRenderer
+
+        return ProcgenRenderer(spec)
+    engine = engines.open_engine(spec)
+    return ResizedEngine(engine, spec.resize) if spec.resize else engine
+
+
+def layout_hasher(spec: Spec) -> Callable[[int], bytes]:
+    """A function from a level seed to a hash of that level's geometry."""
+    from dsbuild.engines.procgen.engine import open_engine
+
+    return open_engine(spec).layout
+
+
 def warm_up_for(spec: Spec) -> Callable[[], None]:
-    """What a fresh interpreter has to call before it forks the processes that play this spec."""
+    """What to call before forking the processes that play this spec.
+
+    It can be pickled, and then gives a fresh interpreter what that needs in order to play.
+    """
     if spec.game:
         return functools.partial(backend(spec).warm_up, spec)
-    from dsbuild.engines.gym.registry import Handover
+    from dsbuild.engines.gym.registry import RegisterEnvironment
 
-    return Handover(spec)
+    return RegisterEnvironment(spec)
 
 
 def copies_are_independent(spec: Spec, info: EnvInfo) -> bool:
     """Whether one process can play several episodes at once. It may play some to find out."""
-    if spec.game:
+    if spec.capabilities.is_deterministic:
         return True
     from dsbuild.engines.gym.checks import copies_are_independent as try_out
 

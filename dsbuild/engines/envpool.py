@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dsbuild.engines.interface import Step, procgen_ending, require_room_for_assets
+from dsbuild.engines.interface import Engine, Step, procgen_ending, require_room_for_assets
 from dsbuild.spec import Spec, games
 from dsbuild.spec.environment import Action, EnvInfo, Frames
 from dsbuild.system.errors import import_extra
@@ -14,10 +14,10 @@ from dsbuild.system.failures import LibraryError
 from dsbuild.system.user_code import stdout_to_stderr
 
 
-class EnvPoolEngine:
-    """An `Engine` on EnvPool. It makes a pool per level, as a pool's levels can't be changed."""
+class EnvPoolEngine(Engine):
+    """It makes a pool per level, as a pool's levels can't be changed."""
 
-    observed = None
+    info = games.PROCGEN_INFO
 
     def __init__(self, spec: Spec) -> None:
         self._envpool = _import_envpool()
@@ -27,22 +27,24 @@ class EnvPoolEngine:
         self._time_limit = games.time_limit(spec.env, spec.distribution_mode)
         self._pool: Any = None
 
-    def reset(self, level_seed: int) -> Frames:
+    def start(self, level_seed: int) -> None:
         self._pool = self._envpool.make_gymnasium(
             self._task, start_level=level_seed, num_levels=1, channel_first=False, **self._options
         )
         with stdout_to_stderr():  # The level generator prints warnings.
-            frame: Frames = self._pool.reset()[0][0]
-        return frame
+            self._frame: Frames = self._pool.reset()[0][0]
 
-    def step(self, action: Action) -> Step:
+    def act(self, action: Action) -> Step:
         frames, rewards, terminated, truncated, info = self._pool.step(np.array([action], np.int32))
-        ending = None
+        self._frame, ending = frames[0], None
         # `truncated` can't tell a timeout: EnvPool has the wrong limit for Jumper's memory mode.
         if terminated[0] or truncated[0]:
             out_of_time = info["elapsed_step"][0] >= self._time_limit
             ending = procgen_ending(info["prev_level_complete"][0], out_of_time)
-        return frames[0], float(rewards[0]), ending
+        return float(rewards[0]), ending
+
+    def draw(self) -> Frames:
+        return self._frame
 
     def close(self) -> None:
         self._pool = None  # A pool stops its threads only when it is destroyed.

@@ -3,15 +3,22 @@
 import functools
 import mmap
 import os
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
-from dsbuild.spec.environment import Action, Frames
+import numpy as np
+from numpy.typing import NDArray
+
+from dsbuild.format.columns import Arrays, frame_columns_of, unpacked
+from dsbuild.spec.environment import Action, EnvInfo, Frames
 from dsbuild.spec.episode import FAILURE, SUCCESS, TIMEOUT, Ending
 from dsbuild.system.failures import OutOfMemoryError
 
-Step: TypeAlias = tuple[Frames, float, Ending | None]
-"""The frame that an action led to, its reward, and how the episode ended if it did."""
+Step: TypeAlias = tuple[float, Ending | None]
+"""An action's reward, and how the episode ended if it did."""
+Steps: TypeAlias = tuple[list[float], Ending | None]
+"""The same for several actions."""
 
 
 class Observed(NamedTuple):
@@ -23,20 +30,76 @@ class Observed(NamedTuple):
     """The items of the `EnvInfo`'s `observations`, one after another."""
 
 
-class Engine(Protocol):
-    """A game that plays one level at a time. A frame that it returns lasts until the next call."""
+class Rollout(NamedTuple):
+    """The columns of consecutive frames, and what happened between them."""
 
-    @property
-    def observed(self) -> Observed | None:
-        """None if its frames are all that it observes."""
+    columns: Arrays
+    rewards: NDArray[np.float32]
+    ending: Ending | None
+
+
+class Engine(ABC):
+    """A game that plays one level at a time.
+
+    An engine has to provide the four abstract methods. It overrides others only to be faster.
+    """
+
+    info: EnvInfo
+    observed: Observed | None = None
+    """What came with the frame that was drawn last. None if frames are all that it observes."""
+
+    @abstractmethod
+    def start(self, level_seed: int) -> None:
+        """Start the level, whatever was played before."""
+
+    @abstractmethod
+    def act(self, action: Action) -> Step:
+        """Take one action."""
+
+    @abstractmethod
+    def draw(self) -> Frames:
+        """The current frame, or an ended episode's last. It lasts until the engine's next call."""
+
+    @abstractmethod
+    def close(self) -> None: ...
 
     def reset(self, level_seed: int) -> Frames:
-        """Start the level, whatever was played before, and return its first frame."""
+        """Start the level, and return its first frame."""
+        self.start(level_seed)
+        return self.draw()
 
-    def step(self, action: Action) -> Step:
-        """Take one action. The step that ends an episode returns that episode's last frame."""
+    def step(self, action: Action) -> tuple[Frames, float, Ending | None]:
+        """Take one action, and also return the frame that it led to."""
+        reward, ending = self.act(action)
+        return self.draw(), reward, ending
 
-    def close(self) -> None: ...
+    def skip(self, actions: Iterable[Any]) -> Steps:
+        """Take actions, up to one that ends the episode. Draw next only if all were taken."""
+        rewards, ending = [], None
+        for action in actions:
+            reward, ending = self.act(action)
+            rewards.append(reward)
+            if ending:
+                break
+        return rewards, ending
+
+    def record(self, actions: Iterable[Any]) -> Rollout:
+        """The current frame, and those after each action, up to one that ends the episode."""
+        rows, rewards, ending = [self._capture()], [], None
+        for action in actions:
+            reward, ending = self.act(action)
+            rewards.append(reward)
+            rows.append(self._capture())
+            if ending:
+                break
+        return Rollout(self._columns(rows), np.array(rewards, np.float32), ending)
+
+    def _capture(self) -> Any:
+        """A copy of all that `_columns` needs of the current frame."""
+        return self.draw().tobytes() + (self.observed.kept if self.observed else b"")
+
+    def _columns(self, rows: list[Any]) -> Arrays:
+        return unpacked(rows, frame_columns_of(self.info))
 
 
 def procgen_ending(level_complete: bool, out_of_time: bool) -> Ending:

@@ -12,8 +12,9 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.utils import RecordConstructorArgs
 
-from dsbuild.engines.camera import Camera, open_camera
+from dsbuild.engines.backends import open_renderer
 from dsbuild.engines.gym.engine import Env, GymEngine, one_number
+from dsbuild.engines.interface import Engine
 from dsbuild.engines.scaling import scaled
 from dsbuild.spec import Spec
 from dsbuild.spec.environment import Frames
@@ -27,7 +28,7 @@ _Step: TypeAlias = tuple[Frames, SupportsFloat, bool, bool, dict[str, Any]]
 def env_spec(spec: Spec) -> EnvSpec:
     """What `gymnasium.make` needs. Working it out imports none of the user's code."""
     wrappers = []
-    if spec.is_procgen:
+    if spec.game:
         name, entry_point = f"dsbuild/{spec.env}-v0", "dsbuild.engines.procgen_env:ProcgenEnv"
         chosen = {"distribution_mode": spec.distribution_mode, "engine": spec.engine}
         arguments = {"game": spec.env, **chosen, **spec.env_options}
@@ -93,7 +94,8 @@ class PlayedEnv(_Wrapper):
         return self._frame if self.render_mode else None
 
     def _picture(self, observation: Any, info: dict[str, Any]) -> Frames:
-        self._frame = self._engine.observe(observation, info).copy()
+        self._engine.observe(observation, info)
+        self._frame = self._engine.draw().copy()
         return self._frame.copy()
 
 
@@ -104,25 +106,24 @@ class Redrawn(_Wrapper, RecordConstructorArgs):
         RecordConstructorArgs.__init__(self, fields=fields)
         super().__init__(env)
         self._drawing = Spec.parse(fields)
-        self._camera: Camera | None = None
+        self._renderer: Engine | None = None
         self.observation_space = _pictures((self._drawing.render_size or OBSERVATION_SIZE,) * 2)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> _Start:
         _, info = self.env.reset(seed=seed, options=options)
-        self._camera = self._camera or open_camera(self._drawing)
-        self._camera.reset(info["level_seed"])
-        return _shoot(self._camera), info
+        self._renderer = self._renderer or open_renderer(self._drawing)
+        return self._renderer.reset(info["level_seed"]).copy(), info
 
     def step(self, action: Any) -> _Step:
         _, reward, terminated, truncated, info = self.env.step(action)
-        assert self._camera, "the game has refused a step before its reset"
-        self._camera.play([int(action)])
-        return _shoot(self._camera), reward, terminated, truncated, info
+        assert self._renderer, "the game has refused a step before its reset"
+        frame, _, _ = self._renderer.step(int(action))
+        return frame.copy(), reward, terminated, truncated, info
 
     def close(self) -> None:
-        if self._camera:
-            self._camera.close()
-        self._camera = None
+        if self._renderer:
+            self._renderer.close()
+        self._renderer = None
         super().close()
 
 
@@ -137,10 +138,6 @@ class Resized(gymnasium.ObservationWrapper[Frames, Any, Frames], RecordConstruct
 
     def observation(self, observation: Frames) -> Frames:
         return scaled(observation, self._size)
-
-
-def _shoot(camera: Camera) -> Frames:
-    return np.array(camera.columns([camera.shoot()])["frames"][0])
 
 
 def _pictures(sides: tuple[int, ...]) -> spaces.Space[Any]:

@@ -1,7 +1,6 @@
 """The Procgen games as Gymnasium environments, with exactly the pixels that datasets hold."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any, SupportsInt
 
 import gymnasium
@@ -9,12 +8,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import EzPickle
 
-from dsbuild.engines.backends import backend, engine_name
-from dsbuild.engines.camera import open_camera
-from dsbuild.engines.interface import Engine, Observed, Step
-from dsbuild.format.frozen import stored_info
+from dsbuild.engines.backends import backend, open_renderer
+from dsbuild.engines.interface import Engine
 from dsbuild.spec import EngineName, Spec
-from dsbuild.spec.environment import Action, Frames
+from dsbuild.spec.environment import Frames
 from dsbuild.spec.level_sets import ALL_LEVELS, LEVEL_RANGES
 from dsbuild.system.errors import UsageError
 from dsbuild.system.failures import public
@@ -57,17 +54,13 @@ class ProcgenEnv(gymnasium.Env[Frames, np.int64], EzPickle):
         }
         levels = {"num_levels": num_levels, "start_level": start_level}
         EzPickle.__init__(self, game, render_mode=render_mode, **chosen, **levels, **visual)
-        spec = Spec.parse({"env": game, "env_options": visual, **chosen})
+        self._spec = Spec.parse({"env": game, "env_options": visual, **chosen})
         self._levels = _level_range(start_level, num_levels)
-        spec = spec.redrawn({"engine": engine_name(spec)})
-        self._info = stored_info(backend(spec).describe(spec), spec)
+        backend(self._spec).describe(self._spec)  # It says why an engine can't be loaded here.
+        self._engine: Engine | None = open_renderer(self._spec)
+        self._info = self._engine.info
         self.class_names = self._info.ground_truth.classes if self._info.ground_truth else ()
         """The name of each class in the ground truth."""
-        is_redrawn = spec.drawing_fields or spec.resize
-        self._open_engine = partial(
-            _CameraEngine if is_redrawn else backend(spec).open_engine, spec
-        )
-        self._engine: Engine | None = self._open_engine()
         self._frame: Frames | None = None
         self._playing = False
         self.render_mode = render_mode
@@ -84,7 +77,7 @@ class ProcgenEnv(gymnasium.Env[Frames, np.int64], EzPickle):
         else:
             levels = self._levels or ALL_LEVELS
             self._level_seed = levels[seed % len(levels)]
-        self._engine = self._engine or self._open_engine()
+        self._engine = self._engine or open_renderer(self._spec)
         self._frame, self._playing = self._engine.reset(self._level_seed), True
         return self._frame.copy(), self._describe(self._engine, is_success=False)
 
@@ -114,31 +107,6 @@ class ProcgenEnv(gymnasium.Env[Frames, np.int64], EzPickle):
 
     def get_action_meanings(self) -> list[str]:
         return [name.upper() for name in self._info.action_names]
-
-
-class _CameraEngine:
-    """An `Engine` whose frames are those that a spec stores. Its `info` is their ground truth."""
-
-    def __init__(self, spec: Spec) -> None:
-        self._camera = open_camera(spec)
-        self.observed: Observed | None = None
-
-    def reset(self, level_seed: int) -> Frames:
-        self._camera.reset(level_seed)
-        return self._shoot()
-
-    def step(self, action: Action) -> Step:
-        [reward], ending = self._camera.play([action])
-        return self._shoot(), reward, ending
-
-    def close(self) -> None:
-        self._camera.close()
-
-    def _shoot(self) -> Frames:
-        columns = self._camera.columns([self._camera.shoot()])
-        frame: Frames = columns.pop("frames")[0]
-        self.observed = Observed(frame, {name: rows[0].copy() for name, rows in columns.items()})
-        return frame
 
 
 def _level_range(start: int, count: int) -> range | None:

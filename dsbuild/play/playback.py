@@ -1,27 +1,27 @@
-"""Drawing any of an episode's frames, or other futures of them, by playing its actions again."""
+"""Playing stored actions again: to draw any of an episode's frames, or other futures of them."""
 
 import contextlib
 import operator
 import os
+import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.engines.camera import open_camera
+from dsbuild.engines.backends import backend, copies_are_independent, open_renderer
+from dsbuild.engines.interface import Rollout
 from dsbuild.format.columns import Arrays
-from dsbuild.format.episodes import Trajectory
+from dsbuild.format.document import differing_keys
+from dsbuild.format.episodes import EpisodeEntry, PlayedEpisode, Trajectory
 from dsbuild.spec import Spec
 from dsbuild.spec.environment import Actions
 from dsbuild.spec.episode import CUT, TIMEOUT, Ending
 from dsbuild.spec.model import REDRAWN_FIELDS
 from dsbuild.system.errors import RunError
 
-_camera_fields = operator.attrgetter(
-    "env", "engine", "distribution_mode", "observations", "max_episode_length", *REDRAWN_FIELDS
-)
+Footage = Rollout
 
 
 class DivergenceError(RunError):
@@ -34,7 +34,79 @@ class DivergenceError(RunError):
         )
 
 
-def check_steps(
+class Playback:
+    """One engine. It goes on from where it is, if it can, so reading in order plays a step once.
+
+    It raises `DivergenceError` if a reward or an ending on the way is not the trajectory's.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        self._engine = open_renderer(spec)
+        self._chunks_overlap = spec.tail == "overlap"
+        self._level_seed: int | None = None
+        """The level being played, or None if the engine left the trajectory or was interrupted."""
+        self._taken: Actions = np.empty(0)
+        self._ending: Ending | None = None
+
+    def read(self, trajectory: Trajectory, start: int, stop: int) -> Arrays:
+        """The frame columns of frames `start` to `stop - 1`."""
+        rollout = self.branch(trajectory, start, trajectory.actions[start : stop - 1])
+        self._arrive(trajectory, start, stop - 1, rollout.rewards, rollout.ending)
+        return rollout.columns
+
+    def branch(self, trajectory: Trajectory, step: int, actions: Actions) -> Rollout:
+        """Frame `step`, and those to which other actions lead from there."""
+        self.seek(trajectory, step)
+        self._level_seed = None
+        if self._ending:
+            return self._engine.record([])._replace(ending=self._ending)
+        return self._engine.record(as_list(actions))
+
+    def seek(self, trajectory: Trajectory, step: int) -> None:
+        """Play up to frame `step`, and draw nothing."""
+        at, level_seed, self._level_seed = len(self._taken), self._level_seed, None
+        is_on_the_way = level_seed == trajectory.level_seed and at <= step
+        if not (is_on_the_way and np.array_equal(self._taken, trajectory.actions[:at])):
+            self._engine.start(trajectory.level_seed)
+            at, self._ending = 0, None
+        rewards: list[float] = []
+        ending = self._ending
+        if at < step and not ending:
+            rewards, ending = self._engine.skip(as_list(trajectory.actions[at:step]))
+        self._arrive(trajectory, at, step, np.array(rewards, np.float32), ending)
+
+    def episode(self, trajectory: Trajectory) -> PlayedEpisode:
+        """The trajectory with its frames, which are drawn when they are read."""
+        return trajectory.with_frames(_FramesOnDemand(self, trajectory, self._chunks_overlap))
+
+    def replay(self, entry: EpisodeEntry) -> PlayedEpisode:
+        """A stored episode. Its steps are played, and checked, as far as its frames are read."""
+        episode = self.episode(entry.trajectory(self._engine.info))
+        # An entry holds more than its steps, such as their return.
+        if (expected := EpisodeEntry.of(episode, self._engine.info)) != entry:
+            keys = ", ".join(differing_keys(entry, expected))
+            raise DivergenceError.of(entry.index, f"it differs from its receipt in {keys}")
+        self._level_seed = None  # Another episode's equal start must not vouch for its rewards.
+        return episode
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def _arrive(
+        self,
+        trajectory: Trajectory,
+        start: int,
+        stop: int,
+        rewards: NDArray[np.float32],
+        ending: Ending | None,
+    ) -> None:
+        """Check the steps from frame `start` to frame `stop`, and remember where they led."""
+        self._ending = ending
+        _check_steps(trajectory, start, stop, rewards, ending or CUT)
+        self._level_seed, self._taken = trajectory.level_seed, trajectory.actions[:stop]
+
+
+def _check_steps(
     recorded: Trajectory, start: int, stop: int, rewards: NDArray[np.float32], ending: Ending
 ) -> None:
     """Raise `DivergenceError` unless a replay from frame `start` to frame `stop` went as recorded.
@@ -43,7 +115,8 @@ def check_steps(
     ending was a success is a label that the receipt keeps, and is not compared.
     """
     expected = recorded.rewards[start:stop]
-    if len(wrong := np.flatnonzero(rewards != expected[: len(rewards)])):
+    differs = rewards.view(np.uint32) != expected[: len(rewards)].view(np.uint32)  # also in -0.0
+    if len(wrong := np.flatnonzero(differs)):
         step = wrong[0]
         raise DivergenceError.of(
             recorded.index,
@@ -64,80 +137,59 @@ def check_steps(
         )
 
 
-class Footage(NamedTuple):
-    """Consecutive frames, and what happened between them."""
+class _FramesOnDemand:
+    """A `FrameSource` that draws the frames that are read.
 
-    columns: Arrays
-    rewards: NDArray[np.float32]
-    ending: Ending | None
-
-
-class Playback:
-    """One engine. It goes on from where it is, if it can, so reading in order plays a step once.
-
-    Every reward and ending on the way is compared with the trajectory's.
+    If reads may overlap, it keeps the latest, because going back means playing from the start.
     """
 
-    def __init__(self, spec: Spec) -> None:
-        self._camera = open_camera(spec)
-        self._level_seed: int | None = None
-        """The level being played, or None if the engine left the trajectory or was interrupted."""
-        self._taken: Actions = np.empty(0)
-        self._ending: Ending | None = None
+    def __init__(self, playback: Playback, trajectory: Trajectory, may_overlap: bool) -> None:
+        self._playback, self._trajectory, self._may_overlap = playback, trajectory, may_overlap
+        self._kept: tuple[range, Arrays] = range(0), {}
 
-    def read(self, trajectory: Trajectory, start: int, stop: int) -> Arrays:
-        """The frame columns of frames `start` to `stop - 1`."""
-        self._seek(trajectory, start)
-        footage = self._film(trajectory.actions[start : stop - 1])
-        self._arrive(trajectory, start, stop - 1, footage.rewards)
-        return footage.columns
-
-    def branch(self, trajectory: Trajectory, step: int, actions: Actions) -> Footage:
-        """Frame `step`, and those to which other actions lead from there."""
-        self._seek(trajectory, step)
-        return self._film(actions)
-
-    def close(self) -> None:
-        self._camera.close()
-
-    def _seek(self, trajectory: Trajectory, step: int) -> None:
-        at, level_seed, self._level_seed = len(self._taken), self._level_seed, None
-        is_on_the_way = level_seed == trajectory.level_seed and at <= step
-        if not (is_on_the_way and np.array_equal(self._taken, trajectory.actions[:at])):
-            self._camera.reset(trajectory.level_seed)
-            at, self._ending = 0, None
-        rewards: list[float] = []
-        if not self._ending:
-            rewards, self._ending = self._camera.play(_each(trajectory.actions[at:step]))
-        self._arrive(trajectory, at, step, np.array(rewards, np.float32))
-
-    def _film(self, actions: Actions) -> Footage:
-        camera, self._level_seed = self._camera, None
-        shots, rewards = [camera.shoot()], []
-        for action in _each(actions):
-            if self._ending:
-                break
-            [reward], self._ending = camera.play([action])
-            rewards.append(reward)
-            shots.append(camera.shoot())
-        return Footage(camera.columns(shots), np.array(rewards, np.float32), self._ending)
-
-    def _arrive(
-        self, trajectory: Trajectory, start: int, stop: int, rewards: NDArray[np.float32]
-    ) -> None:
-        """Check the steps from frame `start` to frame `stop`, and remember where they led."""
-        check_steps(trajectory, start, stop, rewards, self._ending or CUT)
-        self._level_seed, self._taken = trajectory.level_seed, trajectory.actions[:stop]
+    def read(self, start: int, stop: int) -> Arrays:
+        span, kept = self._kept
+        if span.start <= start < span.stop - 1 < stop:
+            new = self._playback.read(self._trajectory, span.stop - 1, stop)
+            return {k: np.concatenate([kept[k][start - span.start : -1], new[k]]) for k in new}
+        columns = self._playback.read(self._trajectory, start, stop)
+        if self._may_overlap:
+            self._kept = range(start, stop), columns
+        return columns
 
 
-_idle: dict[tuple[object, ...], list[Playback]] = {}
+def as_list(actions: Actions) -> list[Any]:
+    """Each action as an engine takes it: an `int`, or a vector of float32."""
+    return actions.tolist() if actions.ndim == 1 else list(actions.astype(np.float32))
+
+
+_engine_fields = operator.attrgetter(
+    "env", "engine", "distribution_mode", "observations", "max_episode_length", *REDRAWN_FIELDS
+)
+_idle: dict[tuple[int, str], list[Playback]] = {}
+"""By process, since a forked child can't use its parent's, and by the fields of their engine."""
+_can_be_kept: dict[str, bool] = {}
+_turns: dict[int, threading.RLock] = {}
+"""For each process, the lock under which environments that disturb each other play in turn."""
 
 
 @contextlib.contextmanager
 def shared_playback(spec: Spec) -> Iterator[Playback]:
-    """A playback that no other thread is using. It is kept for this process's next call."""
-    key = os.getpid(), repr(_camera_fields(spec))
-    idle = _idle.setdefault(key, [])
+    """A playback that no other thread is using. It is kept for this process's next call.
+
+    Copies of some environments disturb each other, or share NumPy's global generator with the
+    caller. Those are played one at a time, and from the episode's start in every call.
+    """
+    process, fields = os.getpid(), repr(_engine_fields(spec))
+    if not _can_be_kept.get(fields):
+        with _turns.setdefault(process, threading.RLock()):
+            if fields not in _can_be_kept:
+                _can_be_kept[fields] = copies_are_independent(spec, backend(spec).describe(spec))
+            if not _can_be_kept[fields]:
+                with contextlib.closing(Playback(spec)) as playback:
+                    yield playback
+                return
+    idle = _idle.setdefault((process, fields), [])
     try:
         playback = idle.pop()
     except IndexError:
@@ -153,18 +205,3 @@ def close_idle_playbacks() -> None:
     for key in [key for key in list(_idle) if key[0] == os.getpid()]:
         for playback in _idle.pop(key, ()):
             playback.close()
-
-
-@dataclass(frozen=True)
-class PlayedBackFrames:
-    """A `FrameSource` that holds no frames, and draws those that are read."""
-
-    playback: Playback
-    trajectory: Trajectory
-
-    def read(self, start: int, stop: int) -> Arrays:
-        return self.playback.read(self.trajectory, start, stop)
-
-
-def _each(actions: Actions) -> list[Any]:
-    return actions.tolist() if actions.ndim == 1 else list(actions)

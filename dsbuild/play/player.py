@@ -2,12 +2,14 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from dsbuild.format.episodes import EpisodeEntry, PlayedEpisode
+from dsbuild.play.playback import Playback, as_list
 from dsbuild.play.policies.interface import EpisodeContext, Policy
 from dsbuild.play.policies.loading import load_policy
 from dsbuild.play.policies.scripted import Scripted
@@ -19,9 +21,6 @@ from dsbuild.spec.policies import PolicySpec, by_label, policy_schedule
 from dsbuild.system.errors import RunError
 from dsbuild.system.forks import cached_property
 from dsbuild.system.user_code import explain
-
-if TYPE_CHECKING:
-    from dsbuild.engines.procgen.engine import ProcgenEngine
 
 Reason: TypeAlias = Literal["length", "outcome", "layout"]
 
@@ -38,7 +37,7 @@ class AttemptFilters:
 
     def allow_level(self, level_seed: int) -> bool:
         spec = self._recorder.spec
-        if spec.split_by == "seed" or self._split_of(self._layout(level_seed)) == self._split:
+        if spec.split_by == "seed" or self._split_of(level_seed) == self._split:
             self._levels_refused = 0
             return True
         self._levels_refused += 1
@@ -51,14 +50,11 @@ class AttemptFilters:
         return False
 
     @cached_property
-    def _split_of(self) -> Callable[[bytes], Split]:
-        return layout_splits(self._recorder.spec, self._layout)
-
-    def _layout(self, level_seed: int) -> bytes:
-        engine = self._recorder.acquire_engine()
-        layout = cast("ProcgenEngine", engine).layout(level_seed)
-        self._recorder.release_engine(engine)
-        return layout
+    def _split_of(self) -> Callable[[int], Split]:
+        """The split to which a level's layout belongs."""
+        layout_of = self._recorder.layout_of
+        split_of = layout_splits(self._recorder.spec, layout_of)
+        return lambda level_seed: split_of(layout_of(level_seed))
 
     def reason_to_reject(self, episode: PlayedEpisode) -> Reason | None:
         spec, outcome = self._recorder.spec, episode.ending.outcome
@@ -195,7 +191,7 @@ class Player:
                 raise self._policy_error(indices, f"raised {explain(error)}") from error
             for attempt, action in zip(running, self._check_actions(chosen, running), strict=True):
                 if attempt.epsilon_rng and attempt.epsilon_rng.random() < self._epsilon:
-                    [action] = _as_list(info.random_actions(attempt.epsilon_rng, 1))
+                    [action] = as_list(info.random_actions(attempt.epsilon_rng, 1))
                 if attempt.recording.step(action):
                     ended = True
 
@@ -207,7 +203,7 @@ class Player:
             wanted = f"{'integers' if count else 'numbers'} of shape {shape}"
             problem = f"returned {chosen.dtype} of shape {chosen.shape}, not {wanted}"
             raise self._policy_error([attempt.index for attempt in running], problem)
-        actions = _as_list(chosen)
+        actions = as_list(chosen)
         for attempt, action in zip(running, actions, strict=True):
             if not (0 <= action < count if count else _within_bounds(action, info)):
                 bounds = (0, count - 1) if count else (info.action_low, info.action_high)
@@ -219,10 +215,6 @@ class Player:
         noun = "episodes" if len(indices) > 1 else "episode"
         episodes = f"{noun} {', '.join(map(str, sorted(indices)))}"
         return RunError(f"in {self._split} {episodes}, policy {self._label} {problem}")
-
-
-def _as_list(actions: np.ndarray) -> list[Any]:
-    return actions.tolist() if actions.ndim == 1 else list(actions.astype(np.float32))
 
 
 def _within_bounds(action: Action, info: EnvInfo) -> bool:
@@ -248,7 +240,11 @@ class PolicyMixture:
         because a network on another machine might not choose the same actions again.
         """
         if resumed:
-            yield self._recorder.replay(resumed)
+            self._recorder.close_idle_engines()  # Some emulators allow only one copy.
+            with closing(Playback(self._recorder.spec)) as playback:
+                episode = playback.replay(resumed)
+                playback.seek(episode, episode.length)  # Write none of it if it goes differently.
+                yield episode
             indices = indices[1:]
         streams = {label: self._stream(label, split, indices) for label in self.policies}
         for index in indices:

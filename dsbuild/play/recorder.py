@@ -3,27 +3,22 @@
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import IO, TYPE_CHECKING, NamedTuple, Self, cast
+from collections.abc import Callable, Iterable, Mapping
+from typing import IO, NamedTuple, Self
 
 import numpy as np
 
-from dsbuild.engines.backends import backend, copies_are_independent, engine_name
+from dsbuild.engines.backends import backend, copies_are_independent, layout_hasher
 from dsbuild.engines.interface import Engine, Observed
 from dsbuild.engines.scaling import scaled
 from dsbuild.format.columns import Arrays, Column, observation_columns_of, unpacked
-from dsbuild.format.document import differing_keys
-from dsbuild.format.episodes import EpisodeEntry, FrameSource, PlayedEpisode, Trajectory
-from dsbuild.play.playback import DivergenceError, Playback, PlayedBackFrames, check_steps
+from dsbuild.format.episodes import FrameSource, PlayedEpisode, Trajectory
+from dsbuild.play.playback import Playback
 from dsbuild.spec import Spec
-from dsbuild.spec.environment import Action, Actions, Frames
+from dsbuild.spec.environment import Action, Actions
 from dsbuild.spec.episode import CUT, Ending, Rejections
 from dsbuild.system.errors import RunError
 from dsbuild.system.forks import cached_property
-
-if TYPE_CHECKING:
-    from dsbuild.engines.procgen.engine import ProcgenEngine
 
 MEMORY_BUDGET = 128 << 20
 
@@ -33,9 +28,10 @@ class Recorder:
 
     def __init__(self, spec: Spec, draws: bool = True, keeps_frames: bool = True) -> None:
         self.spec = spec
-        self.draws = draws or engine_name(spec) != "procgen"
-        """Whether policies get more than a level's first frame. Only OpenAI's engine can skip."""
-        self.keeps_frames = keeps_frames
+        self.draws = draws
+        """Whether policies get more than a level's first frame."""
+        self.keeps_frames = draws and keeps_frames and not spec.drawing_fields
+        """Whether the frames that policies see are kept for the episode's chunks."""
         self._backend = backend(spec)
         self.info = self._backend.describe(spec)
         """The engine's actions and its own frame shape, before any `resize`."""
@@ -55,6 +51,10 @@ class Recorder:
         """Whether several recordings may run at once."""
         return copies_are_independent(self.spec, self.info)
 
+    @cached_property
+    def layout_of(self) -> Callable[[int], bytes]:
+        return layout_hasher(self.spec)
+
     def acquire_engine(self) -> Engine:
         """An engine that nothing else uses, until it is released."""
         if not self._idle:
@@ -65,19 +65,10 @@ class Recorder:
     def release_engine(self, engine: Engine) -> None:
         self._idle.append(engine)
 
-    def replay(self, entry: EpisodeEntry) -> PlayedEpisode:
-        """A stored episode, played again. Raises `DivergenceError` if it goes differently."""
-        recorded = entry.trajectory(self.info)
-        recording = Recording(self, entry.level_seed)
-        recording.follow(recorded.actions)
-        episode = recording.finish(entry.index, entry.policy, entry.rejected)
-        check_steps(recorded, 0, recorded.length, episode.rewards, episode.ending)
-        episode = replace(episode, ending=recorded.ending)
-        # An entry holds more than its steps, such as their return.
-        if (replayed := EpisodeEntry.of(episode, self.info)) != entry:
-            keys = ", ".join(differing_keys(entry, replayed))
-            raise DivergenceError.of(entry.index, f"it differs from its receipt in {keys}")
-        return episode
+    def close_idle_engines(self) -> None:
+        while self._idle:
+            self._engines.remove(engine := self._idle.pop())
+            engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -101,9 +92,8 @@ class Recording:
         self._engine = recorder.acquire_engine()
         self._max_length = recorder.spec.length_limit
         self.rewards: list[float] = []
-        buffered = BufferedFrames(recorder.frame_buffer)
-        self._frames: FrameSource = buffered
-        self._buffered = buffered if recorder.keeps_frames and not recorder.playback else None
+        self._buffered = BufferedFrames(recorder.frame_buffer)
+        self._frames: FrameSource = self._buffered
         self.frame = self._engine.reset(level_seed).tobytes()
         """The pixels of the latest frame."""
         self._keep()
@@ -114,7 +104,7 @@ class Recording:
         return self._engine.observed or Observed(np.ndarray(shape, np.uint8, self.frame), {})
 
     def _keep(self) -> None:
-        if self._buffered:
+        if self._recorder.keeps_frames:
             observed = self._engine.observed
             self._buffered.append(self.frame, observed.kept if observed else b"")
 
@@ -124,7 +114,7 @@ class Recording:
             self.frame = frame.tobytes()
             self._keep()
         else:
-            [reward], ending = cast("ProcgenEngine", self._engine).play([int(action)])
+            reward, ending = self._engine.act(action)
         self.actions.append(action)
         self.rewards.append(reward)
         if ending or len(self.actions) == self._max_length:
@@ -133,18 +123,17 @@ class Recording:
 
     def follow(self, actions: Iterable[Action]) -> None:
         """Take these actions from the start, up to the one that ends the episode."""
-        spec = self._recorder.spec
-        needs_frames = self._recorder.draws and not self._recorder.playback
-        if needs_frames and (engine_name(spec) != "procgen" or spec.resize):
+        spec, keeps_frames = self._recorder.spec, self._recorder.keeps_frames
+        if keeps_frames and (spec.resize or not spec.game):  # Its frames may not fit in memory.
             any(map(self.step, actions))
             return
-        engine = cast("ProcgenEngine", self._engine)
         planned, taken = itertools.tee(itertools.islice(actions, self._max_length))
-        if needs_frames:
-            frames, rewards, ending = engine.film(map(int, planned))
-            self._frames = FilmedFrames(frames)
+        if keeps_frames:
+            rollout = self._engine.record(planned)
+            self._frames = _FramesInMemory(rollout.columns)
+            rewards, ending = rollout.rewards.tolist(), rollout.ending
         else:
-            rewards, ending = engine.hurry(map(int, planned))
+            rewards, ending = self._engine.skip(planned)
         self.actions += itertools.islice(taken, len(rewards))
         self.rewards += rewards
         self.ending = ending or (CUT if len(self.actions) == self._max_length else None)
@@ -158,7 +147,7 @@ class Recording:
         ending = self.ending or CUT
         trajectory = Trajectory(index, self.level_seed, policy, actions, rewards, ending, rejected)
         if playback := self._recorder.playback:
-            return trajectory.with_frames(PlayedBackFrames(playback, trajectory))
+            return playback.episode(trajectory)
         return trajectory.with_frames(self._frames)
 
 
@@ -243,13 +232,13 @@ class BufferedFrames:
         self._buffer.release(self._handles)
 
 
-class FilmedFrames(NamedTuple):
+class _FramesInMemory(NamedTuple):
     """One episode's frames, where the engine put them: a `FrameSource` that copies nothing.
 
     They need no budget, because such episodes are played one at a time, and have at most 74 MB.
     """
 
-    frames: Frames
+    columns: Arrays
 
     def read(self, start: int, stop: int) -> Arrays:
-        return {"frames": self.frames[start:stop]}
+        return {name: values[start:stop] for name, values in self.columns.items()}

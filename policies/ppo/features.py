@@ -40,8 +40,8 @@ class FeatureReader:
         world = read_world(engine.save()[0])
         self._columns[:, slot] = _columns(world)
         enemies = np.flatnonzero(world.entities["type"] == _ENEMY).tolist()
-        self._agents[slot] = engine.motion()
-        self._enemies[slot] = [engine.motion(enemy) for enemy in enemies]
+        self._agents[slot] = engine.game.motion()
+        self._enemies[slot] = [engine.game.motion(enemy) for enemy in enemies]
 
     def read(self) -> tuple[Floats, Floats]:
         """The features, `(N, NUM_FEATURES)`, and each agent's distance to its coin in tiles."""

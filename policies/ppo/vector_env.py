@@ -61,7 +61,7 @@ class VectorEnv:
                 frames[1], _, ending = engine.step(action)
                 endings.append(ending)
         else:
-            endings = [engine.simulate(action) for engine, action in turns]
+            endings = [engine.act(action)[1] for engine, action in turns]
 
         self._steps += 1
         won = np.array([ending is SUCCESS for ending in endings])

@@ -115,7 +115,7 @@ def test_our_table_of_clocks_is_the_librarys(game, mode):
 def test_standing_still_times_out_on_the_games_own_clock(game, mode, length):
     engine = ProcgenEngine(game, mode)
     engine.reset(1)
-    endings = [engine.simulate(games.NOOP) for _ in range(length)]
+    endings = [engine.act(games.NOOP)[1] for _ in range(length)]
     assert endings == [None] * (length - 1) + [TIMEOUT]
 
 
@@ -138,13 +138,13 @@ def test_a_restored_game_goes_on_as_it_did():
 def test_motion_follows_the_saved_state():
     engine = ProcgenEngine()
     engine.reset(1)
-    view = engine.motion()
+    view = engine.game.motion()
     for action in [games.RIGHT_UP] * 3:
-        engine.simulate(action)
+        engine.act(action)
         entities = read_world(engine.save()[0]).entities
         assert tuple(view) == entities[["x", "y", "vx", "vy"]][0].item()
     with pytest.raises(IndexError):
-        engine.motion(len(entities))
+        engine.game.motion(len(entities))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from dsbuild.engines.camera import open_camera
+from dsbuild.engines.procgen.camera import ProcgenRenderer
 from dsbuild.engines.procgen.engine import ProcgenEngine
 from dsbuild.engines.procgen.state import read_world
 from dsbuild.spec import Spec
@@ -23,15 +23,17 @@ PLAIN = {"use_backgrounds": False}
 
 def film(level_seed, actions, every=1, **fields):
     """The columns of the first frame, and of the frame after each `every` actions."""
-    with closing(open_camera(Spec(**fields))) as camera:
-        camera.reset(level_seed)
-        shots = [camera.shoot()]
+    with closing(ProcgenRenderer(Spec(**fields))) as renderer:
+        renderer.start(level_seed)
+        if every == 1:
+            return renderer.record(actions).columns
+        rows = [renderer.record([]).columns]
         for start in range(0, len(actions), every):
-            _, ending = camera.play(actions[start : start + every])
-            shots.append(camera.shoot())
+            _, ending = renderer.skip(actions[start : start + every])
+            rows.append(renderer.record([]).columns)
             if ending:
                 break
-        return camera.columns(shots)
+        return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
 
 def number_of(game, name, visual=PLAIN):
@@ -61,13 +63,13 @@ def test_drawing_ground_truth_changes_no_frame_not_even_the_last(game):
 
 
 def test_skipping_ahead_in_coinrun_gives_the_frames_and_rewards_of_stepping():
-    with closing(ProcgenEngine()) as engine, closing(open_camera(Spec())) as camera:
+    with closing(ProcgenEngine()) as engine, closing(ProcgenEngine()) as skipping:
         for level_seed in range(40):
             actions = [8] * 15 + [7] * 15 + wander(level_seed, 40) + [4] * 10
             frames, rewards, ending = play(engine, level_seed, actions)
-            camera.reset(level_seed)
-            assert camera.play(actions[: len(rewards)]) == (rewards, ending)
-            assert np.array_equal(camera.shoot().frame, frames[-1])
+            skipping.start(level_seed)
+            assert skipping.skip(actions[: len(rewards)]) == (rewards, ending)
+            assert np.array_equal(skipping.draw(), frames[-1])
 
 
 def test_a_last_frame_keeps_the_time_that_scrolls_the_background():

@@ -90,7 +90,7 @@ def test_a_game_stopped_early_ends_on_the_frame_of_the_undisturbed_one(game, mod
             state = bytearray(engine.save()[0])
             read_world(state).clock[0] = length
             engine.restore((bytes(state), 0))
-            assert not any(map(engine.simulate, actions[: length - 1]))
+            assert not any(engine.act(earlier)[1] for earlier in actions[: length - 1])
             frame, _, ending = engine.step(action)
             assert ending
             assert np.array_equal(frame, library.frame)

@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from dsbuild.engines.camera import open_camera
+from dsbuild.engines.backends import open_renderer
 from dsbuild.outputs.preview.overlays import Overlay
 from dsbuild.spec import Spec
 from dsbuild.spec.classes import classes_of
@@ -75,11 +75,11 @@ def test_an_id_stays_with_one_object_by_any_route(game):
     actions = shooting(1, 80)
     columns = film(2, actions, env=game, ground_truth="instances")
     check_tracks(game, columns)
-    with closing(open_camera(Spec(env=game, ground_truth="instances"))) as camera:
+    with closing(open_renderer(Spec(env=game, ground_truth="instances"))) as renderer:
         for level_seed, steps in [(7, 30), (2, len(columns["frames"]) - 1)]:
-            camera.reset(level_seed)
-            camera.play(actions[:steps])
-            last = camera.columns([camera.shoot()])
+            renderer.start(level_seed)
+            renderer.skip(actions[:steps])
+            last = renderer.record([]).columns
     for name, [values] in last.items():
         assert np.array_equal(values, columns[name][-1]), name
 
@@ -145,15 +145,9 @@ def test_a_key_has_the_variant_of_the_lock_of_its_colour():
 def test_plunder_rewards_sinking_ships_of_the_legends_variant():
     ship, legend = (number_of("plunder", name) for name in ("ship", "legend_ship"))
     actions, hits = [9, 4] * 150, set()
-    with closing(open_camera(Spec(env="plunder", ground_truth="instances"))) as camera:
-        camera.reset(3)
-        shots, rewards = [camera.shoot()], []
-        for action in actions:
-            [reward], ending = camera.play([action])
-            shots, rewards = [*shots, camera.shoot()], [*rewards, reward]
-            if ending:
-                break
-        columns = camera.columns(shots)
+    with closing(open_renderer(Spec(env="plunder", ground_truth="instances"))) as renderer:
+        renderer.start(3)
+        columns, rewards, _ = renderer.record(actions)
     kinds, ids = columns["entities"][..., 0], columns["entity_ids"]
     variants = columns["entity_variants"]
     [target] = variants[0][kinds[0] == legend]

@@ -29,7 +29,7 @@ def course(engine, level_seed):
             return
         world = read_world(engine.save()[0])
         yield np.asarray(world.grid).tobytes(), world.entities.tobytes()
-        yield (played := engine.play(actions[start : start + 60]))
+        yield (played := engine.skip(actions[start : start + 60]))
         if played[1]:
             return
 

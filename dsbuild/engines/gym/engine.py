@@ -26,7 +26,7 @@ from dsbuild.engines.gym.observations import (
 )
 from dsbuild.engines.gym.registry import registration_of
 from dsbuild.engines.gym.spaces import NotAPictureError, PixelFormat, action_decoder, action_fields
-from dsbuild.engines.interface import Observed, Step
+from dsbuild.engines.interface import Engine, Observed, Step
 from dsbuild.spec import Spec
 from dsbuild.spec.environment import Action, EnvInfo, Frames
 from dsbuild.spec.episode import ENDED, FAILURE, TIMEOUT, Ending
@@ -44,8 +44,10 @@ class _NotANumberError(ValueError):
     pass
 
 
-class GymEngine:
-    """An `Engine` that keeps the spec's `observations`, or else one picture."""
+class GymEngine(Engine):
+    """It keeps the spec's `observations`, or else one picture."""
+
+    observed: Observed
 
     def __init__(self, spec: Spec) -> None:
         self._name, self._max_length = spec.env, spec.length_limit
@@ -118,32 +120,36 @@ class GymEngine:
         self.env = _make(spec, render_mode="rgb_array")
         return rendered_part(self.env)
 
-    def reset(self, level_seed: int) -> Frames:
+    def start(self, level_seed: int) -> None:
         self._level_seed, self._length = level_seed, 0
         with self.wrap_errors(RunError, f"failed to start from seed {level_seed}"):
-            return self.observe(*self.env.reset(seed=level_seed))
+            self.observe(*self.env.reset(seed=level_seed))
 
-    def step(self, action: Action) -> Step:
+    def act(self, action: Action) -> Step:
         with self.wrap_errors(RunError, f"failed in the episode with seed {self._level_seed}"):
             observation, reward, terminated, truncated, info = self.env.step(self.decode(action))
             self._length += 1
             is_over = terminated or truncated or self._length == self._max_length
             ending = _ending(bool(terminated), bool(truncated), info) if is_over else None
-            return self.observe(observation, info), one_number(reward), ending
+            self.observe(observation, info)
+            return one_number(reward), ending
+
+    def draw(self) -> Frames:
+        return self._frame
 
     def close(self) -> None:
         with self.wrap_errors(RunError, "could not be closed"):
             self.env.close()
 
-    def observe(self, observation: Any, info: dict[str, Any]) -> Frames:
-        """Take note of what `reset` or `step` returned. Returns its frame."""
+    def observe(self, observation: Any, info: dict[str, Any]) -> None:
+        """Take note of what the environment's `reset` or `step` returned."""
         rendering: Any = self.env.render() if self._renders else None
         sources = {STATE: observation, INFO: info, RENDER: rendering}
         kept = b"".join([part.to_bytes(sources) for part in self._kept])
         self.observed = Observed(observation, info, kept)
         self.picture = np.asarray(self.shown.find(sources))
         """The latest frame, as the environment gave it."""
-        return self.pixels.to_rgb(self.picture)
+        self._frame = self.pixels.to_rgb(self.picture)
 
     @contextlib.contextmanager
     def wrap_errors(self, kind: type[DsbuildError], what: str) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -26,18 +27,22 @@ def registration_of(spec: Spec) -> str | registration.EnvSpec:
 
 
 @dataclass(frozen=True)
-class Handover:
-    """An environment's registration: pickle it here, and call it in the process that needs it."""
+class RegisterEnvironment:
+    """A function that does nothing here. Unpickled elsewhere, it registers the environment."""
 
     spec: Spec
-    pickled: bytes | None = None
 
     def __call__(self) -> None:
-        if self.pickled:
-            _received[self.spec.env] = self.pickled
+        pass
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Handover, (self.spec, self.pickled or _pickle_registration(self.spec))
+        pickled = _received.get(self.spec.env) or _pickle_registration(self.spec)
+        return partial, (_receive, self.spec.env, pickled)
+
+
+def _receive(env: str, pickled: bytes | None) -> None:
+    if pickled:
+        _received[env] = pickled
 
 
 def _pickle_registration(spec: Spec) -> bytes | None:

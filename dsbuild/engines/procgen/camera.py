@@ -1,13 +1,14 @@
 """Procgen's frames at any size, with their masks, states and instances."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.engines.procgen.engine import TRAIL_FRAMES, ProcgenEngine
+from dsbuild.engines.interface import Engine, Observed, Step, Steps
+from dsbuild.engines.procgen.engine import ProcgenEngine
 from dsbuild.engines.procgen.entities import Cells, State, States
 from dsbuild.engines.procgen.identities import Identities
 from dsbuild.engines.procgen.instances import Drawing, Instances
@@ -17,27 +18,27 @@ from dsbuild.engines.scaling import scaled, scaled_mask
 from dsbuild.format.columns import Arrays, stacked
 from dsbuild.format.frozen import stored_info
 from dsbuild.spec import Spec, games
-from dsbuild.spec.environment import Frames
-from dsbuild.spec.episode import Ending
+from dsbuild.spec.environment import Action, Frames
 
 
-class Shot(NamedTuple):
+class _Capture(NamedTuple):
+    """A frame, and what its ground truth is worked out from."""
+
     frame: Frames
     mask: NDArray[np.uint8] | None = None
     state: State | None = None
     drawing: Drawing | None = None
 
 
-class ProcgenCamera:
-    """A `Camera` that draws only the frames that are asked for."""
+class ProcgenRenderer(Engine):
+    """An engine that draws as a spec stores. Its `observed.info` is a frame's ground truth."""
 
     def __init__(self, spec: Spec) -> None:
         name, visual, kinds = spec.env, spec.env_options, spec.ground_truth
         self._engine = engine = ProcgenEngine(name, spec.distribution_mode, visual)
-        self.close = engine.close
-        self._info, self._antialias = stored_info(games.PROCGEN_INFO, spec), spec.antialias
+        self.info, self._antialias = stored_info(games.PROCGEN_INFO, spec), spec.antialias
         self._size = size = spec.render_size or games.OBSERVATION_SIZE
-        self._sides = self._info.frame_shape[:2]
+        self._sides = self.info.frame_shape[:2]
         self._pixels = np.empty((1, size * size, 4), np.uint8)  # OpenCV is fastest on one row.
         self._address = self._pixels.ctypes.data
         self._has_mask = "mask" in kinds
@@ -58,52 +59,53 @@ class ProcgenCamera:
             if "state" in kinds:
                 self._states = States(engine.game, sprites, cells, name, monochrome)
 
-    def reset(self, level_seed: int) -> None:
+    def start(self, level_seed: int) -> None:
         self._engine.start(level_seed)
         if self._instances:
             self._identities.start()
             self._cells.forget()
 
-    def play(self, actions: Sequence[int]) -> tuple[list[float], Ending | None]:
+    def act(self, action: Action) -> Step:
+        step = self._engine.act(action)
         if self._follows_steps:
-            rewards, ending = self._engine.play(self._followed(actions))
-            if ending:
-                self._identities.follow_step()
-            return rewards, ending
-        if len(actions) <= TRAIL_FRAMES:
-            return self._engine.play(actions)
-        early, ending = self._engine.hurry(actions[:-TRAIL_FRAMES])
-        late, ending = ([], ending) if ending else self._engine.play(actions[-TRAIL_FRAMES:])
-        return early + late, ending
-
-    def _followed(self, actions: Sequence[int]) -> Iterator[int]:
-        for action in actions:
-            yield action
             self._identities.follow_step()
+        return step
 
-    def shoot(self) -> Shot:
+    def skip(self, actions: Iterable[int]) -> Steps:
+        return super().skip(actions) if self._follows_steps else self._engine.skip(actions)
+
+    def draw(self) -> Frames:
+        truth = self._columns([self._capture()])
+        frame: Frames = truth.pop("frames")[0]
+        self.observed = Observed(frame, {name: rows[0].copy() for name, rows in truth.items()})
+        return frame
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def _capture(self) -> _Capture:
         game, size, sides = self._engine.game, self._size, self._sides
         game.draw(self._address, size, self._antialias)
         frame: Any = cv2.cvtColor(self._pixels, cv2.COLOR_BGRA2RGB).reshape(size, size, 3)
         frame = scaled(frame, sides)
-        if not self._info.ground_truth:
-            return Shot(frame)
+        if not self.info.ground_truth:
+            return _Capture(frame)
         entities = game.entities()
         mask = scaled_mask(self._masks.draw(entities), sides) if self._masks else None
         if not (states := self._states):
-            return Shot(frame, mask)
+            return _Capture(frame, mask)
         entities = states.without_hidden(entities)
         state = states.copy(entities)
         if not self._instances:
-            return Shot(frame, mask, state)
+            return _Capture(frame, mask, state)
         pixels, objects = self._instances.draw_objects(entities, states.changing, state.replacement)
         drawing = Drawing(scaled_mask(pixels, sides), objects)
         mask = self._instances.mask(drawing) if self._has_mask else None
-        return Shot(frame, mask, state, drawing)
+        return _Capture(frame, mask, state, drawing)
 
-    def columns(self, shots: Sequence[Shot]) -> Arrays:
-        frames, masks, states, drawings = zip(*shots, strict=True)
-        shape, truth = self._info.frame_shape, self._info.ground_truth
+    def _columns(self, rows: list[_Capture]) -> Arrays:
+        frames, masks, states, drawings = zip(*rows, strict=True)
+        shape, truth = self.info.frame_shape, self.info.ground_truth
         columns: Arrays = {"frames": stacked(frames, shape)}
         if self._has_mask:
             columns["mask"] = stacked(masks, shape[:2])

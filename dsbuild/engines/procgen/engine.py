@@ -2,12 +2,13 @@
 
 import hashlib
 import itertools
+import operator
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from dsbuild.engines.interface import Step, procgen_ending
+from dsbuild.engines.interface import Engine, Rollout, Step, Steps, procgen_ending
 from dsbuild.engines.procgen import offsets
 from dsbuild.engines.procgen.hooks import Hooks
 from dsbuild.engines.procgen.layouts import layout_hash
@@ -21,9 +22,8 @@ from dsbuild.system.errors import UsageError
 
 Snapshot = tuple[bytes, int]  # the library's saved state, and the steps taken in the episode
 
-TRAIL_FRAMES = 9
+_TRAIL_STEPS = 9
 """How long the trail of an enemy in CoinRun lasts."""
-
 
 SLOTS = 16
 """The frames that a canvas holds. They fit the cache, and OpenCV starts no threads for them."""
@@ -86,17 +86,17 @@ def start_level(env: Libenv, hooks: Hooks, initial_state: bytes, level_seed: int
     env.act(-1)
 
 
-class ProcgenEngine:
-    """An `Engine`, which can also save, restore, and step without drawing."""
+class ProcgenEngine(Engine):
+    """It draws only when it is asked to, and can save and restore a game."""
 
-    observed = None
+    info = games.PROCGEN_INFO
 
     def __init__(
         self, game: str = "coinrun", mode: str = "hard", visual: Mapping[str, object] | None = None
     ) -> None:
         self._env = Libenv(library_options(game, mode, visual or {}))
         self._hooks = Hooks(self._env)
-        self.game = Game(self._hooks.game)
+        self.game = Game(self._env.game)
         self._canvas = Canvas(self.game)
         self._name = game
         self._background_seed = (visual or {}).get(games.BACKGROUND_SEED)
@@ -116,7 +116,6 @@ class ProcgenEngine:
         return self._env.frame
 
     def start(self, level_seed: int) -> None:
-        """Start a level as `reset` does, but without drawing."""
         start_level(self._env, self._hooks, self._initial_state, level_seed)
         self._hooks.stop_at_end()
         if self._background_seed is not None:
@@ -133,62 +132,68 @@ class ProcgenEngine:
         else:
             warnings.warn(f"{self._name} has one background, which stays", stacklevel=1)
 
-    def step(self, action: Action) -> Step:
-        ending = self.simulate(action)
-        if ending is None:
-            self._canvas.draw(self._env.frame)
-        return self._env.frame, self.game.fields.reward, ending
+    def act(self, action: Action) -> Step:
+        fields = self.game.fields
+        fields.action = int(action)
+        self.game.step()
+        self._steps += 1
+        return fields.reward, self._finish() if fields.done else None
 
-    def film(self, actions: Iterable[int]) -> tuple[Frames, list[float], Ending | None]:
-        """The episode's frames in a new array, and what `play` returns. Call it after `reset`."""
-        latest, actions = self._env.frame, iter(actions)
-        frames = np.empty((self._time_limit + 1, *latest.shape), np.uint8)
-        frames[0] = latest
+    def draw(self) -> Frames:
+        if not (self._steps and self.game.fields.done):  # The library draws a last frame itself.
+            self._canvas.draw(self._env.frame)
+        return self._env.frame
+
+    def record(self, actions: Iterable[int]) -> Rollout:
+        first, most_steps = self.draw(), operator.length_hint(actions, self._time_limit)
+        frames = np.empty((min(most_steps, self._time_limit) + 1, *first.shape), np.uint8)
+        frames[0], upcoming = first, iter(actions)
         rewards: list[float] = []
+        ending = None
         for start in range(1, len(frames), SLOTS):
-            more, ending = self.play(self._canvas.drawing_after(actions))
+            more, ending = self._take(self._canvas.drawing_after(upcoming))
             self._canvas.copy_to(frames[start : start + len(more)])
             rewards += more
             if ending or len(more) < SLOTS:
                 break
         if ending:
-            frames[len(rewards)] = latest  # The library has drawn the last frame itself.
-        frames.resize((len(rewards) + 1, *latest.shape), refcheck=False)
-        return frames, rewards, ending
+            frames[len(rewards)] = self.draw()
+        frames.resize((len(rewards) + 1, *first.shape), refcheck=False)
+        return Rollout({"frames": frames}, np.array(rewards, np.float32), ending)
 
-    def simulate(self, action: Action) -> Ending | None:
-        """Take a step without drawing, which is many times faster. Returns the ending, if any."""
-        fields = self.game.fields
-        fields.action = int(action)
-        self.game.step()
-        self._steps += 1
-        if not fields.done:
-            return None
-        return procgen_ending(fields.level_complete, self._steps >= self._time_limit)
+    def skip(self, actions: Iterable[int]) -> Steps:
+        if not self._has_trails:
+            return self._take(actions)
+        # Only the last few steps leave trails that the next frame shows.
+        actions, ahead = itertools.tee(actions)
+        all_but_last = zip(itertools.islice(ahead, _TRAIL_STEPS, None), actions, strict=False)
+        early, ending = self._take_without_trails(action for _, action in all_but_last)
+        late, ending = ([], ending) if ending else self._take(actions)
+        return early + late, ending
 
-    def play(self, actions: Iterable[int]) -> tuple[list[float], Ending | None]:
-        """Take actions without drawing, up to one that ends the episode. Returns their rewards."""
+    def _take(self, actions: Iterable[int]) -> Steps:
+        """`act` for many actions, up to one that ends the episode."""
         fields, step, rewards = self.game.fields, self.game.step, []
         for fields.action in actions:
             step()
             rewards.append(fields.reward)
             if fields.done:
                 self._steps += len(rewards)
-                fields.time = self._steps  # The library zeroed it, and animations follow it.
-                out_of_time = self._steps >= self._time_limit
-                return rewards, procgen_ending(fields.level_complete, out_of_time)
+                return rewards, self._finish()
         self._steps += len(rewards)
         return rewards, None
 
-    def hurry(self, actions: Iterable[int]) -> tuple[list[float], Ending | None]:
-        """A faster `play`, whose picture is right only after `TRAIL_FRAMES` more steps.
+    def _finish(self) -> Ending:
+        fields = self.game.fields
+        fields.time = self._steps  # The library zeroed it, and animations follow it.
+        return procgen_ending(fields.level_complete, self._steps >= self._time_limit)
 
-        In a crowded level of CoinRun, nine tenths of a step go into testing trails for collisions
-        that they can't have. All else that CoinRun adds to the common step is animation, and the
-        two assignments below.
+    def _take_without_trails(self, actions: Iterable[int]) -> Steps:
+        """A faster `_take` for CoinRun, which runs only the step that all games have in common.
+
+        In a crowded level, nine tenths of a step go into testing trails for collisions that they
+        can't have. All else that CoinRun adds is animation, and the two assignments below.
         """
-        if not self._has_trails:
-            return self.play(actions)
         fields, agent = self.game.fields, self.game.agent_fields()
 
         def with_coinruns_part() -> Iterator[int]:
@@ -200,7 +205,7 @@ class ProcgenEngine:
 
         self._hooks.replace_step(library_address(offsets.COMMON_STEP))
         try:
-            return self.play(with_coinruns_part())
+            return self._take(with_coinruns_part())
         finally:
             self._hooks.stop_at_end()
 
@@ -216,14 +221,6 @@ class ProcgenEngine:
     def _load_background(self) -> None:
         if self.game.fields.use_backgrounds:
             self._env.load_background()
-
-    def motion(self, entity: int = 0) -> "memoryview[float]":
-        """A live view of an entity's x, y, vx and vy, far cheaper to read than a saved state.
-
-        Entity 0 is the agent; `read_world` lists the others. The view dangles, and must not be
-        read, once the engine is reset, restored or closed, or the entity is gone.
-        """
-        return self._hooks.motion(entity)
 
     def layout(self, level_seed: int) -> bytes:
         """A hash of the level's geometry."""

@@ -25,7 +25,7 @@ from ctypes import c_void_p
 
 from dsbuild.engines.procgen import offsets
 from dsbuild.engines.procgen.libenv import Libenv, library_address
-from dsbuild.engines.procgen.offsets import SHARED_POINTER, WORD, GameFields, word_at
+from dsbuild.engines.procgen.offsets import WORD, word_at
 
 _HEADER = 2  # words of type information before a method table
 _METHODS = 64  # more than any game has
@@ -38,9 +38,6 @@ class Hooks:
         game = env.game
         original = word_at(game)
         do_nothing = library_address(offsets.LIBENV_VERSION, env.library)  # only returns a constant
-        self.game = game
-        """The address of the library's `Game` object."""
-        self._fields = GameFields.from_address(game)
         self._original, self._do_nothing = original, do_nothing
         self._table_pointer = c_void_p.from_address(game)
         self._advancing, self._stopping, observe = _edited_tables(original, do_nothing)
@@ -49,30 +46,25 @@ class Hooks:
 
     def advance_at_end(self) -> None:
         """Make action -1 start the next level, and make nothing else happen in a step."""
-        self._table_pointer.value = ctypes.addressof(self._advancing) + _HEADER * WORD
+        self._use(self._advancing)
 
     def stop_at_end(self) -> None:
         """Make the step that ends an episode draw its last frame."""
-        self._table_pointer.value = ctypes.addressof(self._stopping) + _HEADER * WORD
+        self._use(self._stopping)
 
     def replace_step(self, function: int) -> None:
         """Do as `stop_at_end` does, with another function as `game_step`."""
-        table = _table_with_step(ctypes.addressof(self._stopping) + _HEADER * WORD, function)
-        self._table_pointer.value = ctypes.addressof(table) + _HEADER * WORD
+        self._use(_table_with_step(ctypes.addressof(self._stopping) + _HEADER * WORD, function))
 
     def never_draw(self, shift: int) -> None:
         """Make no step draw, and have states saved and restored by other code.
 
         That code lies `shift` bytes after the game's own.
         """
-        table = _searching_table(self._original, self._do_nothing, shift)
-        self._table_pointer.value = ctypes.addressof(table) + _HEADER * WORD
+        self._use(_searching_table(self._original, self._do_nothing, shift))
 
-    def motion(self, entity: int) -> "memoryview[float]":
-        """A live view of an entity's x, y, vx and vy, which are its first four members."""
-        first, end = self._fields.entities, self._fields.entities_end
-        address = word_at(range(first, end, SHARED_POINTER)[entity])
-        return memoryview((ctypes.c_float * 4).from_address(address)).cast("B").cast("f")
+    def _use(self, table: ctypes.Array[c_void_p]) -> None:
+        self._table_pointer.value = ctypes.addressof(table) + _HEADER * WORD
 
 
 @functools.cache  # Also keeps the tables alive: a game's destructor is called through them.

@@ -117,6 +117,16 @@ class Game:
         """The agent's x, y, vx and vy as float32."""
         return ctypes.string_at(self.fields.agent, 16)
 
+    def motion(self, entity: int = 0) -> "memoryview[float]":
+        """A live view of an entity's x, y, vx and vy, far cheaper to read than a saved state.
+
+        Entity 0 is the agent. The view dangles, and must not be read, once a level is started or
+        restored, the engine is closed, or the entity is gone.
+        """
+        pointer = range(self.fields.entities, self.fields.entities_end, SHARED_POINTER)[entity]
+        values = (ctypes.c_float * 4).from_address(offsets.word_at(pointer))
+        return memoryview(values).cast("B").cast("f")
+
     def agent_fields(self) -> Any:
         """The agent's live fields, which are valid until another level is started or restored."""
         return AgentFields.from_address(self.fields.agent)

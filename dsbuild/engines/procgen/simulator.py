@@ -16,6 +16,7 @@ from dsbuild.engines.procgen import offsets
 from dsbuild.engines.procgen.engine import library_options, start_level
 from dsbuild.engines.procgen.hooks import Hooks
 from dsbuild.engines.procgen.libenv import LIBRARY, MAX_STATE_BYTES, Libenv, library_address
+from dsbuild.engines.procgen.memory import Game
 from dsbuild.engines.procgen.memory_file import memory_file
 from dsbuild.engines.procgen.state import World, without_generators
 
@@ -34,13 +35,10 @@ class Simulator:
     def __init__(self, game: str, mode: str, visual: Mapping[str, object]) -> None:
         # The visual options matter, since some objects take their shape from their picture.
         self._env = env = Libenv(library_options(game, mode, visual))
-        self._hooks = hooks = Hooks(env)
+        self._hooks, self.game = Hooks(env), Game(env.game)
         self._initial_state = without_generators(env.get_state())
         self._shift = library_address(0, _library_without_generators()) - library_address(0)
-        # These calls are too short to be worth releasing the GIL for.
-        call = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
-        self._step = functools.partial(call(library_address(offsets.STEP)), hooks.game)
-        self._fields = offsets.GameFields.from_address(hooks.game)
+        self._fields = self.game.fields
         self._generator = memoryview(self._fields.generator).cast("B")
         self._buffer = ctypes.create_string_buffer(MAX_STATE_BYTES)
         self._saved = memoryview(self._buffer).cast("B")
@@ -55,7 +53,7 @@ class Simulator:
 
     def run(self, actions: Iterable[int]) -> tuple[float, int]:
         """Take the actions until the episode ends. Returns the reward and the number of steps."""
-        fields, step = self._fields, self._step
+        fields, step = self._fields, self.game.step
         reward, steps = 0.0, 0
         for fields.action in actions:
             step()
@@ -73,10 +71,6 @@ class Simulator:
     @property
     def is_won(self) -> bool:
         return bool(self._fields.level_complete)
-
-    def agent(self) -> "memoryview[float]":
-        """A live view of the agent's x, y, vx and vy. It is valid until the next `restore`."""
-        return self._hooks.motion(0)
 
     def world(self) -> World:
         return World(self._save_game())

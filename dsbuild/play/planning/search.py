@@ -125,7 +125,7 @@ def _run(simulator: Simulator, move: Move) -> tuple[float, Move]:
 
 
 def _land(simulator: Simulator, move: Move) -> tuple[float, Move]:
-    agent = simulator.agent()
+    agent = simulator.game.motion()
 
     def until_it_stands() -> Iterator[int]:
         for _ in range(_LONGEST_FALL):

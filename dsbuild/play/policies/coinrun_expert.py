@@ -55,7 +55,7 @@ class CoinrunExpert:
         self._max_length = context.max_episode_length
 
     def start(self, episode: EpisodeContext) -> _State:
-        self._engine.reset(episode.level_seed)
+        self._engine.start(episode.level_seed)
         return _State(episode, *_prepare_level(self._engine.save()))
 
     def act(self, frames: Frames, states: Sequence[_State]) -> list[int]:
@@ -73,7 +73,7 @@ class CoinrunExpert:
         if now := len(executed):
             self._engine.restore(state.snapshot)
             for action in executed[state.planned_at :]:
-                self._engine.simulate(action)
+                self._engine.act(action)
             state.snapshot, state.planned_at = self._engine.save(), now
         search = _Search(self._engine, state, steps_left=self._max_length - now)
         tries_left = TRIES_PER_EPISODE - state.tries
@@ -153,12 +153,12 @@ class _Search:
     def _rollout(self, parent: _Run, keep: int, new_actions: Iterable[int]) -> _Run:
         """A run of the parent's first `keep` actions, then `new_actions`, then running right."""
         run = self._rewind(parent, keep)
-        actions, simulate = run.actions, self._engine.simulate
-        agent = self._engine.motion()
+        actions, act = run.actions, self._engine.act
+        agent = self._engine.game.motion()
         run.reached, deadline = run.ground_steps[-1][1], keep + _MAX_STALLED_STEPS
         for action in chain(new_actions, self._run_right(agent)):
             actions.append(action)
-            ending = simulate(action) or (CUT if len(actions) == self._steps_left else None)
+            ending = act(action)[1] or (CUT if len(actions) == self._steps_left else None)
             if ending or len(actions) > deadline:
                 run.ending = ending or FAILURE
                 break
@@ -176,7 +176,7 @@ class _Search:
         for step in range(saved_at, keep):
             if step == keep - 4 and step > saved_at + 12:  # Later tries often branch near here.
                 parent.snapshots.append((step, self._engine.save()))
-            self._engine.simulate(parent.actions[step])
+            self._engine.act(parent.actions[step])
         return _Run(
             parent.actions[:keep],
             [ground_step for ground_step in parent.ground_steps if ground_step[0] <= keep],

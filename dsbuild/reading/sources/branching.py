@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dsbuild.play.playback import Footage
+from dsbuild.engines.interface import Rollout
 from dsbuild.play.requirements import require_engine
 from dsbuild.reading.sources.built import BuiltSource
 from dsbuild.reading.sources.replay import playback_for
@@ -19,25 +19,23 @@ _checked: WeakKeyDictionary[BuiltSource, tuple[str, ...]] = WeakKeyDictionary()
 
 def play_branch(
     source: BuiltSource, episode: int, step: int, actions: Actions, allow_import: Iterable[str]
-) -> Footage:
+) -> Rollout:
     frozen = source.frozen
     allowed = (allow_import,) if isinstance(allow_import, str) else tuple(allow_import)
     if _checked.get(source) != allowed:
         require_engine(source.folder, frozen, allowed)
         _checked[source] = allowed
-    is_procgen = frozen.provenance.engine == "procgen"
     trajectory = source.trajectory(episode)
     with playback_for(source, source.spec) as playback:
-        footage = playback.branch(trajectory, step, actions)
-    # OpenAI's engine is known to be deterministic, so that its branches need no shard.
-    if not is_procgen:
+        rollout = playback.branch(trajectory, step, actions)
+    if frozen.spec.capabilities.frames_can_differ:
         stored = source.frame_columns(episode, step, step + 1)["frames"]
-        if not np.array_equal(footage.columns["frames"][:1], stored):
+        if not np.array_equal(rollout.columns["frames"][:1], stored):
             raise DataError(
                 f"episode {episode} of {source} can't branch: played again, it has another frame "
                 f"{step}, so {frozen.spec.env} is not deterministic, or has changed"
             )
-    return footage
+    return rollout
 
 
 def checked_actions(given: ArrayLike, info: EnvInfo) -> Actions:

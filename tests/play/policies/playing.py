@@ -30,10 +30,10 @@ def player(policy, game, mode="hard"):
         engine.start(level)
         state = loaded.start(EpisodeContext(np.random.default_rng([seed, level]), level, actions))
         for step in range(steps):
-            places.append(tuple(engine.motion()[:2]))
+            places.append(tuple(engine.game.motion()[:2]))
             [action] = loaded.act(np.empty((1, 0)), [state])
             actions.append(overrule(step, int(action)))
-            [reward], ending = engine.play(actions[-1:])
+            reward, ending = engine.act(actions[-1])
             rewards.append(reward)
             if ending:
                 return Run(ending.outcome, actions, sum(rewards), places)

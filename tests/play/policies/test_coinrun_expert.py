@@ -22,7 +22,7 @@ def player(mode="hard", max_length=1000):
         while len(actions) < max_length:
             [action] = policy.act(frame[None], [state])
             actions.append(overrule(len(actions), action))
-            if ending := engine.simulate(actions[-1]):
+            if ending := engine.act(actions[-1])[1]:
                 return ending.outcome, actions
         return "cut", actions
 
