@@ -29,7 +29,7 @@ Result = TypeVar("Result")
 _FRAMES_PER_SECOND = 8000
 
 
-class EpisodePart(NamedTuple):
+class EpisodeSegment(NamedTuple):
     """The part of an episode that one shard holds."""
 
     entry: EpisodeEntry
@@ -37,11 +37,11 @@ class EpisodePart(NamedTuple):
     digests: list[str]
 
 
-def episode_parts(receipt: Receipt, spec: Spec) -> dict[int, EpisodePart]:
+def episode_parts(receipt: Receipt, spec: Spec) -> dict[int, EpisodeSegment]:
     """The shard's parts, by episode index. Only the first may have begun in an earlier shard."""
-    found = {entry.index: EpisodePart(entry, 0, []) for entry in receipt.episodes}
+    found = {entry.index: EpisodeSegment(entry, 0, []) for entry in receipt.episodes}
     first = receipt.episodes[0]
-    found[first.index] = EpisodePart(first, receipt.start.chunk_index, [])
+    found[first.index] = EpisodeSegment(first, receipt.start.chunk_index, [])
     for record, digest in zip(receipt.records(spec), receipt.digests, strict=True):
         found[record.episode.index].digests.append(digest)
     return found
@@ -54,14 +54,14 @@ class Replayer:
         self.frozen, self._playback = frozen, playback
         self._replay = functools.lru_cache(1)(playback.replay)  # An episode often spans two shards.
 
-    def chunks(self, part: EpisodePart) -> Iterator[Chunk]:
+    def chunks(self, part: EpisodeSegment) -> Iterator[Chunk]:
         """The part's records, each checked against its digest. Raises `DivergenceError`."""
         try:
             yield from self._chunks(part)
         except (RunError, DataError) as error:  # The engine failed, or the actions are invalid.
             raise DivergenceError(error) from None
 
-    def _chunks(self, part: EpisodePart) -> Iterator[Chunk]:
+    def _chunks(self, part: EpisodeSegment) -> Iterator[Chunk]:
         spec, episode = self.frozen.spec, self._replay(part.entry)
         chunks = chunks_of(episode, spec, self.frozen.environment, part.first_chunk)
         for digest, chunk in zip(part.digests, chunks, strict=False):

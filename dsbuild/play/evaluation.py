@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import xxhash
 
 from dsbuild.engines.backends import backend, warm_up_for
-from dsbuild.play.lengths import looks
 from dsbuild.play.player import Player
 from dsbuild.play.policies.interface import Policy
-from dsbuild.play.policies.loading import load_policy, policy_file
+from dsbuild.play.policies.loading import load_policy, needs_frames, policy_file
 from dsbuild.play.recorder import Recorder
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import Outcome, Split
@@ -41,15 +40,15 @@ def play_splits(
     for spec, _ in splits:
         policy_file(spec.policy[0], spec)
         backend(spec)  # It refuses what the engine can't do.
-    shared = [(spec.model_copy(update={"num_workers": jobs}), split) for spec, split in splits]
+    divided = [(spec.model_copy(update={"num_workers": jobs}), split) for spec, split in splits]
     tasks = [
         (number, worker_id)
-        for number, (spec, split) in enumerate(shared)
+        for number, (spec, split) in enumerate(divided)
         for worker_id in range(jobs)
         if spec.share(split, worker_id)
     ]
     shares = run_tasks(
-        partial(_play_share, shared, policy),
+        partial(_play_share, divided, policy),
         tasks,
         jobs=jobs,
         on_event=on_progress,
@@ -73,7 +72,8 @@ def _play_share(
     [label], [named] = spec.policies, spec.policy
     results, progress = [], Progress(worker_id, env=f"{spec.env} {number}")
     emit(progress)
-    with Recorder(spec, draws=policy is not None or looks(named), keeps_frames=False) as recorder:
+    draws = policy is not None or needs_frames(named)
+    with Recorder(spec, draws, keeps_frames=False) as recorder:
         policy = load_policy(named, spec, recorder.info) if policy is None else policy
         for episode in Player(recorder, split, label, policy).play(spec.share(split, worker_id)):
             outcome, total = episode.ending.outcome, math.fsum(episode.rewards)

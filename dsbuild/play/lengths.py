@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from dsbuild.engines.backends import engine_name, warm_up_for
+from dsbuild.engines.backends import capabilities_here, warm_up_for
 from dsbuild.format.chunks import stored_frames
 from dsbuild.play.player import Player
-from dsbuild.play.policies.loading import BUILTINS, load_policy
+from dsbuild.play.policies.loading import BUILTINS, load_policy, needs_frames
 from dsbuild.play.recorder import Recorder
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.episode import Split
@@ -19,14 +19,11 @@ _TURN = 7
 """Processes take this many episodes in turn. With one, each might get a single policy."""
 
 
-def looks(policy: PolicySpec) -> bool:
-    """Whether a policy may need frames. Of the built-in policies, only networks do."""
-    return policy.kind != "builtin" or BUILTINS[policy.name].weights is not None
-
-
 def is_cheap(policy: PolicySpec, spec: Spec) -> bool:
     """Whether a policy costs next to nothing without its frames: no network, and no search."""
-    return engine_name(spec) == "procgen" and not looks(policy) and not BUILTINS[policy.name].plans
+    if needs_frames(policy) or BUILTINS[policy.name].plans:
+        return False
+    return capabilities_here(spec).can("draw")  # Other engines draw every step.
 
 
 def play_until(
@@ -69,7 +66,7 @@ def _play(spec: Spec, split: Split, first: int, jobs: int, job: int, emit: Emit)
         streams = {}
         for (label, settings), policy in zip(spec.policies.items(), spec.policy, strict=True):
             loaded = load_policy(policy, spec, seeing.info)
-            player = Player(seeing if looks(settings) else blind, split, label, loaded)
+            player = Player(seeing if needs_frames(settings) else blind, split, label, loaded)
             streams[label] = player.play(indices(label))
         for index in indices():
             episode = next(streams[policy_of(index)])

@@ -18,7 +18,7 @@ from dsbuild.engines.backends import backend
 from dsbuild.format.episodes import PlayedEpisode
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.play.player import Player
-from dsbuild.play.policies.interface import Policy
+from dsbuild.play.policies.interface import FunctionPolicy, Policy
 from dsbuild.play.policies.loading import load_policy
 from dsbuild.play.recorder import Recorder
 from dsbuild.spec import Spec
@@ -32,7 +32,7 @@ _COMPARED = ((8, _STEPS), (4, 1000))
 """Episodes of each split, and their steps. Short ones mostly differ already, and cost less."""
 _FINGERPRINT_SIZE = 4
 _TOLERANCE = 0.0003
-"""Allows for another processor's rounding of continuous actions, as a share of their range."""
+"""Allows for another processor's rounding of continuous actions, as a fraction of their range."""
 _TRIES = 3
 """A policy with rare randomness of its own may have hidden that when its fingerprint was taken."""
 _USE_THE_EPISODES_GENERATOR = (
@@ -41,7 +41,7 @@ _USE_THE_EPISODES_GENERATOR = (
 )
 
 
-class Character(NamedTuple):
+class Behaviour(NamedTuple):
     """What trial episodes show of a policy."""
 
     fingerprint: tuple[float, ...]
@@ -49,7 +49,7 @@ class Character(NamedTuple):
     not_reproducible: str | None
 
 
-def character_of(spec: Spec, label: str, load: Callable[[], Policy[Any]]) -> Character:
+def character_of(spec: Spec, label: str, load: Callable[[], Policy[Any]]) -> Behaviour:
     """Try out a policy in a deterministic environment. `load` makes it anew."""
     policy = load()
     first, reseeded = (_try_out(spec, label, policy, seed) for seed in (0, 1))
@@ -64,7 +64,7 @@ def character_of(spec: Spec, label: str, load: Callable[[], Policy[Any]]) -> Cha
     elif not (is_stable and _match(first.fingerprint, reseeded.fingerprint)):
         problem = "chose other actions when it played the same episodes again"
     reason = problem and f"policy {label} {problem}. {_USE_THE_EPISODES_GENERATOR}"
-    return Character(first.fingerprint if is_stable else (), reason)
+    return Behaviour(first.fingerprint if is_stable else (), reason)
 
 
 def require_same_agent(frozen: FrozenSpec, label: str, policy: Policy[Any]) -> None:
@@ -127,42 +127,35 @@ def _repeats(
     """Whether the first episodes of these splits are all the same, for so many steps."""
     variant = _unfiltered(spec, max_episode_length=min(steps, spec.length_limit))
     with contextlib.suppress(RunError), Recorder(variant) as recorder:
-        players = (Player(recorder, split, label, _Watched(policy)) for split in splits)
+        alone = FunctionPolicy(1, policy.start, policy.act)  # Making more copies takes longer.
+        players = (Player(recorder, split, label, alone) for split in splits)
         digests = (_digest(one) for player in players for one in player.play(range(episodes)))
         return all(one == other for one, other in itertools.pairwise(digests))
     return False
 
 
-class _Trial(NamedTuple):
+class _PolicyTrial(NamedTuple):
     fingerprint: tuple[float, ...]
     drawn: dict[str, float]
     """The next number of each global generator that was used."""
     error: RunError | None
 
 
-class _Watched:
-    """A `Policy` that notes what another one chooses."""
-
-    batch_size = 1  # Each further copy of an environment would have to be made first.
-
-    def __init__(self, policy: Policy[Any]) -> None:
-        self.start, self._act = policy.start, policy.act
-        self.choices: list[NDArray[np.float64]] = []
-
-    def act(self, frames: Frames, states: Sequence[Any]) -> ArrayLike:
-        actions = np.asarray(self._act(frames, states))
-        self.choices.append(actions.astype(np.float64).ravel())
-        return actions
-
-
-def _try_out(spec: Spec, label: str, policy: Policy[Any], seed: int) -> _Trial:
+def _try_out(spec: Spec, label: str, policy: Policy[Any], seed: int) -> _PolicyTrial:
     """The policy's choices where it plays, and where random actions lead, which vary more.
 
     Its errors only end a trial, since the build reports those that really occur.
     """
     variant = _unfiltered(spec, max_episode_length=min(_STEPS, spec.length_limit), seed=0)
     split = next(split for split in SPLITS if spec.levels(split))
-    watched, error = _Watched(policy), None
+    chosen: list[NDArray[np.float64]] = []
+
+    def act(frames: Frames, states: Sequence[Any]) -> ArrayLike:
+        actions = np.asarray(policy.act(frames, states))
+        chosen.append(actions.astype(np.float64).ravel())
+        return actions
+
+    watched, error = FunctionPolicy(1, policy.start, act), None
     with seeded_globally(seed) as drawn, Recorder(variant, keeps_frames=False) as recorder:
         info = recorder.info
         # If continuous actions were played, their rounding would grow from step to step.
@@ -171,11 +164,11 @@ def _try_out(spec: Spec, label: str, policy: Policy[Any], seed: int) -> _Trial:
                 list(Player(recorder, split, label, watched, epsilon).play(range(_EPISODES)))
             except RunError as failure:
                 error = failure
-    choices = np.nan_to_num(np.concatenate([[], *watched.choices]), posinf=0, neginf=0)
+    choices = np.nan_to_num(np.concatenate([[], *chosen]), posinf=0, neginf=0)
     if info.continuous:
         spans = np.subtract(info.action_high, info.action_low)
         choices /= np.resize(np.where(spans, spans, 1), len(choices))
-    return _Trial(_fingerprint(choices), drawn, error)
+    return _PolicyTrial(_fingerprint(choices), drawn, error)
 
 
 def _fingerprint(choices: NDArray[np.float64]) -> tuple[float, ...]:

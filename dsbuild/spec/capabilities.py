@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from dsbuild.spec.environment import EnvInfo
-from dsbuild.spec.games import GAMES, PROCGEN_INFO, Game
+from dsbuild.spec.games import GAMES, PROCGEN_INFO, GameFacts
 from dsbuild.system.errors import UsageError
 
 EngineName: TypeAlias = Literal["procgen", "envpool", "gymnasium", "external"]
@@ -29,7 +29,7 @@ _NEEDS: dict[Ability, str] = {
 class Capabilities:
     name: EngineName
     abilities: tuple[Ability, ...] = ()
-    games: Mapping[str, Mapping[str, Game]] = field(default_factory=dict)
+    games: Mapping[str, Mapping[str, GameFacts]] = field(default_factory=dict)
     """Its own games, by name and mode. Of any other environment, only a trial tells anything."""
     info: EnvInfo | None = None
     """The frames and actions that all its own games have."""

@@ -103,7 +103,7 @@ def time_limit(game: str, mode: str) -> int:
     return 2000 if (game, mode) == ("jumper", "memory") else _TIME_LIMITS.get(game, 1000)
 
 
-class Game(NamedTuple):
+class GameFacts(NamedTuple):
     """What is known of a game in one mode, without playing it."""
 
     time_limit: int
@@ -113,7 +113,7 @@ class Game(NamedTuple):
 
 GAMES = {
     name: {
-        mode: Game(time_limit(name, mode), RETURN_RANGES[name].get(mode), name in LAYOUT_GAMES)
+        mode: GameFacts(time_limit(name, mode), RETURN_RANGES[name].get(mode), name in LAYOUT_GAMES)
         for mode in modes
     }
     for name, modes in MODES.items()

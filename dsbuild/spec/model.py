@@ -258,7 +258,7 @@ class Spec(Sparse):
         return ENGINES[self.engine] if self.engine else engines_for(self.env)[0]
 
     @property
-    def game(self) -> games.Game | None:
+    def game(self) -> games.GameFacts | None:
         """The facts about its game and mode, if that is one of the engine's own."""
         return self.capabilities.games.get(self.env, {}).get(self.distribution_mode)
 

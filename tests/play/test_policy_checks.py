@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dsbuild
-from dsbuild.building.plan import claim_folder, plan_build
+from dsbuild.building.builder import plan_build
 from dsbuild.building.worker import run_worker
 from dsbuild.format.folder import Folder
 from tests.datasets import files_in, read_json
@@ -85,7 +85,7 @@ def test_an_overwritten_checkpoint_is_refused_until_it_is_back(spec_with, action
 
 def test_a_worker_refuses_a_checkpoint_that_changed_after_the_plan_was_made(spec_with, tmp_path):
     spec = spec_with(BY_PIXELS)
-    plan = claim_folder(plan_build(spec, Folder.at(tmp_path / "data")), spec)
+    [plan] = plan_build(spec, Folder.at(tmp_path / "data")).start().workload.plans
     run_worker(plan, 0)
     (tmp_path / "checkpoint").write_text("0.55")
     with pytest.raises(

@@ -9,7 +9,7 @@ from itertools import zip_longest
 import numpy as np
 import xxhash
 
-from dsbuild.engines.gym.engine import TRIAL_STEPS, GymEngine
+from dsbuild.engines.gym.engine import TRIAL_STEPS, GymEngine, trial_actions
 from dsbuild.engines.gym.observations import RENDER
 from dsbuild.format.columns import observation_columns_of, unpacked
 from dsbuild.spec import Spec
@@ -51,8 +51,7 @@ def copies_are_independent(spec: Spec, info: EnvInfo) -> bool:
 
 
 def _trial_actions(spec: Spec, info: EnvInfo) -> Actions:
-    rng = np.random.Generator(np.random.PCG64(0))
-    return info.random_actions(rng, min(spec.length_limit, TRIAL_STEPS))
+    return trial_actions(info, min(spec.length_limit, TRIAL_STEPS))
 
 
 def _check_brightness(spec: Spec, engine: GymEngine, actions: Actions) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsbuild.engines.gym.engine import TRIAL_STEPS, Env, GymEngine, reported_success
+from dsbuild.engines.gym.engine import TRIAL_STEPS, Env, GymEngine, reported_success, trial_actions
 from dsbuild.spec import Spec
 from dsbuild.spec.model import USUAL_LENGTH_LIMIT
 from dsbuild.system.errors import RunError
@@ -16,7 +16,7 @@ _LONGEST_TRIAL = 10_000
 _FAILED = "failed in the episode with seed 0"
 
 
-class _Step(NamedTuple):
+class _TrialStep(NamedTuple):
     number: int
     terminated: bool
     truncated: bool
@@ -66,13 +66,13 @@ def _is_limit(value: Any) -> bool:
     return isinstance(value, int | float | np.number) and bool(0 < value < math.inf)
 
 
-def _trial_episode(engine: GymEngine, length: int) -> list[_Step]:
+def _trial_episode(engine: GymEngine, length: int) -> list[_TrialStep]:
     """The steps of an episode of random actions. Nothing is rendered."""
     engine.env.reset(seed=0)
-    steps: list[_Step] = []
-    for action in engine.info.random_actions(np.random.default_rng(0), length):
+    steps: list[_TrialStep] = []
+    for action in trial_actions(engine.info, length):
         _, _, terminated, truncated, info = engine.env.step(engine.decode(action))
-        steps.append(_Step(len(steps) + 1, terminated, truncated, reported_success(info)))
+        steps.append(_TrialStep(len(steps) + 1, terminated, truncated, reported_success(info)))
         if terminated or truncated:
             break
     return steps

@@ -17,8 +17,8 @@ from dsbuild.engines.gym.observations import (
     PIXELS,
     RENDER,
     STATE,
+    Observable,
     ObservationError,
-    ObservedPart,
     chosen,
     info_parts,
     observed_parts,
@@ -28,7 +28,7 @@ from dsbuild.engines.gym.registry import registration_of
 from dsbuild.engines.gym.spaces import NotAPictureError, PixelFormat, action_decoder, action_fields
 from dsbuild.engines.interface import Engine, Observed, Step
 from dsbuild.spec import Spec
-from dsbuild.spec.environment import Action, EnvInfo, Frames
+from dsbuild.spec.environment import Action, Actions, EnvInfo, Frames
 from dsbuild.spec.episode import ENDED, FAILURE, TIMEOUT, Ending
 from dsbuild.spec.values import describe_problems
 from dsbuild.system.errors import DsbuildError, RunError, UsageError, import_extra
@@ -84,7 +84,7 @@ class GymEngine(Engine):
             {"frame_shape": self.pixels.frame_shape, "observations": columns, **actions}
         )
 
-    def _usual_part(self, spec: Spec) -> ObservedPart:
+    def _usual_part(self, spec: Spec) -> Observable:
         """The observation if that is a picture, or else its entry `pixels`, or else `render`."""
         is_dict = isinstance(self.env.observation_space, spaces.Dict)
         part = self.parts.get(PIXELS if is_dict else STATE)
@@ -102,17 +102,17 @@ class GymEngine(Engine):
                 "them, or register a wrapper that does."
             ) from None
 
-    def _named_parts(self, spec: Spec, actions: dict[str, Any]) -> list[ObservedPart]:
+    def _named_parts(self, spec: Spec, actions: dict[str, Any]) -> list[Observable]:
         names, parts = spec.observations, self.parts
         if RENDER in names and RENDER not in parts:
             parts = parts | {RENDER: self._rendering(spec)}
         if in_info := [name for name in names if name.split(".")[0] == INFO and name not in parts]:
             info = EnvInfo.model_validate({"frame_shape": (1, 1, 3), **actions})
-            trial = info.random_actions(np.random.Generator(np.random.PCG64(0)), TRIAL_STEPS)
+            trial = trial_actions(info, TRIAL_STEPS)
             parts = info_parts(self.env, in_info, map(self.decode, trial)) | parts
         return chosen(names, parts)
 
-    def _rendering(self, spec: Spec) -> ObservedPart:
+    def _rendering(self, spec: Spec) -> Observable:
         """The rendering of a new environment, since only `make` can set `render_mode`."""
         if "rgb_array" not in self.env.metadata.get("render_modes", ()):
             raise NotAPictureError("it has no render mode rgb_array")
@@ -144,10 +144,10 @@ class GymEngine(Engine):
     def observe(self, observation: Any, info: dict[str, Any]) -> None:
         """Take note of what the environment's `reset` or `step` returned."""
         rendering: Any = self.env.render() if self._renders else None
-        sources = {STATE: observation, INFO: info, RENDER: rendering}
-        kept = b"".join([part.to_bytes(sources) for part in self._kept])
+        roots = {STATE: observation, INFO: info, RENDER: rendering}
+        kept = b"".join([part.to_bytes(roots) for part in self._kept])
         self.observed = Observed(observation, info, kept)
-        self.picture = np.asarray(self.shown.find(sources))
+        self.picture = np.asarray(self.shown.find(roots))
         """The latest frame, as the environment gave it."""
         self._frame = self.pixels.to_rgb(self.picture)
 
@@ -184,6 +184,11 @@ def warm_up(spec: Spec) -> None:
 
 def open_engine(spec: Spec) -> GymEngine:
     return GymEngine(spec)
+
+
+def trial_actions(info: EnvInfo, count: int) -> Actions:
+    """The random actions with which environments are tried out."""
+    return info.random_actions(np.random.Generator(np.random.PCG64(0)), count)
 
 
 def reported_success(info: Mapping[str, Any]) -> bool | None:

@@ -35,7 +35,7 @@ class ObservationError(ValueError):
 
 
 @dataclass(frozen=True)
-class ObservedPart:
+class Observable:
     name: str
     path: _Path
     """`STATE`, `RENDER` or `INFO`, and the keys that lead from there to the part."""
@@ -61,17 +61,17 @@ class ObservedPart:
             {"name": f"obs.{name}" if name in RESERVED_NAMES else name, **fields}
         )
 
-    def find(self, sources: Mapping[str, Any]) -> Any:
-        return functools.reduce(operator.getitem, self.path, sources)
+    def find(self, roots: Mapping[str, Any]) -> Any:
+        return functools.reduce(operator.getitem, self.path, roots)
 
-    def to_bytes(self, sources: Mapping[str, Any]) -> bytes:
+    def to_bytes(self, roots: Mapping[str, Any]) -> bytes:
         """Its value in its column's type and shape."""
         due = self.example
         assert due is not None
         if self.path[0] == INFO:
-            stored = _entry_like(due, value := self._find_entry(sources[INFO]))
+            stored = _entry_like(due, value := self._find_entry(roots[INFO]))
         else:
-            stored = _like(due, _numbers(value := self.find(sources)))
+            stored = _like(due, _numbers(value := self.find(roots)))
         if stored is None:
             raise ObservationError(
                 f"its {self.name} is {value!r:.100}, which doesn't fit a column of {due.dtype} "
@@ -93,7 +93,7 @@ class ObservedPart:
         return info
 
 
-def observed_parts(env: gymnasium.Env[Any, Any]) -> dict[str, ObservedPart]:
+def observed_parts(env: gymnasium.Env[Any, Any]) -> dict[str, Observable]:
     """The parts of the observation, by name."""
     space, parts = env.observation_space, {}
     for path, leaf in _leaves(space, (STATE,)):
@@ -103,22 +103,22 @@ def observed_parts(env: gymnasium.Env[Any, Any]) -> dict[str, ObservedPart]:
         try:
             if env.has_wrapper_attr("stack_size"):  # Three grey frames would look like RGB.
                 raise NotAPictureError("it is a stack of frames")
-            parts[name] = ObservedPart(name, path, example, PixelFormat.of_space(leaf))
+            parts[name] = Observable(name, path, example, PixelFormat.of_space(leaf))
         except NotAPictureError as reason:
-            parts[name] = ObservedPart(name, path, example, reason)
+            parts[name] = Observable(name, path, example, reason)
     return parts
 
 
-def rendered_part(env: gymnasium.Env[Any, Any]) -> ObservedPart:
+def rendered_part(env: gymnasium.Env[Any, Any]) -> Observable:
     """The rendering, of an environment that was made for it. Raises `NotAPictureError`."""
     env.reset(seed=0)
     rendering = env.render()
-    return ObservedPart(RENDER, (RENDER,), np.array(rendering), PixelFormat.of_rendering(rendering))
+    return Observable(RENDER, (RENDER,), np.array(rendering), PixelFormat.of_rendering(rendering))
 
 
 def info_parts(
     env: gymnasium.Env[Any, Any], names: Sequence[str], actions: Iterator[Any]
-) -> dict[str, ObservedPart]:
+) -> dict[str, Observable]:
     """The entries of `info`, from a trial that goes on until it has values for `names`.
 
     A number that may be a placeholder is watched for one episode, and then taken at its word. A
@@ -126,7 +126,7 @@ def info_parts(
     """
     seeds = itertools.count()
     parts = at_reset = _entries(env.reset(seed=next(seeds))[1])
-    at_steps: dict[str, ObservedPart] = {}
+    at_steps: dict[str, Observable] = {}
     for action in actions:
         _, _, terminated, truncated, info = env.step(action)
         entries = _entries(info)
@@ -145,7 +145,7 @@ def info_parts(
     return parts
 
 
-def chosen(names: Sequence[str], parts: Mapping[str, ObservedPart]) -> list[ObservedPart]:
+def chosen(names: Sequence[str], parts: Mapping[str, Observable]) -> list[Observable]:
     """The parts with these names. The name of a dict or a tuple stands for all that it holds."""
     for name in names:
         if not _under(name, parts):
@@ -153,23 +153,23 @@ def chosen(names: Sequence[str], parts: Mapping[str, ObservedPart]) -> list[Obse
     return list({part.name: part for name in names for part in _under(name, parts)}.values())
 
 
-def _under(name: str, parts: Mapping[str, ObservedPart]) -> list[ObservedPart]:
+def _under(name: str, parts: Mapping[str, Observable]) -> list[Observable]:
     return [part for part in parts.values() if f"{part.name}.".startswith(f"{name}.")]
 
 
-def _entries(info: Mapping[str, Any]) -> dict[str, ObservedPart]:
+def _entries(info: Mapping[str, Any]) -> dict[str, Observable]:
     parts, no_picture = {}, NotAPictureError("it is a part of info")
     for path, value in _leaves(info, (INFO,)):
         name, is_blank = _name(path), _is_blank(value)
         # A Python integer may well be followed by a fraction.
         example = None if is_blank else _numbers(float(value) if type(value) is int else value)
-        parts[name] = ObservedPart(name, path, example, no_picture, is_blank)
+        parts[name] = Observable(name, path, example, no_picture, is_blank)
     return parts
 
 
 def _merged(
-    first: Mapping[str, ObservedPart], later: Mapping[str, ObservedPart]
-) -> dict[str, ObservedPart]:
+    first: Mapping[str, Observable], later: Mapping[str, Observable]
+) -> dict[str, Observable]:
     """The entries of both, without those that only held the place of a dict."""
     parts = {**later, **first}
     parts |= {name: _settled(first[name], later[name]) for name in first.keys() & later.keys()}
@@ -177,7 +177,7 @@ def _merged(
     return {name: part for name, part in parts.items() if part.path not in dicts}
 
 
-def _settled(first: ObservedPart, later: ObservedPart) -> ObservedPart:
+def _settled(first: Observable, later: Observable) -> Observable:
     """An entry keeps its first type and shape, unless a later value shows a placeholder up."""
     if first.is_blank:
         return later
@@ -188,7 +188,7 @@ def _settled(first: ObservedPart, later: ObservedPart) -> ObservedPart:
     return later if first.example.shape in ((), later.example.shape) else first
 
 
-def _may_change(part: ObservedPart) -> bool:
+def _may_change(part: Observable) -> bool:
     """Whether a later value could show that the entry has another type or shape."""
     if (example := part.example) is None:
         return part.is_blank

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dsbuild.engines.interface import Engine, Observed, Step, Steps
 from dsbuild.engines.procgen.engine import ProcgenEngine
-from dsbuild.engines.procgen.entities import Cells, State, States
+from dsbuild.engines.procgen.entities import Cells, FrameState, States
 from dsbuild.engines.procgen.identities import Identities
 from dsbuild.engines.procgen.instances import Drawing, Instances
 from dsbuild.engines.procgen.masks import Masks
@@ -26,7 +26,7 @@ class _Capture(NamedTuple):
 
     frame: Frames
     mask: NDArray[np.uint8] | None = None
-    state: State | None = None
+    state: FrameState | None = None
     drawing: Drawing | None = None
 
 

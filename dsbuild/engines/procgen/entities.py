@@ -38,7 +38,7 @@ _CELL_TYPES = 128  # more than these games have
 _CELL_RADIUS = 0.52  # Cells are drawn to overlap a little.
 
 
-class State(NamedTuple):
+class FrameState(NamedTuple):
     """Copies of the game's memory."""
 
     agent: bytes
@@ -65,15 +65,15 @@ class States:
             drawn[number] = self._game.should_draw(number)
         return select(entities, drawn.nonzero()[0])
 
-    def copy(self, entities: Entities) -> State:
+    def copy(self, entities: Entities) -> FrameState:
         """The state of the frame that was just drawn, with these entities and no hidden one."""
         game = self._game
         both = as_bytes(entities) + self._cells.entities()
         replacement = game.image_for_type(self.changing)
-        return State(game.agent(), both, bytes(game.fields.view), replacement)
+        return FrameState(game.agent(), both, bytes(game.fields.view), replacement)
 
     def columns(
-        self, states: Sequence[State], size: int, shape: tuple[int, ...], truth: GroundTruth
+        self, states: Sequence[FrameState], size: int, shape: tuple[int, ...], truth: GroundTruth
     ) -> Arrays:
         """The state columns of frames that were drawn at `size`, and are stored with `shape`."""
         agents, parts, views, replacements = zip(*states, strict=True)
@@ -98,7 +98,7 @@ class States:
         rows, capacity = rows.take(visible), truth.max_entities
         counts = np.bincount(rows, minlength=len(states))
         fits = np.arange(len(rows)) - (counts.cumsum() - counts).take(rows) < capacity
-        listed, is_taken = visible[fits], np.arange(capacity) < counts[:, None]
+        kept, is_taken = visible[fits], np.arange(capacity) < counts[:, None]
 
         def padded(items: NDArray[Any]) -> NDArray[Any]:
             table = np.zeros((*is_taken.shape, *items.shape[1:]), items.dtype)
@@ -107,12 +107,12 @@ class States:
 
         columns = {
             "agent": np.frombuffer(b"".join(agents), np.float32).reshape(-1, 4),
-            "entities": padded(values.take(listed, axis=1).T),
+            "entities": padded(values.take(kept, axis=1).T),
             "num_entities": counts.astype(np.int32),
         }
         if "instances" in truth.kinds:
-            slots = (entities["image"] + TYPES * entities["theme"]).take(listed)
-            columns["entity_ids"] = padded(entities["id"].take(listed).astype(np.int32))
+            slots = (entities["image"] + TYPES * entities["theme"]).take(kept)
+            columns["entity_ids"] = padded(entities["id"].take(kept).astype(np.int32))
             columns["entity_variants"] = padded(self._sprites.variants.take(slots))
         return columns
 

@@ -187,11 +187,11 @@ def _places_of(
     drawn: NDArray[np.int32], rows: NDArray[np.intp], ids: NDArray[np.int32]
 ) -> NDArray[np.uint8]:
     """1 + the place of each drawn id in its row of `ids`, or 0 if it has none there."""
-    listed_rows, places = ids.nonzero()
-    listed = listed_rows << 32 | ids[listed_rows, places]
-    order = listed.argsort()
-    wanted, listed = rows << 32 | drawn, np.append(listed[order], np.iinfo(np.int64).max)
-    found = listed.searchsorted(wanted)
-    return np.where(listed[found] == wanted, np.append(places[order] + 1, 0)[found], 0).astype(
+    present_rows, places = ids.nonzero()
+    present = present_rows << 32 | ids[present_rows, places]
+    order = present.argsort()
+    wanted, present = rows << 32 | drawn, np.append(present[order], np.iinfo(np.int64).max)
+    found = present.searchsorted(wanted)
+    return np.where(present[found] == wanted, np.append(places[order] + 1, 0)[found], 0).astype(
         np.uint8
     )

@@ -36,7 +36,7 @@ class Masks:
         self._changes = self._showing(sprites.silhouettes) | {"use_backgrounds": False}
         if self._monochrome:  # The colours would vary with the theme.
             self._changes["restrict_themes"] = True
-        if visual.get("paint_vel_info"):  # Its shades show the velocity as a share of these.
+        if visual.get("paint_vel_info"):  # Its shades show the velocity as a fraction of these.
             self._changes |= {"max_speed": math.inf, "max_jump": math.inf}
 
     @staticmethod

@@ -24,7 +24,7 @@ _RETURN = 0xC3  # the x86 instruction
 _RESTORE_EFFORT = 10
 
 
-class State(NamedTuple):
+class SavedGame(NamedTuple):
     game: bytes
     generator: bytes
 
@@ -45,7 +45,7 @@ class Simulator:
         self.effort = 0
         """The steps simulated so far, with each restore counted as ten."""
 
-    def start(self, level_seed: int) -> State:
+    def start(self, level_seed: int) -> SavedGame:
         start_level(self._env, self._hooks, self._initial_state, level_seed)
         self._hooks.never_draw(self._shift)
         self._fields.done = self._fields.level_complete = False
@@ -75,10 +75,10 @@ class Simulator:
     def world(self) -> World:
         return World(self._save_game())
 
-    def save(self) -> State:
-        return State(self._save_game(), self._generator.tobytes())
+    def save(self) -> SavedGame:
+        return SavedGame(self._save_game(), self._generator.tobytes())
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: SavedGame) -> None:
         self._env.set_state(state.game)
         self._generator[:] = state.generator
         self.effort += _RESTORE_EFFORT

@@ -41,7 +41,7 @@ class WorldArrays:
     """The type of each cell, as `[y, x]`, with y pointing up."""
 
 
-class _Cursor:
+class _StateReader:
     def __init__(self, state: bytes | bytearray) -> None:
         self.state, self.offset = state, 0
         self.generators: list[range] = []
@@ -68,12 +68,12 @@ class _Cursor:
         return values
 
 
-def _at_level_range(state: bytes | bytearray) -> _Cursor:
-    cursor = _Cursor(state)
-    cursor.skip(1)  # format version
-    cursor.skip_string()  # the game's name
-    cursor.skip(13)  # options, grid_step
-    return cursor
+def _at_level_range(state: bytes | bytearray) -> _StateReader:
+    reader = _StateReader(state)
+    reader.skip(1)  # format version
+    reader.skip_string()  # the game's name
+    reader.skip(13)  # options, grid_step
+    return reader
 
 
 def with_next_level(state: bytes, level_seed: int) -> bytes:
@@ -98,20 +98,20 @@ def read_world(state: bytes | bytearray) -> WorldArrays:
 
 def _read(state: bytes | bytearray) -> tuple[WorldArrays, list[range]]:
     """The world, and where the random generators' texts lie."""
-    cursor = _at_level_range(state)
-    cursor.skip(4)  # level range, game_type, game_n
-    cursor.skip_random_generator()
-    cursor.skip_random_generator()
-    cursor.skip(4)  # the last step's reward, done, level_complete and action
-    clock = cursor.array(np.dtype("<i4"), 1)
-    cursor.skip(11)  # the rest of Game, and grid_size
-    entities = cursor.array(ENTITY, cursor.integer())
-    cursor.skip(19)  # background, physics constants, the last action, camera
-    cursor.skip_random_generator()
-    cursor.skip(9)  # world size, camera
-    width, height, cells = cursor.integer(), cursor.integer(), cursor.integer()
-    grid = cursor.array(np.dtype("<i4"), cells).reshape(height, width)
-    return WorldArrays(clock, entities, grid), cursor.generators
+    reader = _at_level_range(state)
+    reader.skip(4)  # level range, game_type, game_n
+    reader.skip_random_generator()
+    reader.skip_random_generator()
+    reader.skip(4)  # the last step's reward, done, level_complete and action
+    clock = reader.array(np.dtype("<i4"), 1)
+    reader.skip(11)  # the rest of Game, and grid_size
+    entities = reader.array(ENTITY, reader.integer())
+    reader.skip(19)  # background, physics constants, the last action, camera
+    reader.skip_random_generator()
+    reader.skip(9)  # world size, camera
+    width, height, cells = reader.integer(), reader.integer(), reader.integer()
+    grid = reader.array(np.dtype("<i4"), cells).reshape(height, width)
+    return WorldArrays(clock, entities, grid), reader.generators
 
 
 class Entity(NamedTuple):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from numpy.random import Generator
 
-from dsbuild.engines.procgen.simulator import Simulator, State
+from dsbuild.engines.procgen.simulator import SavedGame, Simulator
 from dsbuild.engines.procgen.state import World
 from dsbuild.play.planning.search import WHOLE_LEVEL, Goal, Search
 from dsbuild.spec.environment import Action
@@ -66,7 +66,7 @@ class Planner:
                     search = None
                     break
 
-    def _catch_up(self) -> State:
+    def _catch_up(self) -> SavedGame:
         self._simulator.restore(self._state)
         self._simulator.run(map(int, self._actions[self._state_steps :]))
         self._state, self._state_steps = self._simulator.save(), self.steps

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from dsbuild.engines.procgen.simulator import Simulator, State
+from dsbuild.engines.procgen.simulator import SavedGame, Simulator
 from dsbuild.engines.procgen.state import World
 from dsbuild.spec.games import FIRE, NOOP, PROCGEN_INFO
 
@@ -63,18 +63,20 @@ class Goal:
     may_lose: bool = False
 
 
-class _Result(NamedTuple):
+class _MoveResult(NamedTuple):
     move: Move
     """The actions that were really taken."""
     reward: float
     """The move's reward. For a shot, this includes what it is going to hit."""
-    state: State
+    state: SavedGame
     world: World
     is_over: bool
     is_won: bool
 
 
-def _try_moves(simulator: Simulator, state: State, goal: Goal, held: int) -> Iterator[_Result]:
+def _try_moves(
+    simulator: Simulator, state: SavedGame, goal: Goal, held: int
+) -> Iterator[_MoveResult]:
     """The useful moves' results. Of moves that do the same, the cheapest after `held` is kept."""
 
     @functools.cache
@@ -101,7 +103,7 @@ def _try_moves(simulator: Simulator, state: State, goal: Goal, held: int) -> Ite
             if (gained := hits - hits_without_firing(len(move) + goal.shot_steps)) <= 0:
                 continue
             reward += gained
-        yield _Result(move, reward, after, world, is_over, is_won)
+        yield _MoveResult(move, reward, after, world, is_over, is_won)
 
 
 @functools.cache
@@ -145,8 +147,8 @@ def _await_hits(simulator: Simulator, goal: Goal, steps: int) -> float:
 
 
 @dataclass(slots=True, eq=False)
-class _Branch:
-    parent: "_Branch | None"
+class _Node:
+    parent: "_Node | None"
     move: Move
     steps: int = 0
     gain: float = 0
@@ -154,7 +156,7 @@ class _Branch:
     place: tuple[int, ...] = ()
     """A key that is equal for branches that have much the same future."""
     is_over: bool = False
-    state: State | None = None
+    state: SavedGame | None = None
     """The state at its end. Until a branch is extended, only the best of its siblings keeps one."""
     visits: int = 0
     """The visits to its place when it was last put in the queue."""
@@ -163,10 +165,12 @@ class _Branch:
 class Search:
     """A search that keeps its branches from one move to the next, so each move adds only a few."""
 
-    def __init__(self, simulator: Simulator, goal: Goal, state: State, last_action: int) -> None:
+    def __init__(
+        self, simulator: Simulator, goal: Goal, state: SavedGame, last_action: int
+    ) -> None:
         self._simulator, self._goal = simulator, goal
-        self._root = _Branch(None, (last_action,), state=state)
-        self._queue: list[tuple[float, int, _Branch]] = []
+        self._root = _Node(None, (last_action,), state=state)
+        self._queue: list[tuple[float, int, _Node]] = []
         self._order = itertools.count()
         self._visits: Counter[tuple[int, ...]] = Counter()
         self._extend(self._root)
@@ -184,7 +188,7 @@ class Search:
         self._root = branch
         return branch.move
 
-    def _best_branch(self, effort: int) -> _Branch | None:
+    def _best_branch(self, effort: int) -> _Node | None:
         """The best branch that is long enough, or else the best one when the effort is spent."""
         queue, horizon = self._queue, self._root.steps + self._goal.lookahead
         before = self._simulator.effort
@@ -201,13 +205,13 @@ class Search:
                 self._extend(heapq.heappop(queue)[2])
         return None
 
-    def _is_ahead(self, branch: _Branch) -> bool:
+    def _is_ahead(self, branch: _Node) -> bool:
         """Whether the branch starts with the moves that have been made."""
         while branch.parent and branch.steps > self._root.steps:
             branch = branch.parent
         return branch is self._root
 
-    def _extend(self, branch: _Branch) -> None:
+    def _extend(self, branch: _Node) -> None:
         if branch.state is None:
             assert branch.parent and branch.parent.state
             self._simulator.restore(branch.parent.state)
@@ -221,7 +225,7 @@ class Search:
             child.state = child.state if child is best else None
             self._push(child)
 
-    def _grow(self, parent: _Branch, result: _Result) -> _Branch:
+    def _grow(self, parent: _Node, result: _MoveResult) -> _Node:
         goal, move, agent = self._goal, result.move, result.world.agent
         steps = parent.steps + len(move)
         gain = parent.gain + goal.reward_value * result.reward + goal.step_value * len(move)
@@ -230,9 +234,9 @@ class Search:
         # Where steps are a gain, as in a game of dodging, being somewhere later is no revisit.
         time = steps if goal.step_value > 0 else 0
         place = int(2 * agent.x), int(2 * agent.y), round(2 * agent.rotation), time
-        return _Branch(parent, move, steps, gain, value, place, result.is_over, result.state)
+        return _Node(parent, move, steps, gain, value, place, result.is_over, result.state)
 
-    def _push(self, branch: _Branch) -> None:
+    def _push(self, branch: _Node) -> None:
         branch.visits = 0 if branch.is_over else self._visits[branch.place]
         # Rounding makes moves that are equally good tie, so that their order decides.
         value = round(branch.value - branch.visits * self._goal.revisit_cost, 3)

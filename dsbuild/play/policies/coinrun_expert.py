@@ -36,7 +36,7 @@ class _Level(NamedTuple):
 
 
 @dataclass
-class _State:
+class _ExpertState:
     episode: EpisodeContext
     level: _Level
     snapshot: Snapshot
@@ -54,28 +54,28 @@ class CoinrunExpert:
         self._engine = ProcgenEngine(context.env, context.distribution_mode, context.env_options)
         self._max_length = context.max_episode_length
 
-    def start(self, episode: EpisodeContext) -> _State:
+    def start(self, episode: EpisodeContext) -> _ExpertState:
         self._engine.start(episode.level_seed)
-        return _State(episode, *_prepare_level(self._engine.save()))
+        return _ExpertState(episode, *_prepare_level(self._engine.save()))
 
-    def act(self, frames: Frames, states: Sequence[_State]) -> list[int]:
+    def act(self, frames: Frames, states: Sequence[_ExpertState]) -> list[int]:
         return [self._next_action(state) for state in states]
 
-    def _next_action(self, state: _State) -> int:
+    def _next_action(self, state: _ExpertState) -> int:
         executed = state.episode.actions
         now = len(executed)
         if now == len(state.plan) or executed[-1] != state.plan[now - 1]:
             self._replan(state)
         return state.plan[now]
 
-    def _replan(self, state: _State) -> None:
+    def _replan(self, state: _ExpertState) -> None:
         executed = [int(action) for action in state.episode.actions]
         if now := len(executed):
             self._engine.restore(state.snapshot)
             for action in executed[state.planned_at :]:
                 self._engine.act(action)
             state.snapshot, state.planned_at = self._engine.save(), now
-        search = _Search(self._engine, state, steps_left=self._max_length - now)
+        search = _LocalSearch(self._engine, state, steps_left=self._max_length - now)
         tries_left = TRIES_PER_EPISODE - state.tries
         tries = min(tries_left, _TRIES_PER_REPLAN) if now else tries_left
         state.plan = executed + search.run(tries, initial_actions=state.plan[now:])
@@ -107,7 +107,7 @@ def _prepare_level(snapshot: Snapshot) -> tuple[_Level, Snapshot]:
 
 
 @dataclass
-class _Run:
+class _Playthrough:
     actions: list[int]
     ground_steps: list[tuple[int, float]]
     """The step number and x of each step on which the agent stood on something."""
@@ -117,13 +117,13 @@ class _Run:
     ending: Ending = FAILURE
 
 
-class _Search:
+class _LocalSearch:
     """A randomised local search for a run from the state's snapshot to the coin."""
 
-    def __init__(self, engine: ProcgenEngine, state: _State, steps_left: int) -> None:
+    def __init__(self, engine: ProcgenEngine, state: _ExpertState, steps_left: int) -> None:
         self._engine, self._level, self._steps_left = engine, state.level, steps_left
         self._random: Callable[[], float] = state.episode.rng.random
-        self._start = _Run([], [(0, 0)], [(0, state.snapshot)])
+        self._start = _Playthrough([], [(0, 0)], [(0, state.snapshot)])
         self.tries = 0
 
     def run(self, max_tries: int, initial_actions: list[int]) -> list[int]:
@@ -142,7 +142,7 @@ class _Search:
                 best = run
         return best.actions
 
-    def _branch_step(self, run: _Run, stuck: int) -> int:
+    def _branch_step(self, run: _Playthrough, stuck: int) -> int:
         """The step at which to leave `run`: mostly on the ground, where actions matter most."""
         back = int(self._random() ** 2 * (6 + 0.3 * stuck))
         step, _ = run.ground_steps[max(0, len(run.ground_steps) - 1 - back)]
@@ -150,7 +150,7 @@ class _Search:
             step = max(0, step + int(self._random() * 16) - 10)
         return min(step, len(run.actions) - 1)
 
-    def _rollout(self, parent: _Run, keep: int, new_actions: Iterable[int]) -> _Run:
+    def _rollout(self, parent: _Playthrough, keep: int, new_actions: Iterable[int]) -> _Playthrough:
         """A run of the parent's first `keep` actions, then `new_actions`, then running right."""
         run = self._rewind(parent, keep)
         actions, act = run.actions, self._engine.act
@@ -170,14 +170,14 @@ class _Search:
         self.tries += _TRIES_PER_CUT if run.ending is CUT else 1
         return run
 
-    def _rewind(self, parent: _Run, keep: int) -> _Run:
+    def _rewind(self, parent: _Playthrough, keep: int) -> _Playthrough:
         saved_at, snapshot = max(saved for saved in parent.snapshots if saved[0] <= keep)
         self._engine.restore(snapshot)
         for step in range(saved_at, keep):
             if step == keep - 4 and step > saved_at + 12:  # Later tries often branch near here.
                 parent.snapshots.append((step, self._engine.save()))
             self._engine.act(parent.actions[step])
-        return _Run(
+        return _Playthrough(
             parent.actions[:keep],
             [ground_step for ground_step in parent.ground_steps if ground_step[0] <= keep],
             [saved for saved in parent.snapshots if saved[0] <= keep],

@@ -1,7 +1,7 @@
 """The expert, at any skill: it plans its way through a level, and has a weaker player's lapses."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,25 +9,20 @@ from dsbuild.engines.procgen.simulator import Simulator
 from dsbuild.play.planning.games import GOALS
 from dsbuild.play.planning.planner import Planner
 from dsbuild.play.policies.coinrun_expert import CoinrunExpert
-from dsbuild.play.policies.interface import EpisodeContext, Policy, PolicyContext
-from dsbuild.spec.environment import Frames
+from dsbuild.play.policies.interface import EpisodeContext, FunctionPolicy, Policy, PolicyContext
 
 
-class PlanningPolicy:
+def planning_policy(
+    play: Callable[[Planner], Iterator[int]], context: PolicyContext
+) -> Policy[Any]:
     """A policy whose actions are what `play` yields, given an episode's planner."""
+    simulator = Simulator(context.env, context.distribution_mode, context.env_options)
 
-    batch_size = 1
+    def start(episode: EpisodeContext) -> Iterator[int]:
+        goal = GOALS[context.env]
+        return play(Planner(simulator, goal, episode.level_seed, episode.actions, episode.rng))
 
-    def __init__(self, play: Callable[[Planner], Iterator[int]], context: PolicyContext) -> None:
-        self._play, self._goal = play, GOALS[context.env]
-        self._simulator = Simulator(context.env, context.distribution_mode, context.env_options)
-
-    def start(self, episode: EpisodeContext) -> Iterator[int]:
-        level, taken = episode.level_seed, episode.actions
-        return self._play(Planner(self._simulator, self._goal, level, taken, episode.rng))
-
-    def act(self, frames: Frames, states: Sequence[Iterator[int]]) -> list[int]:
-        return [next(actions) for actions in states]
+    return FunctionPolicy(1, start, lambda _, streams: list(map(next, streams)))
 
 
 class Mistakes(NamedTuple):
@@ -63,10 +58,10 @@ def load(context: PolicyContext) -> Policy[Any]:
     if (skill := context.skill) < 1:
         interval, wrong_turn = MISTAKES_AT_HALF_SKILL[context.env]
         mistakes = Mistakes(interval * skill / (1 - skill), wrong_turn * 2 * (1 - skill))
-        return PlanningPolicy(functools.partial(_play_with_mistakes, mistakes), context)
+        return planning_policy(functools.partial(_play_with_mistakes, mistakes), context)
     if context.env == "coinrun":  # Its own expert is a better player than the planner.
         return CoinrunExpert(context)
-    return PlanningPolicy(Planner.win, context)
+    return planning_policy(Planner.win, context)
 
 
 def _play_with_mistakes(mistakes: Mistakes, planner: Planner) -> Iterator[int]:

@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,25 +17,25 @@ from dsbuild.engines.procgen.state import World
 from dsbuild.play.planning.planner import Planner
 from dsbuild.play.planning.routes import length
 from dsbuild.play.planning.search import Goal, Move
-from dsbuild.play.policies.expert import PlanningPolicy
-from dsbuild.play.policies.interface import PolicyContext
+from dsbuild.play.policies.expert import planning_policy
+from dsbuild.play.policies.interface import Policy, PolicyContext
 from dsbuild.spec.games import LEFT_UP, NOOP, RIGHT_UP, UP, time_limit
 
-_ROAMING_SHARE = (0.45, 0.7)  # of the steps that an episode may take, up to 1,000
+_ROAMING_FRACTION = (0.45, 0.7)  # of the steps that an episode may take, up to 1,000
 _CARELESS_ERRANDS = 0.02  # On these, it does not avoid a death.
 _MOVE_STEPS = 4
 _MIRRORED = (6, 7, 8, 3, 4, 5, 0, 1, 2, *range(9, 15))  # each action, with left and right swapped
 
 
-def load(context: PolicyContext) -> PlanningPolicy:
+def load(context: PolicyContext) -> Policy[Any]:
     limit = time_limit(context.env, context.distribution_mode)
     steps = min(limit, context.max_episode_length, 1000)
-    return PlanningPolicy(functools.partial(_explore, steps), context)
+    return planning_policy(functools.partial(_explore, steps), context)
 
 
 def _explore(max_steps: int, planner: Planner) -> Iterator[int]:
     rng, errands = planner.rng, _Errands(planner)
-    shares = {
+    chances = {
         errands.sweep: 0.66,
         errands.look: 0.1,
         errands.wander: 0.1,
@@ -42,9 +43,9 @@ def _explore(max_steps: int, planner: Planner) -> Iterator[int]:
         errands.try_buttons: 0.05,
         errands.wait: 0.05,
     }
-    last_errand = max_steps * rng.uniform(*_ROAMING_SHARE)
+    last_errand = max_steps * rng.uniform(*_ROAMING_FRACTION)
     while planner.steps < last_errand:
-        yield from [*shares][rng.choice(len(shares), p=[*shares.values()])]()
+        yield from [*chances][rng.choice(len(chances), p=[*chances.values()])]()
     yield from planner.win()
 
 

@@ -1,35 +1,22 @@
 """A policy that the caller hands over as an object, or as a function of frames."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
-from dsbuild.play.policies.interface import EpisodeContext, Policy
+from dsbuild.play.policies.interface import FunctionPolicy, Policy
 from dsbuild.spec.environment import Frames
+from dsbuild.system.arguments import whole_number
 from dsbuild.system.arrays import as_numpy
 from dsbuild.system.errors import UsageError
 
 
-@dataclass(frozen=True)
-class GivenPolicy:
-    """A `Policy` whose actions may be a tensor on any device."""
-
-    batch_size: int
-    start: Callable[[EpisodeContext], Any]
-    choose: Callable[[Frames, Sequence[Any]], Any]
-
-    def act(self, frames: Frames, states: Sequence[Any]) -> Any:
-        return as_numpy(self.choose(frames, states))
-
-
 def as_policy(given: Any, n_envs: int) -> Policy[Any]:
+    """A policy that plays as `given` does, whose actions may be a tensor on any device."""
     if isinstance(given, type):
         raise UsageError(f"policy should be an instance of {given.__name__}, not the class")
     if hasattr(given, "start") and hasattr(given, "act"):
-        size = getattr(given, "batch_size", None)
-        if not isinstance(size, int) or size < 1:
-            raise UsageError(f"a policy's batch_size should be at least 1, not {size!r}")
-        return GivenPolicy(size, given.start, given.act)
+        size = whole_number("a policy's batch_size", getattr(given, "batch_size", None), 1)
+        return FunctionPolicy(size, given.start, lambda *both: as_numpy(given.act(*both)))
     if not callable(given):
         raise UsageError(
             f"policy should be a name, a dsbuild.Policy or a function of frames, not {given!r:.80}"
@@ -37,9 +24,9 @@ def as_policy(given: Any, n_envs: int) -> Policy[Any]:
 
     def choose(frames: Frames, _: Sequence[None]) -> Any:
         frames.setflags(write=True)  # PyTorch warns otherwise, and nothing else uses this copy.
-        return given(frames)
+        return as_numpy(given(frames))
 
-    return GivenPolicy(n_envs, lambda _: None, choose)
+    return FunctionPolicy(n_envs, lambda _: None, choose)
 
 
 def name_of(given: object) -> str:

@@ -69,4 +69,13 @@ class Policy(Protocol[State]):
         """
 
 
+@dataclass(frozen=True)
+class FunctionPolicy:
+    """A `Policy` made of two functions."""
+
+    batch_size: int
+    start: Callable[[EpisodeContext], Any]
+    act: Callable[[Frames, Sequence[Any]], ArrayLike]
+
+
 PolicyFactory: TypeAlias = Callable[[PolicyContext], Policy[Any]]

@@ -8,12 +8,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from dsbuild.engines.backends import engine_name
+from dsbuild.engines.backends import capabilities_here
 from dsbuild.play.policies import scripted
 from dsbuild.play.policies.interface import Policy, PolicyContext, PolicyFactory
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.environment import EnvInfo
-from dsbuild.spec.policies import advice
+from dsbuild.spec.policies import FORM
 from dsbuild.system.errors import UsageError, suggest
 from dsbuild.system.user_code import explain, search
 
@@ -27,7 +27,7 @@ class Builtin:
     env: str | None = None
     """The only environment that it can play."""
     plans: bool = False
-    """Whether it saves and restores the game's state, which only OpenAI's engine can do."""
+    """Whether it saves and restores the game's state."""
     weights: Path | None = None
 
 
@@ -37,16 +37,9 @@ def _load_onnx(path: Path, context: PolicyContext) -> Policy[Any]:
     return OnnxPolicy(path, context)
 
 
-def _load_expert(context: PolicyContext) -> Policy[Any]:
-    from dsbuild.play.policies import expert
-
-    return expert.load(context)
-
-
-def _load_explorer(context: PolicyContext) -> Policy[Any]:
-    from dsbuild.play.policies import explorer
-
-    return explorer.load(context)
+def _factory_in(module: str) -> PolicyFactory:
+    """The `load` of a module here, which is imported only when it is used."""
+    return lambda context: importlib.import_module(f"{__package__}.{module}").load(context)
 
 
 BUILTINS = {
@@ -70,10 +63,12 @@ BUILTINS = {
         weights=PPO_WEIGHTS,
     ),
     "expert": Builtin(
-        "plans ahead in the engine; add ,skill=0.5 for a weaker player", _load_expert, plans=True
+        "plans ahead in the engine; add ,skill=0.5 for a weaker player",
+        _factory_in("expert"),
+        plans=True,
     ),
     "explorer": Builtin(
-        "roams a level with competence, then finishes it", _load_explorer, plans=True
+        "roams a level with competence, then finishes it", _factory_in("explorer"), plans=True
     ),
 }
 
@@ -95,6 +90,11 @@ def load_policy(policy: PolicySpec, spec: Spec, info: EnvInfo) -> Policy[Any]:
     return _load_code(policy, context)
 
 
+def needs_frames(policy: PolicySpec) -> bool:
+    """Whether a policy may look at the frames. Of the built-in policies, only networks do."""
+    return policy.kind != "builtin" or BUILTINS[policy.name].weights is not None
+
+
 def policy_file(policy: PolicySpec, spec: Spec) -> Path | None:
     """The file whose hash identifies the policy, if it has one. Raises if it can't be used."""
     if policy.kind == "builtin":
@@ -104,8 +104,7 @@ def policy_file(policy: PolicySpec, spec: Spec) -> Path | None:
             return _module_file(policy)
         except UsageError as error:
             if policy.source in BUILTINS and isinstance(error.__cause__, ModuleNotFoundError):
-                typed = str(policy.model_copy(update={"epsilon": None}))
-                raise UsageError(f"{error}\nFor the built-in one, {advice(typed)}") from error
+                raise UsageError(f"{error}\nFor the built-in one, write it as {FORM}") from error
             raise
     if not policy.path.is_file():
         raise UsageError(f"the policy file {policy.path} does not exist")
@@ -122,11 +121,8 @@ def _find_builtin(policy: PolicySpec, spec: Spec) -> Builtin:
     builtin = BUILTINS[name]
     if builtin.env not in (None, spec.env):
         raise UsageError(f"policy {name} plays only {builtin.env}, not {spec.env}")
-    if builtin.plans and (engine := engine_name(spec)) != "procgen":
-        raise UsageError(
-            f"policy {name} needs the procgen engine, not {engine}: it plans by saving and "
-            f"restoring the game's state, which {engine} can't do"
-        )
+    if builtin.plans:
+        capabilities_here(spec).require("save", f"policy {name}")
     return builtin
 
 

@@ -19,7 +19,7 @@ _MAX_HISTORY = 256
 _SUM_TOLERANCE = 0.01  # for networks that compute in 16 bits
 
 
-class _State(NamedTuple):
+class _NetworkState(NamedTuple):
     rng: np.random.Generator
     history: deque[Frames]
 
@@ -41,10 +41,10 @@ class OnnxPolicy:
             raise UsageError(f"{path} can't play {context.env}: {error}") from error
         self._gives_probabilities = not self._info.continuous and self._sums_to_one()
 
-    def start(self, episode: EpisodeContext) -> _State:
-        return _State(episode.rng, deque(maxlen=self._history))
+    def start(self, episode: EpisodeContext) -> _NetworkState:
+        return _NetworkState(episode.rng, deque(maxlen=self._history))
 
-    def act(self, frames: Frames, states: Sequence[_State]) -> Actions:
+    def act(self, frames: Frames, states: Sequence[_NetworkState]) -> Actions:
         if self._history == 1:
             self._frames[: len(states), 0] = frames
         else:

@@ -1,6 +1,5 @@
 """What would have followed from one of an episode's frames, had other actions been taken."""
 
-from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -8,25 +7,24 @@ from numpy.typing import ArrayLike
 
 from dsbuild.engines.interface import Rollout
 from dsbuild.play.requirements import require_engine
-from dsbuild.reading.sources.built import BuiltSource
 from dsbuild.reading.sources.replay import playback_for
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Actions, EnvInfo
 from dsbuild.system.errors import DataError, UsageError
 
-_checked: WeakKeyDictionary[BuiltSource, tuple[str, ...]] = WeakKeyDictionary()
+_checked: WeakKeyDictionary[Source, tuple[str, ...]] = WeakKeyDictionary()
 """The imports with which each source's engine was found usable. Finding out can take a second."""
 
 
 def play_branch(
-    source: BuiltSource, episode: int, step: int, actions: Actions, allow_import: Iterable[str]
+    source: Source, episode: int, step: int, actions: Actions, allowed: tuple[str, ...]
 ) -> Rollout:
     frozen = source.frozen
-    allowed = (allow_import,) if isinstance(allow_import, str) else tuple(allow_import)
     if _checked.get(source) != allowed:
         require_engine(source.folder, frozen, allowed)
         _checked[source] = allowed
     trajectory = source.trajectory(episode)
-    with playback_for(source, source.spec) as playback:
+    with playback_for(source.receipts, source.spec) as playback:
         rollout = playback.branch(trajectory, step, actions)
     if frozen.spec.capabilities.frames_can_differ:
         stored = source.frame_columns(episode, step, step + 1)["frames"]

@@ -74,8 +74,8 @@ def _no_model_file(path: Path, members: Sequence[str]) -> UsageError:
     if {PurePosixPath(member).name for member in members} >= _BASELINES_FILES:
         return stable_baselines_error(path)
     likely = [member for member in members if member.endswith((".pt", ".pth", ".ckpt", ".zip"))]
-    listed = likely or members
-    names = printable(", ".join(listed[:_NAMES_SHOWN])) + ", ..." * (len(listed) > _NAMES_SHOWN)
+    shown = likely or members
+    names = printable(", ".join(shown[:_NAMES_SHOWN])) + ", ..." * (len(shown) > _NAMES_SHOWN)
     advice = "Name" if path.is_dir() else "Unpack it, and name"
     return UsageError(
         f"{path} holds no {_MODEL_FILE}; it holds {names or 'nothing'}. "
