@@ -5,7 +5,8 @@ import operator
 import os
 import threading
 from collections.abc import Iterator
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,8 +42,7 @@ class Playback:
     """
 
     def __init__(self, spec: Spec) -> None:
-        self._engine = open_renderer(spec)
-        self._chunks_overlap = spec.tail == "overlap"
+        self._spec, self._engine = spec, open_renderer(spec)
         self._level_seed: int | None = None
         """The level being played, or None if the engine left the trajectory or was interrupted."""
         self._taken: Actions = np.empty(0)
@@ -77,16 +77,19 @@ class Playback:
 
     def episode(self, trajectory: Trajectory) -> PlayedEpisode:
         """The trajectory with its frames, which are drawn when they are read."""
-        return trajectory.with_frames(_FramesOnDemand(self, trajectory, self._chunks_overlap))
+        may_overlap = self._spec.tail == "overlap"
+        return trajectory.with_frames(_FramesOnDemand(self, trajectory, may_overlap))
 
     def replay(self, entry: EpisodeEntry) -> PlayedEpisode:
-        """A stored episode. Its steps are played, and checked, as far as its frames are read."""
+        """A stored episode. Its steps are checked at least as far as its frames are read."""
         episode = self.episode(entry.trajectory(self._engine.info))
         # An entry holds more than its steps, such as their return.
         if (expected := EpisodeEntry.of(episode, self._engine.info)) != entry:
             keys = ", ".join(differing_keys(entry, expected))
             raise DivergenceError.of(entry.index, f"it differs from its receipt in {keys}")
         self._level_seed = None  # Another episode's equal start must not vouch for its rewards.
+        if fits_in_memory(self._spec):  # Drawing is faster without compression in between.
+            return replace(episode, frames=FramesInMemory(self.read(episode, 0, entry.length + 1)))
         return episode
 
     def close(self) -> None:
@@ -135,6 +138,20 @@ def _check_steps(
             f"it {end} after {start + len(rewards)} steps, where {recorded.ending.outcome} "
             f"after {recorded.length} is recorded",
         )
+
+
+def fits_in_memory(spec: Spec) -> bool:
+    """Whether an episode can be drawn at once. A known game's own frames have at most 74 MB."""
+    return bool(spec.game) and not spec.drawing_fields and not spec.resize
+
+
+class FramesInMemory(NamedTuple):
+    """One episode's frames, where the engine put them: a `FrameSource` that copies nothing."""
+
+    columns: Arrays
+
+    def read(self, start: int, stop: int) -> Arrays:
+        return {name: values[start:stop] for name, values in self.columns.items()}
 
 
 class _FramesOnDemand:

@@ -4,7 +4,7 @@ import itertools
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from typing import IO, NamedTuple, Self
+from typing import IO, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from dsbuild.engines.interface import Engine, Observed
 from dsbuild.engines.scaling import scaled
 from dsbuild.format.columns import Arrays, Column, observation_columns_of, unpacked
 from dsbuild.format.episodes import FrameSource, PlayedEpisode, Trajectory
-from dsbuild.play.playback import Playback
+from dsbuild.play.playback import FramesInMemory, Playback, fits_in_memory
 from dsbuild.spec import Spec
 from dsbuild.spec.environment import Action, Actions
 from dsbuild.spec.episode import CUT, Ending, Rejections
@@ -124,13 +124,13 @@ class Recording:
     def follow(self, actions: Iterable[Action]) -> None:
         """Take these actions from the start, up to the one that ends the episode."""
         spec, keeps_frames = self._recorder.spec, self._recorder.keeps_frames
-        if keeps_frames and (spec.resize or not spec.game):  # Its frames may not fit in memory.
+        if keeps_frames and not fits_in_memory(spec):
             any(map(self.step, actions))
             return
         planned, taken = itertools.tee(itertools.islice(actions, self._max_length))
         if keeps_frames:
             rollout = self._engine.record(planned)
-            self._frames = _FramesInMemory(rollout.columns)
+            self._frames = FramesInMemory(rollout.columns)
             rewards, ending = rollout.rewards.tolist(), rollout.ending
         else:
             rewards, ending = self._engine.skip(planned)
@@ -230,15 +230,3 @@ class BufferedFrames:
 
     def __del__(self) -> None:
         self._buffer.release(self._handles)
-
-
-class _FramesInMemory(NamedTuple):
-    """One episode's frames, where the engine put them: a `FrameSource` that copies nothing.
-
-    They need no budget, because such episodes are played one at a time, and have at most 74 MB.
-    """
-
-    columns: Arrays
-
-    def read(self, start: int, stop: int) -> Arrays:
-        return {name: values[start:stop] for name, values in self.columns.items()}
