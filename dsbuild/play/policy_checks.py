@@ -93,7 +93,7 @@ def try_environment(spec: Spec, info: EnvInfo) -> list[str]:
     own = _own_policies(spec, info)
     check_environment(spec, info, is_batched=any(p.batch_size > 1 for p in own.values()))
     for label, policy in own.items():
-        require_held_out_episodes(spec, label, policy)
+        _require_held_out_episodes(spec, label, policy)
     return [*filter(None, [nondeterminism(spec, info)])]
 
 
@@ -101,7 +101,7 @@ def require_held_out_splits(spec: Spec) -> None:
     """Raises if a policy would fill several splits with copies of one episode."""
     if not spec.capabilities.is_deterministic:
         for label, policy in _own_policies(spec, backend(spec).describe(spec)).items():
-            require_held_out_episodes(spec, label, policy)
+            _require_held_out_episodes(spec, label, policy)
 
 
 def _own_policies(spec: Spec, info: EnvInfo) -> dict[str, Policy[Any]]:
@@ -109,7 +109,7 @@ def _own_policies(spec: Spec, info: EnvInfo) -> dict[str, Policy[Any]]:
     return {label: load_policy(policy, spec, info) for label, policy in own.items()}
 
 
-def require_held_out_episodes(spec: Spec, label: str, policy: Policy[Any]) -> None:
+def _require_held_out_episodes(spec: Spec, label: str, policy: Policy[Any]) -> None:
     """Raises if the policy plays one and the same episode in several splits."""
     splits = [split for split in SPLITS if spec.total_episodes(split)][:2]
     if len(splits) == 2 and all(_repeats(spec, splits, label, policy, *size) for size in _COMPARED):

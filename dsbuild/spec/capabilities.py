@@ -21,7 +21,7 @@ _NEEDS: dict[Ability, str] = {
     "play": "an engine",
     "looks": "a Procgen engine",
     "draw": "OpenAI's Procgen engine",
-    "save": "the procgen engine",
+    "save": "OpenAI's Procgen engine",
 }
 
 

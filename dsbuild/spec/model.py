@@ -55,7 +55,6 @@ OTHER_TOTAL = {
 }
 """The total in the other unit, which each total replaces."""
 OTHER_LEVELS = {"levels_train": "num_levels_train", "num_levels_train": "levels_train"}
-LAYOUT_GAMES = games.LAYOUT_GAMES
 MAX_EPISODE_LENGTH = 1_000_000
 USUAL_LENGTH_LIMIT = 1000
 """Where episodes are cut in an environment that has no time limit of its own."""
@@ -271,10 +270,6 @@ class Spec(Sparse):
             needs["split_by layout"] = "save"
         refusals = (engine.refusal(ability, purpose) for purpose, ability in needs.items())
         return next(filter(None, refusals), None)
-
-    @property
-    def is_procgen(self) -> bool:
-        return self.env in games.MODES
 
     @property
     def drawing_fields(self) -> list[str]:

@@ -119,7 +119,7 @@ def test_it_is_the_default_where_the_official_engine_is_missing(no_official_engi
 @needs_envpool
 @pytest.mark.parametrize("feature", [{"policy": "expert"}, {"split_by": "layout"}])
 def test_features_of_the_official_engine_say_that_they_need_it(feature, tmp_path):
-    with pytest.raises(dsbuild.UsageError, match="needs the procgen engine, not envpool"):
+    with pytest.raises(dsbuild.UsageError, match="needs OpenAI's Procgen engine, not envpool"):
         dsbuild.build({"engine": "envpool", **feature}, tmp_path / "data")
 
 

@@ -15,7 +15,8 @@ def as_policy(given: Any, n_envs: int) -> Policy[Any]:
     if isinstance(given, type):
         raise UsageError(f"policy should be an instance of {given.__name__}, not the class")
     if hasattr(given, "start") and hasattr(given, "act"):
-        size = whole_number("a policy's batch_size", getattr(given, "batch_size", None), 1)
+        claimed: Any = getattr(given, "batch_size", None)
+        size = whole_number("a policy's batch_size", claimed, 1)
         return FunctionPolicy(size, given.start, lambda *both: as_numpy(given.act(*both)))
     if not callable(given):
         raise UsageError(
