@@ -22,10 +22,10 @@ from dsbuild.format.layout import (
     SPEC,
     metadata_name,
 )
-from dsbuild.format.manifest import Collection, Manifest
+from dsbuild.format.manifest import Manifest
 from dsbuild.format.receipt import Receipt
 from dsbuild.format.worker_metadata import WorkerMetadata
-from dsbuild.locations.members import Member, Members
+from dsbuild.locations.members import Member, Members, collection_of
 from dsbuild.locations.publishing import published_spec_bytes
 from dsbuild.locations.recognition import is_dataset
 from dsbuild.system.errors import DataError, FileError, UsageError
@@ -92,9 +92,8 @@ def read_contents(members: Members, pool: TaskPool) -> CopyContents:
 
 def collection_file(manifests: Mapping[str, Manifest]) -> list[File]:
     """The collection.json of these members, unless they are one dataset that stands alone."""
-    if "" in manifests:
-        return []
-    return [File.holding(Collection.of(manifests).to_bytes(), COLLECTION, Kind.COLLECTION)]
+    collection = collection_of(manifests)
+    return [File.holding(collection.to_bytes(), COLLECTION, Kind.COLLECTION)] if collection else []
 
 
 def read_export(members: Members, pool: TaskPool) -> CopyContents | None:

@@ -12,7 +12,7 @@ from dsbuild.format.layout import HUB_FILES, LOGS, MANIFEST, SPEC, original_name
 from dsbuild.format.receipt import Receipt
 from dsbuild.locations.advice import cancel_advice
 from dsbuild.locations.derived_columns import superseded_column_files
-from dsbuild.locations.inventory import Remains
+from dsbuild.locations.inventory import legible_hashes
 from dsbuild.locations.members import Member, members_of
 from dsbuild.locations.publishing import (
     manifest_to_keep,
@@ -48,9 +48,10 @@ class CopyDestination:
         recognised = {m.prefix for m in contents.members if self._examine(m, there.member(m.name))}
         self.is_recognised = bool(recognised)
         """Whether a spec or a manifest there shows it to be a copy of the same data."""
-        if games := {member.name for member in contents.members} - {""}:
-            for game in sorted(there.by_name.keys() - games - {""}):
-                self.refuse(f"a different collection, with {game}")
+        games = {member.name for member in contents.members if member.name}
+        for member in there if games else ():
+            if member.name and member.name not in games:
+                self.refuse(f"a different collection, with {member.name}")
         prefixes = {member.prefix for member in contents.members}
         for prefix in sorted(prefixes - recognised if recognised else prefixes | {""}):
             self._require_no_other_files(prefix)
@@ -92,9 +93,7 @@ class CopyDestination:
                 raise problem
         self.unreadable += errors
         if there.prefix + MANIFEST in errors:
-            self._known_hashes |= {
-                found.decode() for found in Remains.read(there.folder).hashes or ()
-            }
+            self._known_hashes |= {found.decode() for found in legible_hashes(there.folder) or ()}
         return is_recognised
 
     def _require_same_spec(self, ours: Member, there: Member) -> None:
@@ -105,7 +104,7 @@ class CopyDestination:
         first = (*theirs.before_extensions, theirs)[0]
         if not (frozen.spec_sha256 == first.spec_sha256 or frozen.extends(first)):
             self.refuse("a different dataset, with another spec")
-        if there.is_extending or there.is_ahead_of_listing:
+        if there.is_extending or there.is_ahead_of_entry:
             self.refuse("an unfinished extension to another size", cancel_advice(self.folder))
         self.refuse("the same dataset, extended to another size")
 

@@ -20,7 +20,7 @@ from dsbuild.transfer.contents import File, Kind, collection_file, read_contents
 from dsbuild.transfer.copying import DEFAULT_JOBS, Copier, Transfer, resumable
 from dsbuild.transfer.destination import require_outside
 from dsbuild.transfer.readme import card_files, read_card
-from dsbuild.writing.manifests import count
+from dsbuild.writing.manifests import merge_member
 from dsbuild.writing.repairing import repair_member
 
 
@@ -109,7 +109,7 @@ def _rebuild(
     rebuilt = repair_member(Member(folder), pool, "hashes", allow_import, splits).rebuilt
     done.rebuilt += (source.prefix + name for name in rebuilt)
     there = Member(folder)
-    ours = count(there, pool, splits).publish() if there.is_extending else there.manifest
+    ours = merge_member(there, pool, splits) if there.is_extending else there.manifest
     if ours.content_sha256 != source.manifest.content_sha256:
         raise DataError(
             f"the receipts in {folder} are not those of {source.folder.where(MANIFEST)}"
