@@ -7,7 +7,7 @@ import click
 from dsbuild.cli.flags import Choice, Decorator, combined
 from dsbuild.spec.episode import OUTCOMES
 from dsbuild.spec.flags import flag_name
-from dsbuild.system.options import Number
+from dsbuild.system.arguments import Number
 
 episode_filters = combined(
     [

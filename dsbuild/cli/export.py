@@ -14,7 +14,6 @@ from dsbuild.cli.flags import (
     combined,
     jobs_option,
 )
-from dsbuild.cli.progress import Bar
 from dsbuild.cli.spec_flags import given_flags, spec_flags
 from dsbuild.cli.summary import print_finished
 from dsbuild.exporting.converting import FILTERS, prepare_export
@@ -22,6 +21,7 @@ from dsbuild.exporting.formats import FORMATS, takers
 from dsbuild.format.folder import Folder
 from dsbuild.spec.episode import SPLITS
 from dsbuild.spec.model import REDRAWN_FIELDS
+from dsbuild.system.bar import Bar
 from dsbuild.system.files import local_path
 
 _HELP = """Convert, filter or merge datasets, or give them other chunks or frames.

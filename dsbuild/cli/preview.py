@@ -7,10 +7,9 @@ import click
 from dsbuild.cli import completion
 from dsbuild.cli.episode_flags import episode_filters, number_option
 from dsbuild.cli.flags import Choice, allow_import_option, combined, folder_argument, overlay_option
-from dsbuild.cli.progress import Bar
 from dsbuild.outputs.preview.writing import NUMBERS, choose_preview
 from dsbuild.spec.episode import SPLITS
-from dsbuild.system.task_pool import show_progress
+from dsbuild.system.bar import show_progress
 
 
 @click.command("preview")
@@ -46,7 +45,7 @@ def command(
 
     Under each frame are its step, the action that led to it, and the reward on arrival.
     """
-    with show_progress(Bar):
+    with show_progress():
         preview = choose_preview(path, **choices)
         target = preview.write(output, frames, scale, fps)
     click.echo(f"{target}: {', '.join(scene.title for scene in preview.scenes)}")

@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from dsbuild.cli.flags import Choice, combined
-from dsbuild.cli.progress import Bar
 from dsbuild.spec.episode import SPLITS, Split
+from dsbuild.system.bar import show_progress
 from dsbuild.system.errors import UsageError, counted, printable
 from dsbuild.system.tables import table
-from dsbuild.system.task_pool import TaskPool, show_progress
+from dsbuild.system.task_pool import TaskPool
 
 _SAMPLE = 1000
 
@@ -62,7 +62,7 @@ def read_stats(
 
     selection = showable(selections_of(path)[split or "train"], allow_import or ())
     sample = None if everything else sample or _SAMPLE
-    with show_progress(Bar):
+    with show_progress():
         return statistics(selection, sample, seed or 0, TaskPool())
 
 

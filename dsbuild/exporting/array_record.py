@@ -24,11 +24,10 @@ from dsbuild.format.episodes import PlayedEpisode
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec, check_chunk_size
 from dsbuild.format.indexings import INDEXINGS
-from dsbuild.format.layout import MANIFEST, SPEC
-from dsbuild.format.manifest import Manifest
+from dsbuild.format.layout import SPEC
 from dsbuild.locations.cautions import warn_of_contents
 from dsbuild.locations.members import Member, members_of
-from dsbuild.locations.publishing import publish_listing
+from dsbuild.locations.publishing import publish_entries
 from dsbuild.reading.episodes import Episode
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import Split
@@ -38,7 +37,7 @@ from dsbuild.system.errors import RunError, UsageError
 from dsbuild.system.processes import Emit, run_tasks
 from dsbuild.system.task_pool import TaskPool
 from dsbuild.writing.derived.deriving import derive
-from dsbuild.writing.manifests import count
+from dsbuild.writing.manifests import merge_member
 from dsbuild.writing.shares import ShareWriter
 
 
@@ -56,9 +55,7 @@ def _plan(request: Request) -> Conversion:
             f"the export would be empty: `--tail drop` leaves nothing of episodes with at most "
             f"{longest + 1:,} frames, in chunks of {frozen.spec.chunk_size:,}"
         )
-    warn_of_lost_rewards(
-        request, kept=INDEXINGS[frozen.spec.indexing].alignments["rewards"].overhang
-    )
+    warn_of_lost_rewards(request, INDEXINGS[frozen.spec.indexing].alignments["rewards"].overhang)
     derived = [name for name in request.columns if name not in frame_columns_of(frozen.environment)]
     if derived and frozen.spec.tail == "drop":
         warnings.warn(
@@ -98,7 +95,7 @@ def _write(
     workers = frozen.worker_ids
     for _ in run_tasks(task, workers, jobs=jobs, warm_up=warm_up, on_event=to.advance, name=name):
         pass
-    warn_of_contents([count(Member(folder), TaskPool(jobs)).publish()])
+    warn_of_contents([merge_member(Member(folder), TaskPool(jobs))])
     for column in derived:
         derive(to.folder, column, partial(_copy_column, listing, column), allow_nonfinite=True)
 
@@ -122,15 +119,15 @@ def _write_share(
         raise RunError(f"worker {worker_id} can't write: {error}") from error
 
 
-def _list_games(folder: Path, _: Mapping[str, Request]) -> None:
+def _write_collection(folder: Path, _: Mapping[str, Request]) -> None:
     members = members_of(folder)
-    publish_listing(members, {m.name: m.folder.load(Manifest, MANIFEST) for m in members})
+    publish_entries(members, {member.name: member.manifest for member in members})
 
 
 FORMAT = Format(
     description="a new dsbuild dataset",
     plan=_plan,
-    finish=_list_games,
+    finish=_write_collection,
     shared_options=[*STORAGE_FIELDS, "jobs"],
     is_dataset=True,
 )

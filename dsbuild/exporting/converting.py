@@ -21,11 +21,12 @@ from dsbuild.exporting.interface import (
     Request,
     warn_of_lost_rewards,
 )
+from dsbuild.outputs.output_file import locations_of
 from dsbuild.play.playback import close_idle_playbacks
 from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.dataset import Dataset, Location
 from dsbuild.reading.episodes import require_whole_episodes
-from dsbuild.reading.selections import Splits, location_of, selections_of, sources_in
+from dsbuild.reading.selections import Splits, selections_of, sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec
@@ -182,7 +183,7 @@ def _request(
 def _check_target(target: Path, sources: Iterable[Source]) -> Path:
     """The target's real path, if a folder can be moved there without loss."""
     real = target.resolve()
-    if any(real.is_relative_to(location_of(source).resolve()) for source in sources):
+    if any(real.is_relative_to(folder.resolve()) for folder in locations_of(sources)):
         raise UsageError(f"{target} is within the dataset; choose a folder outside it")
     if real.exists() and (not real.is_dir() or any(real.iterdir())):
         raise UsageError(f"{target} exists, and is not an empty folder; choose a new one")

@@ -17,8 +17,8 @@ from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Fact
 from dsbuild.spec.episode import SPLITS, Split
+from dsbuild.system.arguments import Number as Number
 from dsbuild.system.errors import UsageError, counted
-from dsbuild.system.options import Number as Number
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,22 @@
 
 import itertools
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from dsbuild.format.layout import RECEIPTS
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec import games
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.errors import UsageError
 from dsbuild.system.files import local_path
 
 _GAMES = [f"{game}/" for game in games.MODES]
+
+
+def locations_of(sources: Iterable[Source]) -> set[Path]:
+    """The folders that were opened for them, which what is written must leave alone."""
+    return {source.member.location.storage.local_path() for source in sources}
 
 
 def output_file(given: str | os.PathLike[str], *datasets: Path) -> Path:

@@ -17,8 +17,9 @@ from dsbuild.reading.sources.sequence import find_part
 from dsbuild.reading.sources.source import Source
 from dsbuild.reading.windows.starts import window_starts
 from dsbuild.spec.environment import EnvInfo
+from dsbuild.system.bar import open_bar
 from dsbuild.system.errors import UsageError
-from dsbuild.system.task_pool import TaskPool, open_bar
+from dsbuild.system.task_pool import TaskPool
 
 _BINS = 10
 _RECORDS_AT_ONCE = 64

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import TypeAlias
 
 from dsbuild.reading.chunks import Chunks
@@ -37,9 +36,3 @@ def selections_of(given: Splits) -> dict[Split, Mixture]:
 
 def sources_in(splits: Mapping[Split, Mixture]) -> list[Source]:
     return [source for selection in splits.values() for source in selection.sources]
-
-
-def location_of(source: Source) -> Path:
-    """The folder that was opened for a source: its collection's, or else its own."""
-    folder = source.folder.storage.local_path()
-    return folder.parent if source.member.name else folder

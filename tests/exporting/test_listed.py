@@ -52,7 +52,7 @@ def test_it_records_each_episodes_origin_and_no_path(merged, cli):
     receipts = sorted(merged.glob("receipts/train/*"))
     origins = [origin for path in receipts for origin in read_json(path)["origins"]]
     assert origins == [[source, "train", index] for source in (0, 1) for index in range(3)]
-    assert members_of(merged).member("").origin == "list"
+    assert [member.frozen.is_listed for member in members_of(merged)] == [True]
     assert not any(str(built(TINY).parent) in path.read_text() for path in merged.rglob("*.json"))
     assert "episodes are listed" in cli("info", merged).stdout
     card = for_dataset(members_of(merged), "url", is_light=False)["README.md"].decode()

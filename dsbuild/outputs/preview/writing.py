@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dsbuild.outputs.output_file import output_file
+from dsbuild.outputs.output_file import locations_of, output_file
 from dsbuild.outputs.preview.animation import Animation, write_gif, write_mp4
 from dsbuild.outputs.preview.drawing import Tiles, draw_sheet
 from dsbuild.outputs.preview.overlays import NO_OVERLAY, Overlay, overlaid
@@ -19,15 +19,14 @@ from dsbuild.outputs.preview.scenes import (
 from dsbuild.outputs.showing import by_dataset, first_with_frames
 from dsbuild.reading.dataset import Location
 from dsbuild.reading.episodes import Branch, Episode
-from dsbuild.reading.selections import Splits, location_of, selections_of, sources_in
+from dsbuild.reading.selections import Splits, selections_of, sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import SPLITS
-from dsbuild.system.arguments import known, whole_number
+from dsbuild.system.arguments import Number, known, whole_number
+from dsbuild.system.bar import open_bar
 from dsbuild.system.errors import UsageError
 from dsbuild.system.files import publish, staged
-from dsbuild.system.options import Number
-from dsbuild.system.task_pool import open_bar
 
 _FPS, _SCENES = 15, 6
 NUMBERS = {
@@ -57,7 +56,7 @@ class Preview(NamedTuple):
     ) -> Path:
         """Write the kind of file that the suffix names, with at most `frames` of each scene."""
         _check_numbers(frames=frames, scale=scale, fps=fps)
-        target = output_file(output, *map(location_of, self.sources))
+        target = output_file(output, *locations_of(self.sources))
         if (suffix := target.suffix.lower()) not in (".png", *_ANIMATIONS):
             raise UsageError(f"{target} should end in .png (a contact sheet), .gif or .mp4")
         if (is_sheet := suffix == ".png") and fps not in (None, _FPS):

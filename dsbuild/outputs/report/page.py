@@ -15,7 +15,7 @@ from dsbuild.format.manifest import Manifest
 from dsbuild.format.returns import normalized
 from dsbuild.format.tally import SplitSummary
 from dsbuild.outputs.figures import Figures
-from dsbuild.outputs.output_file import output_file
+from dsbuild.outputs.output_file import locations_of, output_file
 from dsbuild.outputs.preview.drawing import OUTCOME_COLOURS
 from dsbuild.outputs.preview.overlays import overlaid
 from dsbuild.outputs.preview.scenes import choose_scenes, scenes_of_each
@@ -23,7 +23,7 @@ from dsbuild.outputs.report import charts, facts
 from dsbuild.outputs.report.clips import MAX_CLIPS, choose_clips, make_clip
 from dsbuild.outputs.showing import Selections, by_dataset, first_with_frames, has_frames
 from dsbuild.reading.dataset import Location
-from dsbuild.reading.selections import Splits, location_of, selections_of, sources_in
+from dsbuild.reading.selections import Splits, selections_of, sources_in
 from dsbuild.spec.environment import EnvInfo
 from dsbuild.spec.episode import Split, by_outcome, success_rate
 from dsbuild.system.errors import UsageError
@@ -45,8 +45,8 @@ def report(
     `allow_import` are as for `preview`. The page stays under 10 MB: clips have a budget, and every
     list and text has a limit.
     """
-    sources = sources_in(splits := selections_of(path))
-    first, *others = folders = {location_of(source) for source in sources}
+    splits = selections_of(path)
+    first, *others = folders = locations_of(sources_in(splits))
     name = "mixture" if others else first.resolve().name
     target = page_file(f"./{name}-report.html" if output is None else output, *folders)
     datasets = by_dataset(splits)
