@@ -12,7 +12,9 @@ import numpy as np
 from dsbuild.building.requests import read_games
 from dsbuild.engines.backends import with_time_limit
 from dsbuild.locations.advice import required_flags
-from dsbuild.reading.dataset import Dataset, as_dataset, games_of
+from dsbuild.reading.dataset import Dataset
+from dsbuild.reading.selections import selections_of
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec, games
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.model import USUAL_LENGTH_LIMIT
@@ -21,6 +23,8 @@ from dsbuild.system.arguments import known
 from dsbuild.system.errors import UsageError, counted, printable, suggest
 
 Like: TypeAlias = str | os.PathLike[str] | Dataset | Spec | Mapping[str, Any] | None
+_Game: TypeAlias = tuple[Mapping[str, Any], Mapping[Split, Source]]
+"""A game's fields of a spec, and its splits if a dataset has them."""
 
 SETTINGS = (
     *("env", "engine", "distribution_mode", "env_options"),
@@ -46,8 +50,8 @@ class Trial:
     name: str
     spec: Spec
     split: Split
-    dataset: Dataset | None
-    """The dataset that the levels were taken from."""
+    source: Source | None
+    """The split that the levels were taken from."""
 
 
 def splits_to_play(splits: Sequence[str], levels: Sequence[object]) -> list[SplitToPlay]:
@@ -74,28 +78,28 @@ def plan_trials(
 ) -> list[Trial]:
     """A trial for each game and split. `settings` has the policy, and overrides `like`."""
     trials = []
-    for fields, dataset in _games(like, settings):
+    for fields, sources in _games(like, settings):
         taken = {key: value for key, value in fields.items() if key in (*_TAKEN, *_LEVELS)}
         own = overlay(taken, settings) | {"env": fields.get("env", Spec().env)}
         # An environment without a limit gets at least as long as it had in `like`.
         had = Spec.parse({"max_episode_length": fields.get("max_episode_length")}).length_limit
         cut_at = max(had, USUAL_LENGTH_LIMIT)
         for name, split, levels in to_play:
-            levels_from = dataset if levels is None else None
-            if levels_from is not None:
-                levels = _stored_levels(levels_from, split, episodes)
+            source = sources.get(split) if levels is None else None
+            if source is not None:
+                levels = _stored_levels(source, episodes)
             sizes = _only(split, levels, episodes)
             kept = {k: v for k, v in own.items() if levels is None or k not in _LEVELS}
             spec = with_time_limit(Spec.parse(kept | sizes), otherwise=cut_at)
-            trials.append(Trial(name, spec, split, levels_from))
+            trials.append(Trial(name, spec, split, source))
     return trials
 
 
 def warn_of_new_levels(trial: Trial, played: Sequence[int]) -> None:
     """Warns if levels that count as the dataset's train levels are in none of its episodes."""
-    if trial.dataset is not None and trial.split == "train":
+    if trial.source is not None and trial.split == "train":
         distinct = np.unique(played)
-        if new := len(np.setdiff1d(distinct, trial.dataset["train"].table()["level_seed"])):
+        if new := len(np.setdiff1d(distinct, trial.source.labels["level_seed"])):
             warnings.warn(
                 f"{new:,} of the {len(distinct):,} train levels that were played in "
                 f"{trial.spec.env} are in no episode of the dataset",
@@ -109,41 +113,44 @@ def _only(split: Split, levels: object, episodes: int) -> dict[str, Any]:
     return totals if levels is None else {**totals, f"levels_{split}": levels}
 
 
-def _stored_levels(dataset: Dataset, split: Split, episodes: int) -> list[int] | None:
+def _stored_levels(source: Source, episodes: int) -> list[int] | None:
     """The first levels of a split's episodes, unless the spec is what says which are its levels.
 
     Of the billion levels that train has by default, a model has seen only those that are stored.
     """
-    manifest = dataset.manifest
+    manifest, split = source.manifest, source.split
     is_named = manifest.spec.levels_train or manifest.spec.num_levels_train
     if not manifest.provenance.sources and (split != "train" or is_named):
         return None
-    if not (stored := dataset[split].table()["level_seed"].tolist()):
+    if not (stored := source.labels["level_seed"].tolist()):
         raise UsageError(f"the dataset has no {split} episode to take levels from; name the levels")
     return list(dict.fromkeys(stored))[:episodes]
 
 
-def _games(
-    like: Like, settings: Mapping[str, Any]
-) -> Iterator[tuple[Mapping[str, Any], Dataset | None]]:
+def _games(like: Like, settings: Mapping[str, Any]) -> Iterator[_Game]:
     if isinstance(like, str | os.PathLike) and str(like).lower().endswith(".toml"):
         return _in_recipe(overlay(read_recipe(like).fields, settings))
     if isinstance(like, str | os.PathLike | Dataset):
-        return _in_dataset(as_dataset(like), settings.get("env"))
+        return _in_dataset(like, settings.get("env"))
     return _in_recipe(overlay(given_fields(like), settings))
 
 
-def _in_recipe(fields: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], None]]:
+def _in_recipe(fields: Mapping[str, Any]) -> Iterator[_Game]:
     env = fields.get("env", Spec().env)
     mode = str(fields.get("distribution_mode", "")).strip().lower()
     every = [game for game, modes in games.MODES.items() if mode in modes] or list(games.MODES)
     for game in (read_games(env) or every) if games.is_list(env) else [env]:
         own = fields.get("games", {}).get(str(game).strip().lower(), {})
-        yield overlay(fields, own) | {"env": game}, None
+        yield overlay(fields, own) | {"env": game}, {}
 
 
-def _in_dataset(whole: Dataset, env: Any) -> Iterator[tuple[dict[str, Any], Dataset]]:
-    datasets = {one.manifest.spec.env: one for one in games_of(whole).values() or [whole]}
+def _in_dataset(like: str | os.PathLike[str] | Dataset, env: Any) -> Iterator[_Game]:
+    datasets: dict[str, dict[Split, Source]] = {}
+    for split, selection in selections_of(like).items():
+        if len({str(source.member.location) for source in selection.sources}) > 1:
+            raise UsageError("like takes one dataset or one collection, and not a mixture")
+        for source in selection.sources:
+            datasets.setdefault(source.spec.env, {})[split] = source
     if games.is_list(env):
         named = read_games(env)
     else:
@@ -151,7 +158,7 @@ def _in_dataset(whole: Dataset, env: Any) -> Iterator[tuple[dict[str, Any], Data
     for game in named or datasets:
         if game not in datasets:
             raise UsageError(f"the dataset has no {game}; {suggest(game, datasets)}")
-        spec = datasets[game].manifest.spec
+        spec = datasets[game]["train"].spec
         spec.capabilities.require("play", "evaluating a policy")
         if not named and (flags := required_flags(spec, [])):
             raise UsageError(

@@ -203,6 +203,11 @@ def test_a_game_that_the_dataset_lacks_is_refused(games):
         dsbuild.evaluate(run_right, like=games, env="heist")
 
 
+def test_a_mixture_is_refused(games, pristine):
+    with pytest.raises(dsbuild.UsageError, match="not a mixture"):
+        dsbuild.evaluate("random", like=dsbuild.open([games / "maze", pristine]))
+
+
 def test_data_without_an_environment_is_refused():
     with pytest.raises(dsbuild.UsageError, match="evaluating a policy is not possible"):
         dsbuild.evaluate("random", like=Path(__file__).parents[1] / "fixtures/release_1/adopted")

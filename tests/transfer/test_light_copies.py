@@ -48,6 +48,13 @@ def test_a_split_that_is_here_is_shown_from_its_shards(cli, copies, tmp_path, mo
     assert cli("preview", tmp_path / "part", "--split=val", "-o", tmp_path / "a.png").exit_code == 0
 
 
+def test_a_collection_with_another_game_is_not_overwritten(tmp_path):
+    whole, _ = whole_and_light(tmp_path, "coinrun,maze")
+    dsbuild.build(TINY | {"env": "maze,miner"}, other := tmp_path / "other", jobs=1)
+    with pytest.raises(dsbuild.UsageError, match="a different collection, with miner"):
+        dsbuild.push(whole, other)
+
+
 def test_a_lost_shard_is_not_hidden_by_a_replay(cli, dataset, tmp_path):
     (dataset / "train/w00_data_000000.array_record").unlink()
     result = cli("preview", dataset, "-o", tmp_path / "a.png")
