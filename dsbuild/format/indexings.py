@@ -56,10 +56,6 @@ class Indexing:
     def __reduce__(self) -> tuple[Any, ...]:
         return _named, (self.name,)
 
-    def stored_steps(self, frames: int, length: int, column: str) -> range:
-        """The steps that the first `frames` rows of an episode of `length` actions hold."""
-        return range(min(frames - self.alignments[column].shift, length))
-
 
 def _dummy_action(info: EnvInfo) -> float:
     return info.dummy_row[0] if info.dummy_row else info.dummy_action

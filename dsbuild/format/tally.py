@@ -91,14 +91,12 @@ class Tally:
         self._outcomes[episode.policy][episode.outcome] += 1
         self._rejections.update(vars(episode.rejected))
         frames = stored_frames(episode.length, self._spec)
-        steps = INDEXINGS[self._spec.indexing].stored_steps(frames, episode.length, "rewards")
-        rewarded = [
-            step not in range(steps.stop, episode.length) for step in episode.rewarded_steps
-        ]
-        self._totals.update(steps=episode.length, frames=frames, rewards=sum(rewarded))
-        if lost := episode.length + 1 - frames:
-            self._dropped.update(episodes=int(not frames), frames=lost)
-            self._dropped.update(rewards=rewarded.count(False))
+        lost = episode.length + 1 - frames
+        shift = INDEXINGS[self._spec.indexing].alignments["rewards"].shift
+        is_lost = [lost > 0 and step + shift >= frames for step in episode.rewarded_steps]
+        self._totals.update(steps=episode.length, frames=frames, rewards=is_lost.count(False))
+        if lost:
+            self._dropped.update(episodes=int(not frames), frames=lost, rewards=sum(is_lost))
 
     def summary(self) -> SplitSummary:
         overall = self._summarise(sum(self._outcomes.values(), Counter()))
