@@ -1,6 +1,6 @@
-"""The progress bars of the commands."""
+"""The progress bar of the commands that play episodes."""
 
-from dsbuild.system.bar import Bar as Bar
+from dsbuild.system.bar import Bar
 from dsbuild.system.progress import Progress
 
 

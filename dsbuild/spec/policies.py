@@ -163,7 +163,3 @@ def _parse_policy(text: str) -> dict[str, str]:
             f"can't read {text!r:.200}; write it as {FORM}, and repeat --policy for a mixture"
         )
     return {"name": name, **fields}
-
-
-def advice(text: str) -> str:
-    return f"write it as {FORM}"

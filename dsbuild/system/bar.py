@@ -94,9 +94,9 @@ class Bar:
 
 
 @contextlib.contextmanager
-def show_progress(is_shown: object = True) -> Iterator[None]:
+def show_progress(is_shown: bool = True) -> Iterator[None]:
     """A block in which the bars of `open_bar` are shown. Elsewhere they are silent."""
-    token = _shows_progress.set(bool(is_shown))
+    token = _shows_progress.set(is_shown)
     try:
         yield
     finally:

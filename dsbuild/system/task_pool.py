@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from dsbuild.system.arguments import whole_number
-from dsbuild.system.bar import open_bar as open_bar
-from dsbuild.system.bar import show_progress as show_progress
+from dsbuild.system.bar import open_bar, show_progress
 from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.processes import Emit, run_tasks
 from dsbuild.system.startup import reuse_freed_memory

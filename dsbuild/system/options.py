@@ -1,3 +1,0 @@
-"""Moved to `arguments`."""
-
-from dsbuild.system.arguments import Number as Number
