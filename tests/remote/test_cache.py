@@ -43,7 +43,7 @@ def test_another_tools_shard_is_downloaded_once(web, tmp_path):
     adopt(folder := tmp_path / "data", keys=("actions",))
     windows = dsbuild.open(web.fill(folder), cache=tmp_path / "cache")["train"].windows(1)
     assert_same_frames(windows, folder)
-    assert set(for_shards(web).values()) == {4}  # two for its size, and one for its first bytes
+    assert set(for_shards(web).values()) == {1}
 
 
 def test_a_large_shard_is_fetched_in_pieces(web, tmp_path, monkeypatch):
