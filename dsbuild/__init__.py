@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from dsbuild.format.manifest import Manifest as Manifest
     from dsbuild.locations.findings import Finding as Finding
     from dsbuild.locations.findings import Report as Report
-    from dsbuild.measuring.evaluation import evaluate as evaluate
-    from dsbuild.measuring.results import Evaluation as Evaluation
-    from dsbuild.measuring.scoring.routes import score as score
+    from dsbuild.measuring.evaluating.evaluation import Evaluation as Evaluation
+    from dsbuild.measuring.evaluating.playing import evaluate as evaluate
+    from dsbuild.measuring.scoring.scorer import score as score
     from dsbuild.measuring.scoring.scores import Scores as Scores
     from dsbuild.outputs.preview.writing import preview as preview
     from dsbuild.outputs.report.page import report as report
@@ -57,14 +57,14 @@ _HOMES = {
     "merge": "writing.merging",
     "validate": "checking.validation",
     "repair": "writing.repairing",
-    "evaluate": "measuring.evaluation",
-    "Evaluation": "measuring.results",
+    "evaluate": "measuring.evaluating.playing",
+    "Evaluation": "measuring.evaluating.evaluation",
     "push": "transfer.pushing",
     "pull": "transfer.pulling",
     "preview": "outputs.preview.writing",
     "report": "outputs.report.page",
     "export": "exporting.converting",
-    "score": "measuring.scoring.routes",
+    "score": "measuring.scoring.scorer",
     "Scores": "measuring.scoring.scores",
     "open": "reading.dataset",
     "derive": "writing.derived.deriving",

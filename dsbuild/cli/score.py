@@ -7,7 +7,7 @@ import click
 
 from dsbuild.cli import completion
 from dsbuild.cli.flags import json_option
-from dsbuild.measuring.scoring.routes import score_files
+from dsbuild.measuring.scoring.scorer import score_files
 from dsbuild.measuring.scoring.scores import Scores
 from dsbuild.outputs.report.page import page_file
 from dsbuild.system.errors import printable

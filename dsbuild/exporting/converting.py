@@ -110,7 +110,7 @@ def prepare_export(
     sources, truth = sources_in(splits), given.get("ground_truth")
     if declared.only_frames and Spec.parse({"ground_truth": truth}).ground_truth:
         raise UsageError(f"{format_name} holds only frames, so it takes no --ground-truth")
-    if any(len(selection.shares) > 1 for selection in splits.values()):
+    if any(len(selection.groups) > 1 for selection in splits.values()):
         warnings.warn("weights are not used: an export has each episode once", stacklevel=1)
     target = _check_target(local_path(output_dir), sources)
     # Splits that were handed over one by one are wanted, whichever the format usually takes.

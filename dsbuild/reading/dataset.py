@@ -4,7 +4,7 @@ import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -45,24 +45,20 @@ class Dataset(Mapping[str, Chunks]):
         columns: Location | Iterable[Location | None] | None = None,
         allow_import: Iterable[str] = (),
     ) -> None:
-        locations = _locations(path, is_weighted=weights is not None)
+        locations = list(map(members_of, _locations(path, is_weighted=weights is not None)))
         values = render_size, antialias, ground_truth, resize, env_options
         given = zip(REDRAWN_FIELDS, values, strict=True)
         drawing = {name: value for name, value in given if value is not None}
         self._drawing = drawing if replay or drawing else None
         self._allowed = (allow_import,) if isinstance(allow_import, str) else tuple(allow_import)
-        cache, folders = _cache_folder(cache), _column_folders(columns, len(locations))
-        named = [at if isinstance(at, Member) else members_of(at) for at in locations]
-        found = [[at] if isinstance(at, Member) else at.published() for at in named]
+        self._cache, folders = _cache_folder(cache), _column_folders(columns, len(locations))
+        found = [location.published() for location in locations]
         members = [member for own in found for member in own]
         self._names = [member.label for member in members]
         self._groups = _groups(list(map(len, found)), weights)
         # Absolute folders stay right when the working folder changes.
         self._members = [member.absolute() for member in members]
-        self._folders = [at.folder.absolute() for at in named]
-        self._options: dict[str, Any] = {"replay": self._drawing is not None, "cache": cache}
-        self._options |= {"allow_import": self._allowed, **drawing}
-        self._options["columns"] = [folder and str(folder) for folder in folders]
+        self._folders = [location.folder.absolute() for location in locations]
         elsewhere = [folder for folder, own in zip(folders, found, strict=True) for _ in own]
         self._versions = list(map(ColumnVersions, self._members, elsewhere))
         warn_of_shared_episodes(self._open_splits())
@@ -89,7 +85,7 @@ class Dataset(Mapping[str, Chunks]):
         source.allowed_imports = self._allowed
         if self._drawing is not None:
             source = source.redrawn(self._drawing)
-        source.add_stores(versions, self._options["cache"])
+        source.add_stores(versions, self._cache)
         return source
 
     @property
@@ -118,7 +114,7 @@ class Dataset(Mapping[str, Chunks]):
     def __repr__(self) -> str:
         first, *others = self._folders
         where = f"{first} and {len(others):,} more" if others else first
-        how = ", by replay" if self._options["replay"] else ""
+        how = "" if self._drawing is None else ", by replay"
         return f"<Dataset {where}: {describe(self.manifests)}{how}>"
 
     def _repr_html_(self) -> str:
@@ -144,8 +140,8 @@ def open(
 
     `weights` are fractions of the windows that are drawn: one for each path, or for each dataset of
     a single collection. Without them, every window counts once. Raises `DataError` unless each
-    dataset is finished. A mixture's train split leaves out the levels that
-    any of its datasets has in val or test, and its val split those that any has in test.
+    dataset is finished. A mixture's train split leaves out the levels that any of its datasets has
+    in val or test, and its val split those that any has in test.
 
     With `replay`, no shard is read: the engine draws the frames from the receipts' actions. The
     next five arguments imply it. They replace the spec's fields of those names, or add to its
@@ -169,29 +165,10 @@ def open(
     )
 
 
-def as_dataset(given: Location | Dataset) -> Dataset:
-    """One dataset or collection, from its path or already open."""
-    if not isinstance(given, Dataset):
-        return Dataset(os.fspath(given))  # A wrong type is then reported as the caller's argument.
-    if len(given._folders) > 1:
-        raise UsageError("this takes one dataset or one collection, and not a mixture")
-    return given
-
-
 def take_up_column(dataset: Dataset, name: str) -> None:
     """Let it read the column just derived from it. Splits that it gave out keep their version."""
     dataset._versions = [versions.renewed(name) for versions in dataset._versions]
     dataset._open_splits()
-
-
-def games_of(dataset: Dataset) -> dict[str, Dataset]:
-    """Each game of a collection, opened alone and in the same way. Empty for a single dataset."""
-    games = [member for member in dataset._members if member.folder not in dataset._folders]
-    return {game.name: open_member(game, **dataset._options) for game in games}
-
-
-def open_member(member: Member, **options: Any) -> Dataset:
-    return Dataset([cast(Location, member)], **options)
 
 
 def _locations(path: Location | Iterable[Location], is_weighted: bool) -> list[Location]:
@@ -233,9 +210,9 @@ def _groups(sizes: Sequence[int], weights: Iterable[float] | None) -> list[Weigh
     """`sizes` says how many datasets each path holds."""
     if weights is None:
         return [WeightedGroup(range(sum(sizes)), 1)]
-    listed = weights if isinstance(weights, Iterable) else []
+    each = weights if isinstance(weights, Iterable) else []
     # NumPy's small types would overflow in the sum.
-    given = [w.item() if isinstance(w, np.integer) else w for w in listed]
+    given = [w.item() if isinstance(w, np.integer) else w for w in each]
     if not all(isinstance(w, numbers.Real) and 0 <= w <= 1e300 for w in given) or not any(given):
         raise UsageError(f"weights should be numbers from 0 to 1e300, not all 0; got {weights!r}")
     if len(sizes) == 1 and len(given) > 1:

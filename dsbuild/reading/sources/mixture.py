@@ -43,7 +43,7 @@ class WeightedGroup(NamedTuple):
 class Mixture:
     sources: Sequence[Source]
     names: Sequence[str]
-    shares: Sequence[WeightedGroup]
+    groups: Sequence[WeightedGroup]
     selection: Numbers | None = None
     """The episodes that were selected, as rows of the table of all the datasets' episodes."""
 
@@ -76,7 +76,7 @@ class Mixture:
         first, *others = self.sources
         if not others:
             return first.identity
-        groups = [(len(group.members), f"{group.fraction:.12g}") for group in self.shares]
+        groups = [(len(group.members), f"{group.fraction:.12g}") for group in self.groups]
         described = repr(([source.identity for source in self.sources], groups))
         return f"{first.split} of mixture {hashlib.sha256(described.encode()).hexdigest()[:16]}"
 

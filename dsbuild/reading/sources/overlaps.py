@@ -70,7 +70,7 @@ def warn_of_shared_episodes(splits: Sequence[Mixture]) -> None:
 def _games(mixture: Mixture) -> list[_Game]:
     """The games that have several datasets with a weight, since only those can overlap."""
     games = defaultdict[object, dict[int, Source]](dict)
-    for number in (n for group in mixture.shares if group.fraction for n in group.members):
+    for number in (n for group in mixture.groups if group.fraction for n in group.members):
         if (source := mixture.sources[number]).info.has("levels"):
             games[source.spec.env, source.spec.distribution_mode][number] = source
     return [game for game in games.values() if len(game) > 1]

@@ -86,7 +86,7 @@ class WindowReader:
     ) -> None:
         self._mixture, self._sampling = mixture, sampling
         self._choice = filters, prefer, share
-        weighted = [(datasets, fraction) for datasets, fraction in mixture.shares if fraction]
+        weighted = [(datasets, fraction) for datasets, fraction in mixture.groups if fraction]
         self._chosen = {
             n: mixture.sources[n].matching(*filters) & mixture.chosen(n)
             for datasets, _ in weighted
@@ -232,7 +232,7 @@ class WindowReader:
         numbered = {n: NumberedStarts(sources[n], sampling, chosen[n]) for n in datasets}
         if not (numbered := {n: starts for n, starts in numbered.items() if len(starts)}):
             reasons = [explain_no_windows(self._mixture, n, sampling, chosen[n]) for n in datasets]
-            if len(self._mixture.shares) > 1:
+            if len(self._mixture.groups) > 1:
                 reasons.append("To do without it, give it the weight 0.")
             raise UsageError("\n".join(reasons))
         starts: Sequence[NumberedStarts | PreferredStarts] = list(numbered.values())

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from dsbuild.locations.cautions import warn_of_cuts
-from dsbuild.measuring.results import Evaluation, PlayedTrial
-from dsbuild.measuring.trials import (
+from dsbuild.measuring.evaluating.evaluation import Evaluation, PlayedTrial
+from dsbuild.measuring.evaluating.trials import (
     SETTINGS,
     Like,
     Trial,

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from dsbuild.engines.backends import reports_success
 from dsbuild.format.returns import normalized
 from dsbuild.measuring import intervals
+from dsbuild.measuring.evaluating.trials import Trial
 from dsbuild.measuring.intervals import Interval
-from dsbuild.measuring.trials import Trial
 from dsbuild.play.evaluation import EpisodeResult
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import SPLITS, Outcome, by_outcome, success_rate

@@ -1,0 +1,1 @@
+"""Playing a policy on some levels, and summing up how it did."""
