@@ -1,4 +1,4 @@
-"""Planning, starting and cancelling the growth of a dataset.
+"""Planning and cancelling the growth of a dataset.
 
 An extension is more workers, which share the added episodes. Starting it replaces spec.json, in one
 step. From then on it is a build like any other, and the old manifest describes the old data until
@@ -50,7 +50,10 @@ def plan_extension(
         require_whole_start(members)
     requests = divide_existing(given, members)
     plans = {member: _extendable(member, own) for member, own in requests.items()}
-    asked = {member: _asked(plans[member], totals, own) for member, own in requests.items()}
+    asked = {member: _asked(plan, totals) for member, plan in plans.items()}
+    for member, plan in plans.items():
+        if _may_grow(plan.spec, asked[member]):  # The user must name any code before a pilot runs.
+            require_playable(plan, requests[member])
     larger = in_episodes(asked, executor.jobs)
     added = {member: _added(member, asked[member], larger[member]) for member in requests}
 
@@ -92,18 +95,18 @@ def _require_undamaged(member: Member) -> None:
         )
 
 
-def _asked(plan: Plan, totals: Mapping[str, Any], given: Mapping[str, Any]) -> Spec:
+def _asked(plan: Plan, totals: Mapping[str, Any]) -> Spec:
     """The stored spec with the given totals, ready to play. It has frames only for a pilot."""
     policy = with_weights(plan.policies, [policy.weight for policy in plan.spec.policy])
     stored = plan.spec.model_dump() | {"policy": policy}
     frames = Spec.parse(overlay(stored, totals)).total_frames
     reached = [f"total_frames_{s}" for s in frames if frames[s] == plan.frozen.total_frames.get(s)]
-    spec = Spec.parse(overlay(stored, {k: v for k, v in totals.items() if k not in reached}))
-    if spec.total_frames or any(
-        spec.total_episodes(s) > plan.spec.total_episodes(s) for s in SPLITS
-    ):
-        require_playable(plan, given)
-    return spec
+    return Spec.parse(overlay(stored, {k: v for k, v in totals.items() if k not in reached}))
+
+
+def _may_grow(stored: Spec, asked: Spec) -> bool:
+    is_larger = any(asked.total_episodes(split) > stored.total_episodes(split) for split in SPLITS)
+    return is_larger or bool(asked.total_frames)
 
 
 def _added(member: Member, asked: Spec, larger: Spec) -> Spec | None:

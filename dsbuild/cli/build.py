@@ -115,7 +115,7 @@ def print_estimate(workload: Workload, jobs: int) -> None:
     click.echo("building a short sample", err=True)
     seconds = max(SAMPLE_SECONDS / len(workload.plans), _MIN_SECONDS_FOR_A_GAME)
     results = {plan.spec.env: estimate(plan, seconds) for plan in workload.plans}
-    if workload.games:
+    if len(results) > 1:
         header = ["game", "episodes", "frames", "within", "disk", "files", "CPU time"]
         click.echo(table([header, *(_row(game, each) for game, each in results.items())]) + "\n")
     result = Estimate.total(list(results.values()))

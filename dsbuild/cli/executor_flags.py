@@ -9,8 +9,9 @@ import click
 from dsbuild.building.executors.choice import WorkerChoice
 from dsbuild.building.executors.interface import Executor
 from dsbuild.building.executors.local import LocalExecutor
-from dsbuild.building.executors.ray import RayExecutor
-from dsbuild.building.executors.slurm import SlurmExecutor, SlurmSettings
+from dsbuild.building.executors.ray.executor import RayExecutor
+from dsbuild.building.executors.slurm.executor import SlurmExecutor
+from dsbuild.building.executors.slurm.settings import SlurmSettings
 from dsbuild.cli.flags import Choice, combined, jobs_option
 from dsbuild.spec.flags import flag_name
 from dsbuild.system.bar import Terminal

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from dsbuild.building.executors.slurm import SlurmExecutor
+from dsbuild.building.executors.slurm.executor import SlurmExecutor
 from dsbuild.building.running import Build
 from dsbuild.cli.progress import EpisodeBar
 from dsbuild.cli.summary import print_finished

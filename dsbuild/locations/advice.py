@@ -71,7 +71,7 @@ def with_full_paths(policies: Sequence[PolicySpec]) -> tuple[PolicySpec, ...]:
 
 
 def _build(folder: Folder, flags: Sequence[str]) -> str:
-    return f"dsbuild build -o {folder.quoted} {shlex.join(flags)}".rstrip()
+    return _command("build -o", folder, *flags)
 
 
 RESTORE = "Restore it from a copy of the dataset."

@@ -64,11 +64,7 @@ def require_whole_start(members: Members) -> None:
 
 def stopped_early(members: Members) -> str:
     folder = members.folder
-    if members.is_collection:
-        problem = f"begun all of its games in {folder}, so some specs are missing"
-    else:
-        problem = f"written any spec in {folder}, so there is nothing to resume"
     return (
-        f"a command was stopped before it had {problem}.\n"
-        f"Run that command again, or delete {folder.where(STARTING)}."
+        f"a command was stopped before it had written its specs in {folder}, and without them "
+        f"there is nothing to resume.\nRun that command again, or delete {folder.where(STARTING)}."
     )

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from dsbuild.building.executors.slurm import SlurmSettings
+from dsbuild.building.executors.slurm.settings import SlurmSettings
 from tests.datasets import SMALL, flags, read_json, reproducible_bytes
 
 BASH = shutil.which("bash")

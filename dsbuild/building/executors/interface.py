@@ -1,4 +1,4 @@
-"""Executors decide where workers run. Each of them ends in `run_worker`."""
+"""What every executor provides."""
 
 from collections.abc import Sequence
 from typing import Protocol
