@@ -45,13 +45,15 @@ def read_request(
 def divide(given: Mapping[str, Any], members: Members) -> Requests:
     """The datasets that a build names: the folder itself, or games of a collection in it."""
     folder, tables, env = members.folder, given.get("games", {}), given.get("env")
-    common, alone = {key: value for key, value in given.items() if key != "games"}, Member(folder)
+    common = {key: value for key, value in given.items() if key != "games"}
+    has_spec = folder.storage.exists(SPEC)
     if not members.is_collection and not games.is_list(env):
-        if not alone.is_started and (not given or (members.unstarted and not env)):
+        if not has_spec and (not given or (members.unstarted and not env)):
             require_whole_start(members)
-        return {alone: overlay(common, tables.get(str(env or Spec().env).strip().lower(), {}))}
+        table = tables.get(str(env or Spec().env).strip().lower(), {})
+        return {Member(folder): overlay(common, table)}
     members.require_legible_entries()
-    if alone.is_started:
+    if has_spec:
         raise UsageError(f"{folder} holds a single dataset, so a list of games needs a new folder")
     present = members.by_name if members.is_collection else {}
     if not present:
