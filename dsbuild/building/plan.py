@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import SPEC
-from dsbuild.locations.advice import command_to_resume, required_flags, with_full_paths
+from dsbuild.locations.advice import required_flags, resume_command, with_full_paths
 from dsbuild.locations.members import Member
 from dsbuild.spec import PolicySpec, Spec
 
@@ -52,7 +52,7 @@ class Plan:
 
     @property
     def resume_command(self) -> str:
-        return command_to_resume(self.member.location, {self.name: self.required_flags})
+        return resume_command(self.member.location, {self.name: self.required_flags})
 
 
 class Task(NamedTuple):
@@ -92,12 +92,4 @@ class Workload:
 
     @property
     def resume_command(self) -> str:
-        return command_to_resume(self.folder, {p.name: p.required_flags for p in self.plans})
-
-
-def plan_build(given: Any, folder: Folder) -> Any:  # OLD
-    return __import__("dsbuild.building.builder", fromlist=["_"]).plan_build(given, folder)
-
-
-def claim_folder(build: Any, _: Any) -> Any:  # OLD
-    return build.start().workload.plans[0]
+        return resume_command(self.folder, {p.name: p.required_flags for p in self.plans})

@@ -10,13 +10,7 @@ from dsbuild.building.plan import Plan
 from dsbuild.building.requests import require_follows_spec, require_named_code, show_field
 from dsbuild.engines.backends import backend
 from dsbuild.format.layout import MANIFEST, SPEC
-from dsbuild.locations.advice import (
-    Fixes,
-    give_up_advice,
-    last_seen_policies,
-    resume_command,
-    stored_flags,
-)
+from dsbuild.locations.advice import Fixes, give_up_advice, last_seen_policies, stored_flags
 from dsbuild.locations.members import Member
 from dsbuild.play.policies.loading import load_policy
 from dsbuild.play.policy_checks import require_same_agent
@@ -113,7 +107,7 @@ def _refuse_differences(
     if lines := [f"  {key}: {a} there, {b} here\n" for key, (a, b) in pairs.items() if a != b]:
         raise UsageError(
             f"{member.folder} was started with {what}\n{''.join(lines)}"
-            f"Resume it with `{resume_command(member.folder, member.frozen)}`, "
+            f"Resume it with `{Fixes(member.folder, member.frozen).resume_command}`, "
             f"or choose another folder.{advice}"
         )
 

@@ -1,10 +1,9 @@
-"""Files that are no part of a dataset or a collection, and links that lead out of it."""
+"""Files that are no part of a dataset, and links that lead out of it."""
 
 from collections.abc import Collection, Iterator
 
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import (
-    COLLECTION,
     EXTENSIONS,
     HUB_FILES,
     LOGS,
@@ -15,7 +14,6 @@ from dsbuild.format.layout import (
 from dsbuild.locations.advice import HARMLESS, MOVE_OUT
 from dsbuild.locations.findings import Finding
 from dsbuild.locations.inventory import Inventory
-from dsbuild.locations.members import Members
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.storage import SCRATCH
 
@@ -52,7 +50,3 @@ def check_leftovers(folder: Folder, known: Collection[str], what: str) -> Iterat
     for name in folder.storage.names_in():
         if original_name(name) not in allowed:
             yield Finding("leftover", name, f"is no part of the {what}", HARMLESS)
-
-
-def check_collection_folder(members: Members) -> Iterator[Finding]:  # OLD
-    return check_leftovers(members.folder, {*members.by_name, COLLECTION}, "collection")

@@ -15,12 +15,7 @@ from dsbuild.spec.flags import as_flags
 from dsbuild.spec.worker_ids import format_ids
 
 
-def resume_command(folder: Folder, frozen: FrozenSpec) -> str:
-    """The command that continues one dataset, with its policy files where they first were."""
-    return _build(folder, stored_flags(folder, frozen))
-
-
-def command_to_resume(location: Folder, flags: Mapping[str, Sequence[str]]) -> str:
+def resume_command(location: Folder, flags: Mapping[str, Sequence[str]]) -> str:
     """The commands that continue the members of these names. Those with equal flags share one."""
     if not any(flags.values()):
         return _build(location, [])
@@ -31,9 +26,6 @@ def command_to_resume(location: Folder, flags: Mapping[str, Sequence[str]]) -> s
         _build(location, [*own, f"--env={','.join(names)}"] if any(names) else own)
         for own, names in groups.items()
     )
-
-
-collection_resume_command = command_to_resume
 
 
 def stored_flags(folder: Folder, frozen: FrozenSpec) -> list[str]:
@@ -86,6 +78,11 @@ class Fixes:
     folder: Folder
     frozen: FrozenSpec
 
+    @property
+    def resume_command(self) -> str:
+        """The command that continues it through its own folder."""
+        return _build(self.folder, stored_flags(self.folder, self.frozen))
+
     def repair(self, *flags: str) -> str:
         """The fix for shards, which takes the engine."""
         if not self.frozen.can_replay:
@@ -130,7 +127,7 @@ class Fixes:
         )
 
     def _build(self, worker_ids: Iterable[int]) -> str:
-        return f"{resume_command(self.folder, self.frozen)} --worker-id {format_ids(worker_ids)}"
+        return f"{self.resume_command} --worker-id {format_ids(worker_ids)}"
 
     @property
     def _caution(self) -> str:

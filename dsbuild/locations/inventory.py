@@ -337,9 +337,3 @@ def _check_manifest(inventory: Inventory, problem: str | None) -> Iterator[Findi
     elif inventory.extended:
         problem = f"lacks the new episodes, so {_UNDER_WAY}"
         yield Finding("missing-manifest", MANIFEST, problem, fix)
-
-
-class Remains:  # OLD
-    read = staticmethod(
-        lambda folder: __import__("types").SimpleNamespace(hashes=legible_hashes(folder))
-    )

@@ -26,7 +26,7 @@ from dsbuild.format.layout import (
     receipt_name,
 )
 from dsbuild.format.manifest import Collection, Hashes, Manifest
-from dsbuild.locations.advice import command_to_resume, stored_flags
+from dsbuild.locations.advice import resume_command, stored_flags
 from dsbuild.locations.earlier_adoptions import implied_spec
 from dsbuild.locations.recognition import (
     INCOMPLETE_COPY,
@@ -83,14 +83,6 @@ class Member:
         moved = replace(self, folder=self.folder.absolute())
         vars(moved).update(vars(self) | vars(moved))
         return moved
-
-    @property
-    def origin(self) -> str:  # OLD
-        if is_from_another_tool(self.folder):
-            return "another tool"
-        with contextlib.suppress(DataError):
-            return "list" if self.frozen.is_listed else "spec"
-        return "spec"
 
     @cached_property
     def is_started(self) -> bool:
@@ -171,9 +163,6 @@ class Member:
     def is_ahead_of_entry(self) -> bool:
         """Whether it has finished an extension that its entry does not show yet."""
         return bool(self.entry and self.own_manifest and self.manifest_name != MANIFEST)
-
-    listed = property(lambda self: self.entry)  # OLD
-    is_ahead_of_listing = is_ahead_of_entry  # OLD
 
     @cached_property
     def unfinished_workers(self) -> list[int]:
@@ -321,7 +310,7 @@ class Members:
     def resume_command(self) -> str:
         """The command that goes on with the unfinished workers."""
         flags = {m.name: stored_flags(m.folder, m.frozen) for m in self if m.unfinished_workers}
-        return command_to_resume(self.folder, flags)
+        return resume_command(self.folder, flags)
 
     def member(self, name: str) -> Member:
         """The member of this name, which need not exist yet."""
@@ -339,8 +328,6 @@ class Members:
     @property
     def entries_error(self) -> FileError | None:
         return self._entries if isinstance(self._entries, FileError) else None
-
-    listing, listing_error = entries, entries_error  # OLD
 
     def require_legible_entries(self) -> None:
         if self.entries_error:
@@ -447,6 +434,3 @@ def _state_of_entry(member: Member) -> State:
         return "unmerged" if member.manifest_name == MANIFEST else "extending"
     except EntryMismatchError:
         return "damaged"
-
-
-UnlistedError = EntryMismatchError  # OLD

@@ -220,6 +220,3 @@ def _write(folder: Folder, files: Mapping[str, bytes]) -> None:
 def _remove(folder: Folder, names: Iterable[str]) -> None:
     for name in names:
         folder.storage.remove(name)
-
-
-publish_listing = publish_entries  # OLD

@@ -1,15 +1,12 @@
 """From the workers' files to the manifest, and from the manifests to collection.json."""
 
 from collections.abc import Collection, Mapping
-from types import SimpleNamespace
-from typing import Any
 
 from dsbuild.format.layout import MANIFEST, metadata_name
 from dsbuild.format.manifest import Manifest
 from dsbuild.locations.findings import refusal
 from dsbuild.locations.inventory import Inventory, take_inventory
 from dsbuild.locations.members import Member, Members, for_each, member_at
-from dsbuild.locations.members import as_returned as as_returned
 from dsbuild.locations.publishing import (
     cancel_extension,
     cancelled,
@@ -84,7 +81,3 @@ def _is_cancelled(inventory: Inventory) -> bool:
     """Whether an extension has lost its workers' metadata, which cancelling removes first."""
     last = metadata_name(inventory.workers[-1].worker_id)
     return bool(inventory.extended) and not inventory.folder.storage.exists(last)
-
-
-def count(member: Member, pool: TaskPool, splits: Collection[Split] = SPLITS) -> Any:
-    return SimpleNamespace(publish=lambda: merge_member(member, pool, splits))
