@@ -139,6 +139,8 @@ def _misfits(value: object, annotation: Any) -> list[object]:
 
     if not (validate := _validator(annotation)):
         return []
+    if isinstance(value, str) and annotation | str == annotation:
+        return []  # Pydantic may take it for an iterable instead, if that comes first in a union.
     try:
         checked = validate(plain := _plain(value))
         if isinstance(checked, Iterator) and isinstance(plain, _EASILY_MISREAD):
