@@ -7,7 +7,7 @@ from typing import Protocol, cast
 
 from dsbuild.engines.interface import Engine
 from dsbuild.engines.procgen.libenv import LIBRARY
-from dsbuild.engines.scaling import ResizedEngine
+from dsbuild.format.frozen import stored_info
 from dsbuild.spec import EngineName, Spec
 from dsbuild.spec.capabilities import ENGINES, Capabilities
 from dsbuild.spec.environment import EnvInfo
@@ -57,14 +57,15 @@ def backend(spec: Spec) -> Backend:
 
 
 def open_renderer(spec: Spec) -> Engine:
-    """An engine whose frames are those that the spec stores, and not those that policies see."""
-    engines = backend(spec)
-    if spec.drawing_fields or (spec.resize and capabilities_here(spec).can("draw")):
+    """An engine that records the frames that the spec stores, and not those that policies see."""
+    module = backend(spec)
+    if (spec.drawing_fields or spec.resize) and capabilities_here(spec).can("draw"):
         from dsbuild.engines.procgen.camera import ProcgenRenderer
 
         return ProcgenRenderer(spec)
-    engine = engines.open_engine(spec)
-    return ResizedEngine(engine, spec.resize) if spec.resize else engine
+    engine = module.open_engine(spec)
+    engine.info = stored_info(engine.info, spec)
+    return engine
 
 
 def layout_hasher(spec: Spec) -> Callable[[int], bytes]:
@@ -90,9 +91,9 @@ def copies_are_independent(spec: Spec, info: EnvInfo) -> bool:
     """Whether one process can play several episodes at once. It may play some to find out."""
     if spec.capabilities.is_deterministic:
         return True
-    from dsbuild.engines.gym.checks import copies_are_independent as try_out
+    from dsbuild.engines.gym import trials
 
-    return try_out(spec, info)
+    return trials.copies_are_independent(spec, info)
 
 
 def with_time_limit(spec: Spec, otherwise: int = USUAL_LENGTH_LIMIT) -> Spec:
@@ -103,9 +104,9 @@ def with_time_limit(spec: Spec, otherwise: int = USUAL_LENGTH_LIMIT) -> Spec:
     if spec.game:
         limit = spec.game.time_limit
     else:
-        from dsbuild.engines.gym import endings
+        from dsbuild.engines.gym import trials
 
-        limit = min(endings.time_limit(spec) or otherwise, MAX_EPISODE_LENGTH)
+        limit = min(trials.time_limit(spec) or otherwise, MAX_EPISODE_LENGTH)
     return Spec.parse(spec.model_dump() | {"max_episode_length": limit})
 
 
@@ -113,6 +114,6 @@ def reports_success(spec: Spec) -> bool | None:
     """Whether the environment says which episodes are a success. None if a trial leaves it open."""
     if spec.game:
         return True
-    from dsbuild.engines.gym import endings
+    from dsbuild.engines.gym import trials
 
-    return endings.reports_success(spec)
+    return trials.reports_success(spec)

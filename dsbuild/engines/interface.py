@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from dsbuild.engines.scaling import scaled
 from dsbuild.format.columns import Arrays, frame_columns_of, unpacked
 from dsbuild.spec.environment import Action, EnvInfo, Frames
 from dsbuild.spec.episode import FAILURE, SUCCESS, TIMEOUT, Ending
@@ -45,6 +46,7 @@ class Engine(ABC):
     """
 
     info: EnvInfo
+    """What `record` gives. It scales the frames to this shape."""
     observed: Observed | None = None
     """What came with the frame that was drawn last. None if frames are all that it observes."""
 
@@ -96,7 +98,8 @@ class Engine(ABC):
 
     def _capture(self) -> Any:
         """A copy of all that `_columns` needs of the current frame."""
-        return self.draw().tobytes() + (self.observed.kept if self.observed else b"")
+        frame = scaled(self.draw(), self.info.frame_shape[:2])
+        return frame.tobytes() + (self.observed.kept if self.observed else b"")
 
     def _columns(self, rows: list[Any]) -> Arrays:
         return unpacked(rows, frame_columns_of(self.info))

@@ -10,6 +10,7 @@ from gymnasium.utils import EzPickle
 
 from dsbuild.engines.backends import backend, open_renderer
 from dsbuild.engines.interface import Engine
+from dsbuild.engines.scaling import scaled
 from dsbuild.spec import EngineName, Spec
 from dsbuild.spec.environment import Frames
 from dsbuild.spec.level_sets import ALL_LEVELS, LEVEL_RANGES
@@ -78,23 +79,25 @@ class ProcgenEnv(gymnasium.Env[Frames, np.int64], EzPickle):
             levels = self._levels or ALL_LEVELS
             self._level_seed = levels[seed % len(levels)]
         self._engine = self._engine or open_renderer(self._spec)
-        self._frame, self._playing = self._engine.reset(self._level_seed), True
-        return self._frame.copy(), self._describe(self._engine, is_success=False)
+        self._engine.start(self._level_seed)
+        self._playing = True
+        return self._observe(self._engine, is_success=False)
 
     def step(self, action: SupportsInt) -> tuple[Frames, float, bool, bool, dict[str, Any]]:
         if not (self._engine and self._playing):
             raise gymnasium.error.ResetNeeded("no episode is running; call reset() first")
         if not 0 <= (index := int(action)) < len(self._info.action_names) or index != action:
             raise gymnasium.error.InvalidAction(f"{action!r} is not in {self.action_space}")
-        self._frame, reward, ending = self._engine.step(index)
+        reward, ending = self._engine.act(index)
         self._playing = ending is None
         outcome, terminated = ending or (None, False)
-        info = self._describe(self._engine, is_success=outcome == "success")
-        return self._frame.copy(), reward, terminated, outcome == "timeout", info
+        frame, info = self._observe(self._engine, is_success=outcome == "success")
+        return frame, reward, terminated, outcome == "timeout", info
 
-    def _describe(self, engine: Engine, is_success: bool) -> dict[str, Any]:
+    def _observe(self, engine: Engine, is_success: bool) -> tuple[Frames, dict[str, Any]]:
+        self._frame = scaled(engine.draw(), self._info.frame_shape[:2])
         info = {"level_seed": self._level_seed, "is_success": is_success}
-        return {**info, **engine.observed.info} if engine.observed else info
+        return self._frame.copy(), {**info, **engine.observed.info} if engine.observed else info
 
     def render(self) -> Any:
         return self._frame.copy() if self.render_mode and self._frame is not None else None

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.engines.interface import Engine, Step
-from dsbuild.spec.environment import Action, Frames
+from dsbuild.spec.environment import Frames
 
 
 def scaled(frame: Frames, size: tuple[int, int]) -> Frames:
@@ -28,24 +27,3 @@ def scaled_mask(mask: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
         for old, new in zip(mask.shape, size, strict=True)
     )
     return np.asarray(mask.take(rows, axis=0).take(columns, axis=1))
-
-
-class ResizedEngine(Engine):
-    """Another engine, with its frames at `size`."""
-
-    def __init__(self, engine: Engine, size: tuple[int, int]) -> None:
-        self._engine, self._size = engine, size
-        self.info = engine.info.model_copy(update={"frame_shape": (*size, 3)})
-
-    def start(self, level_seed: int) -> None:
-        self._engine.start(level_seed)
-
-    def act(self, action: Action) -> Step:
-        return self._engine.act(action)
-
-    def draw(self) -> Frames:
-        frame, self.observed = self._engine.draw(), self._engine.observed
-        return scaled(frame, self._size)
-
-    def close(self) -> None:
-        self._engine.close()

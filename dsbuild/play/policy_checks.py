@@ -88,7 +88,7 @@ def try_environment(spec: Spec, info: EnvInfo) -> list[str]:
     """
     if spec.capabilities.is_deterministic:
         return []
-    from dsbuild.engines.gym.checks import check_environment, nondeterminism
+    from dsbuild.engines.gym.trials import check_environment, nondeterminism
 
     own = _own_policies(spec, info)
     check_environment(spec, info, is_batched=any(p.batch_size > 1 for p in own.values()))

@@ -36,11 +36,11 @@ class ProcgenRenderer(Engine):
     def __init__(self, spec: Spec) -> None:
         name, visual, kinds = spec.env, spec.env_options, spec.ground_truth
         self._engine = engine = ProcgenEngine(name, spec.distribution_mode, visual)
-        self.info, self._antialias = stored_info(games.PROCGEN_INFO, spec), spec.antialias
+        self.info = stored_info(games.PROCGEN_INFO, spec)
         self._size = size = spec.render_size or games.OBSERVATION_SIZE
         self._sides = self.info.frame_shape[:2]
         self._pixels = np.empty((1, size * size, 4), np.uint8)  # OpenCV is fastest on one row.
-        self._address = self._pixels.ctypes.data
+        self._draw = engine.game.drawing(self._pixels.ctypes.data, size, spec.antialias)
         self._has_mask = "mask" in kinds
         self._masks: Masks | None = None
         self._states: States | None = None
@@ -85,7 +85,7 @@ class ProcgenRenderer(Engine):
 
     def _capture(self) -> _Capture:
         game, size, sides = self._engine.game, self._size, self._sides
-        game.draw(self._address, size, self._antialias)
+        self._draw()
         frame: Any = cv2.cvtColor(self._pixels, cv2.COLOR_BGRA2RGB).reshape(size, size, 3)
         frame = scaled(frame, sides)
         if not self.info.ground_truth:

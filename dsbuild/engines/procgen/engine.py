@@ -11,10 +11,12 @@ import numpy as np
 from dsbuild.engines.interface import Engine, Rollout, Step, Steps, procgen_ending
 from dsbuild.engines.procgen import offsets
 from dsbuild.engines.procgen.hooks import Hooks
-from dsbuild.engines.procgen.layouts import layout_hash
 from dsbuild.engines.procgen.libenv import LIBRARY, Libenv, library_address, load_library
 from dsbuild.engines.procgen.memory import Game
-from dsbuild.engines.procgen.state import read_world, with_next_level, without_generators
+from dsbuild.engines.procgen.state import (
+    layout_hash,
+    read_world,
+)
 from dsbuild.spec import Spec, games
 from dsbuild.spec.environment import Action, EnvInfo, Frames
 from dsbuild.spec.episode import Ending
@@ -79,13 +81,6 @@ def library_options(
     }
 
 
-def start_level(env: Libenv, hooks: Hooks, initial_state: bytes, level_seed: int) -> None:
-    """Start a level from `initial_state`, because some games carry state from level to level."""
-    hooks.advance_at_end()
-    env.set_state(with_next_level(initial_state, level_seed))
-    env.act(-1)
-
-
 class ProcgenEngine(Engine):
     """It draws only when it is asked to, and can save and restore a game."""
 
@@ -103,7 +98,6 @@ class ProcgenEngine(Engine):
         self._has_trails = game == "coinrun"
         self._time_limit = games.time_limit(game, mode)
         self._steps = 0
-        self._initial_state = without_generators(self._env.get_state())
 
     @property
     def level_seed(self) -> int:
@@ -116,7 +110,7 @@ class ProcgenEngine(Engine):
         return self._env.frame
 
     def start(self, level_seed: int) -> None:
-        start_level(self._env, self._hooks, self._initial_state, level_seed)
+        self._hooks.start_level(level_seed)
         self._hooks.stop_at_end()
         if self._background_seed is not None:
             self._change_background(level_seed)
@@ -224,7 +218,7 @@ class ProcgenEngine(Engine):
 
     def layout(self, level_seed: int) -> bytes:
         """A hash of the level's geometry."""
-        start_level(self._env, self._hooks, self._initial_state, level_seed)
+        self._hooks.start_level(level_seed)
         return layout_hash(self._name, read_world(self._env.get_state()))
 
     def close(self) -> None:

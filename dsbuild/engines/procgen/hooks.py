@@ -26,6 +26,7 @@ from ctypes import c_void_p
 from dsbuild.engines.procgen import offsets
 from dsbuild.engines.procgen.libenv import Libenv, library_address
 from dsbuild.engines.procgen.offsets import WORD, word_at
+from dsbuild.engines.procgen.state import with_next_level, without_generators
 
 _HEADER = 2  # words of type information before a method table
 _METHODS = 64  # more than any game has
@@ -38,15 +39,18 @@ class Hooks:
         game = env.game
         original = word_at(game)
         do_nothing = library_address(offsets.LIBENV_VERSION, env.library)  # only returns a constant
+        self._env, self._initial_state = env, without_generators(env.get_state())
         self._original, self._do_nothing = original, do_nothing
         self._table_pointer = c_void_p.from_address(game)
         self._advancing, self._stopping, observe = _edited_tables(original, do_nothing)
         self.draw = functools.partial(ctypes.CFUNCTYPE(None, c_void_p)(observe), game)
         """Draw the current frame, and report the last step's reward and `done`."""
 
-    def advance_at_end(self) -> None:
-        """Make action -1 start the next level, and make nothing else happen in a step."""
-        self._use(self._advancing)
+    def start_level(self, level_seed: int) -> None:
+        """Start a level from the initial state, as some games carry state from level to level."""
+        self._use(self._advancing)  # Action -1 starts the next level, and nothing else happens.
+        self._env.set_state(with_next_level(self._initial_state, level_seed))
+        self._env.act(-1)
 
     def stop_at_end(self) -> None:
         """Make the step that ends an episode draw its last frame."""

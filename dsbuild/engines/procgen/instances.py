@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.engines.procgen.entities import Cells
-from dsbuild.engines.procgen.masks import Masks, colours_of, under_puff
+from dsbuild.engines.procgen.masks import Masks, new_palette, under_puff
 from dsbuild.engines.procgen.memory import Entities, Game, select
 from dsbuild.engines.procgen.pictures import TYPES
 from dsbuild.engines.procgen.sprites import THEMES, Sprites, class_colour
@@ -57,9 +57,8 @@ class Instances(Masks):
         self._changes |= self._showing(self._slots)
         if self._monochrome:  # It has too few colours, so one-pixel silhouettes fill its boxes.
             self._changes["use_monochrome_assets"] = False
-        self._palette, self._places = np.zeros((2, 1 << 24), np.uint8)
-        for colour, number in colours_of(classes_of(name, visual).values(), monochrome=False):
-            self._palette[[colour, under_puff(colour)]] = number
+        self._palette = new_palette(tuple(classes_of(name, visual).values()), monochrome=False)
+        self._places = np.zeros(1 << 24, np.uint8)
 
         unused = [n for n in range(1, TYPES) if not sprites.classes[n]]
         self._cell_types = np.array([n for n in unused if game.image_for_type(n) == n], np.int32)

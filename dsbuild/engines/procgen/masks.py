@@ -6,7 +6,7 @@ picture stands for one class.
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,14 +24,14 @@ class Masks:
     def __init__(
         self, game: Game, sprites: Sprites, name: str, visual: Mapping[str, object], size: int
     ) -> None:
-        self._game, self._sprites, self._size = game, sprites, size
+        self._game, self._sprites = game, sprites
         self._monochrome = bool(visual.get("use_monochrome_assets"))
         self._always_edits = self._monochrome or bool(sprites.borrowed)
         self._has_bullet_trails = name == "bossfight"
         self._has_held_keys = name == "heist"
-        self._palette = _palette(tuple(classes_of(name, visual).values()), self._monochrome)
+        self._palette = _shared_palette(tuple(classes_of(name, visual).values()), self._monochrome)
         self._pixels = np.empty((size, size), np.int32)
-        self._address = self._pixels.ctypes.data
+        self._draw = game.drawing(self._pixels.ctypes.data, size, antialias=False)
         self._stand_ins = EntityVector()
         self._changes = self._showing(sprites.silhouettes) | {"use_backgrounds": False}
         if self._monochrome:  # The colours would vary with the theme.
@@ -61,13 +61,15 @@ class Masks:
 
     def _paint(self, changes: Mapping[str, object]) -> None:
         """Have the game draw with other values in these fields. It is left as it was."""
-        game = self._game
-        fields = game.get(changes)
+        fields = self._game.fields
+        originals = {name: getattr(fields, name) for name in changes}
         try:
-            game.set(changes)
-            game.draw(self._address, self._size, antialias=False)
+            for name, value in changes.items():
+                setattr(fields, name, value)
+            self._draw()
         finally:  # The game would free our silhouettes when it closes.
-            game.set(fields)
+            for name, value in originals.items():
+                setattr(fields, name, value)
 
     def _needs_edits(self, entities: Entities) -> bool:
         return self._always_edits or min(entities["alpha"].tolist(), default=1) < 1
@@ -86,23 +88,20 @@ class Masks:
         return entities
 
 
-@functools.cache
-def _palette(classes: tuple[tuple[Look, ...], ...], monochrome: bool) -> NDArray[np.uint8]:
-    """The class of each colour. Only the few pages that are written take up memory."""
+def new_palette(classes: tuple[tuple[Look, ...], ...], monochrome: bool) -> NDArray[np.uint8]:
+    """The class of each 0xRRGGBB. Only the few pages that are written take up memory."""
     palette = np.zeros(1 << 24, np.uint8)
-    for colour, number in colours_of(classes, monochrome):
-        palette[[colour, under_puff(colour)]] = number
-    return palette
-
-
-def colours_of(classes: Iterable[tuple[Look, ...]], monochrome: bool) -> Iterator[tuple[int, int]]:
-    """Each 0xRRGGBB that the game draws a mask with, and its class."""
     for number, looks in enumerate(classes):
         for look in looks:
             if isinstance(look, str):
-                yield int(look.removeprefix("#"), 16), number
+                colour = int(look.removeprefix("#"), 16)
             else:
-                yield _monochrome_colour(look) if monochrome else class_colour(number), number
+                colour = _monochrome_colour(look) if monochrome else class_colour(number)
+            palette[[colour, under_puff(colour)]] = number
+    return palette
+
+
+_shared_palette = functools.cache(new_palette)
 
 
 def _monochrome_colour(image: int) -> int:

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from ctypes import c_bool, c_double, c_int, c_size_t, c_void_p
 from typing import Any, NamedTuple, TypeAlias
 
@@ -97,19 +97,8 @@ class Game:
         call = ctypes.PYFUNCTYPE(result, c_void_p, *arguments)(function)
         return functools.partial(call, self._address)
 
-    def get(self, names: Iterable[str]) -> dict[str, object]:
-        return {name: getattr(self.fields, name) for name in names}
-
-    def set(self, values: Mapping[str, object]) -> None:
-        for name, value in values.items():
-            setattr(self.fields, name, value)
-
-    def draw(self, pixels: int, size: int, antialias: bool) -> None:
-        """Draw the current frame as `size` by `size` words of 0xFFRRGGBB, at an address."""
-        self.drawing(pixels, size, antialias)()
-
     def drawing(self, pixels: int, size: int, antialias: bool) -> Callable[[], None]:
-        """A function that calls `draw` with these arguments, for many calls."""
+        """A function that draws the game as `size` by `size` words of 0xFFRRGGBB, at an address."""
         addresses = c_void_p(self._address), c_void_p(pixels)
         return functools.partial(self._render, *addresses, size, size, antialias)
 

@@ -13,12 +13,12 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from dsbuild.engines.procgen import offsets
-from dsbuild.engines.procgen.engine import library_options, start_level
+from dsbuild.engines.procgen.engine import library_options
 from dsbuild.engines.procgen.hooks import Hooks
 from dsbuild.engines.procgen.libenv import LIBRARY, MAX_STATE_BYTES, Libenv, library_address
 from dsbuild.engines.procgen.memory import Game
 from dsbuild.engines.procgen.memory_file import memory_file
-from dsbuild.engines.procgen.state import World, without_generators
+from dsbuild.engines.procgen.state import World
 
 _RETURN = 0xC3  # the x86 instruction
 _RESTORE_EFFORT = 10
@@ -36,7 +36,6 @@ class Simulator:
         # The visual options matter, since some objects take their shape from their picture.
         self._env = env = Libenv(library_options(game, mode, visual))
         self._hooks, self.game = Hooks(env), Game(env.game)
-        self._initial_state = without_generators(env.get_state())
         self._shift = library_address(0, _library_without_generators()) - library_address(0)
         self._fields = self.game.fields
         self._generator = memoryview(self._fields.generator).cast("B")
@@ -46,7 +45,7 @@ class Simulator:
         """The steps simulated so far, with each restore counted as ten."""
 
     def start(self, level_seed: int) -> SavedGame:
-        start_level(self._env, self._hooks, self._initial_state, level_seed)
+        self._hooks.start_level(level_seed)
         self._hooks.never_draw(self._shift)
         self._fields.done = self._fields.level_complete = False
         return self.save()

@@ -5,6 +5,7 @@ little-endian 32-bit words, and strings that start with their length.
 """
 
 import functools
+import hashlib
 import struct
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ ENTITY = np.dtype(
 
 # For `World`. The same entities as `ENTITY`, and what lies around them without the generators.
 _ENTITY_STRUCT = struct.Struct("<6fi4xi16xf48xf16x")
+_FLOOR = 100
 _TYPE_OFFSET = 24
 _COUNT, _GRID_SIZE = struct.Struct("<i"), struct.Struct("<iii")
 _BEFORE_ENTITIES = 4 * 35  # and the game's name
@@ -41,44 +43,18 @@ class WorldArrays:
     """The type of each cell, as `[y, x]`, with y pointing up."""
 
 
-class _StateReader:
-    def __init__(self, state: bytes | bytearray) -> None:
-        self.state, self.offset = state, 0
-        self.generators: list[range] = []
-
-    def skip(self, words: int) -> None:
-        self.offset += 4 * words
-
-    def skip_string(self) -> None:
-        length = self.integer()
-        self.offset += length
-
-    def skip_random_generator(self) -> None:
-        self.skip(1)
-        start = self.offset
-        self.skip_string()
-        self.generators.append(range(start, self.offset))
-
-    def integer(self) -> int:
-        return int(self.array(np.dtype("<i4"), 1)[0])
-
-    def array(self, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
-        values = np.frombuffer(self.state, dtype, count, self.offset)
-        self.offset += values.nbytes
-        return values
+def _integer(state: bytes | bytearray, offset: int) -> int:
+    return int(_COUNT.unpack_from(state, offset)[0])
 
 
-def _at_level_range(state: bytes | bytearray) -> _StateReader:
-    reader = _StateReader(state)
-    reader.skip(1)  # format version
-    reader.skip_string()  # the game's name
-    reader.skip(13)  # options, grid_step
-    return reader
+def _level_range_at(state: bytes | bytearray) -> int:
+    """It follows the format's version, the game's name, and 13 words of options."""
+    return 8 + _integer(state, 4) + 4 * 13
 
 
 def with_next_level(state: bytes, level_seed: int) -> bytes:
     """The same state, except that the next level to start is `level_seed`."""
-    offset = _at_level_range(state).offset
+    offset = _level_range_at(state)
     return state[:offset] + struct.pack("<ii", level_seed, level_seed + 1) + state[offset + 8 :]
 
 
@@ -98,20 +74,38 @@ def read_world(state: bytes | bytearray) -> WorldArrays:
 
 def _read(state: bytes | bytearray) -> tuple[WorldArrays, list[range]]:
     """The world, and where the random generators' texts lie."""
-    reader = _at_level_range(state)
-    reader.skip(4)  # level range, game_type, game_n
-    reader.skip_random_generator()
-    reader.skip_random_generator()
-    reader.skip(4)  # the last step's reward, done, level_complete and action
-    clock = reader.array(np.dtype("<i4"), 1)
-    reader.skip(11)  # the rest of Game, and grid_size
-    entities = reader.array(ENTITY, reader.integer())
-    reader.skip(19)  # background, physics constants, the last action, camera
-    reader.skip_random_generator()
-    reader.skip(9)  # world size, camera
-    width, height, cells = reader.integer(), reader.integer(), reader.integer()
-    grid = reader.array(np.dtype("<i4"), cells).reshape(height, width)
-    return WorldArrays(clock, entities, grid), reader.generators
+    texts = []
+
+    def after_generator(offset: int) -> int:
+        """A generator is a word that says whether it was seeded, and a string."""
+        texts.append(range(offset + 4, offset + 8 + _integer(state, offset + 4)))
+        return texts[-1].stop
+
+    offset = _level_range_at(state) + 4 * 4  # level range, game_type, game_n
+    offset = after_generator(after_generator(offset))
+    offset += 4 * 4  # the last step's reward, done, level_complete and action
+    clock = np.frombuffer(state, "<i4", 1, offset)
+    offset += 4 * 12  # the clock, the rest of Game, and grid_size
+    entities = np.frombuffer(state, ENTITY, _integer(state, offset), offset + 4)
+    offset += 4 + entities.nbytes + 4 * 19  # background, physics constants, last action, camera
+    offset = after_generator(offset) + 4 * 9  # world size, camera
+    width, height, cells = _GRID_SIZE.unpack_from(state, offset)
+    grid = np.frombuffer(state, "<i4", cells, offset + _GRID_SIZE.size)
+    return WorldArrays(clock, entities, grid.reshape(height, width)), texts
+
+
+def layout_hash(game: str, world: WorldArrays) -> bytes:
+    """A hash of the grid, and of the entities' types and positions, at a level's start.
+
+    These hashes decide a split's levels, so they never change.
+    """
+    if game == "heist":
+        # It puts a maze anywhere in its grid, and a key anywhere in its cell. So only walls count.
+        floor = np.argwhere(world.grid == _FLOOR)
+        parts = [(floor - floor.min(0)).astype("<i4")]
+    else:
+        parts = [world.grid, *(world.entities[field] for field in ("type", "x", "y"))]
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
 
 
 class Entity(NamedTuple):

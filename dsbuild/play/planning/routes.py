@@ -7,19 +7,10 @@ import bisect
 import functools
 import math
 from collections.abc import Iterable
-from typing import Protocol
 
-from dsbuild.engines.procgen.state import Grid
+from dsbuild.engines.procgen.state import Entity, Grid
 
 UNREACHABLE = 200.0
-
-
-class Point(Protocol):
-    @property
-    def x(self) -> float: ...
-
-    @property
-    def y(self) -> float: ...
 
 
 @functools.lru_cache(64)
@@ -28,7 +19,7 @@ def cells_of(grid: Grid, *types: int) -> int:
     return int(grid.cells[::-1].translate(_digits(types)), 2)
 
 
-def cells_at(grid: Grid, points: Iterable[Point]) -> int:
+def cells_at(grid: Grid, points: Iterable[Entity]) -> int:
     cells = 0
     for point in points:
         cells |= 1 << max(0, int(point.y) * grid.width + int(point.x))

@@ -100,12 +100,8 @@ def policy_file(policy: PolicySpec, spec: Spec) -> Path | None:
     if policy.kind == "builtin":
         return _find_builtin(policy, spec).weights
     if policy.path is None:
-        try:
-            return _module_file(policy)
-        except UsageError as error:
-            if policy.source in BUILTINS and isinstance(error.__cause__, ModuleNotFoundError):
-                raise UsageError(f"{error}\nFor the built-in one, write it as {FORM}") from error
-            raise
+        file = getattr(_import_module(policy), "__file__", None)
+        return Path(file) if file else None
     if not policy.path.is_file():
         raise UsageError(f"the policy file {policy.path} does not exist")
     return policy.path
@@ -146,11 +142,6 @@ def _load_code(policy: PolicySpec, context: PolicyContext) -> Policy[Any]:
     return made
 
 
-def _module_file(policy: PolicySpec) -> Path | None:
-    file = getattr(_import_module(policy), "__file__", None)
-    return Path(file) if file else None
-
-
 def _import_module(policy: PolicySpec) -> ModuleType:
     try:
         if policy.path:
@@ -158,7 +149,9 @@ def _import_module(policy: PolicySpec) -> ModuleType:
         search(Path.cwd())  # as `python -m dsbuild` does by itself
         return importlib.import_module(policy.source)
     except (Exception, SystemExit) as error:
-        raise UsageError(f"policy {policy.name} could not be loaded: {explain(error)}") from error
+        problem = f"policy {policy.name} could not be loaded: {explain(error)}"
+        hint = f"\nFor the built-in one, write it as {FORM}" if policy.source in BUILTINS else ""
+        raise UsageError(problem + hint) from error
 
 
 @functools.cache

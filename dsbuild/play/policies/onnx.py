@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dsbuild.format.document import POINTER_START
 from dsbuild.play.policies.interface import EpisodeContext, PolicyContext
-from dsbuild.spec.environment import Actions, EnvInfo, Frames
+from dsbuild.spec.environment import Actions, Frames
 from dsbuild.system.errors import UsageError
 
 _MAX_HISTORY = 256
@@ -53,8 +53,9 @@ class OnnxPolicy:
                 for age, past in enumerate(history):
                     stack[age] = past
         outputs = self._run()[: len(states)]
-        if self._info.continuous:
-            return _clipped(outputs, self._info)
+        if self._info.continuous:  # A Gaussian policy's means can exceed the bounds.
+            clipped = np.clip(outputs, self._info.action_low, self._info.action_high)
+            return np.asarray(clipped, np.float32)
         if self._gives_probabilities:
             outputs = _logits(outputs)
         return _sample(outputs, np.array([state.rng.random() for state in states]))
@@ -168,10 +169,4 @@ def _sample(logits: NDArray[Any], uniform: NDArray[np.float64]) -> Actions:
         raise ValueError("the network's logits hold NaN or +inf, or are all -inf")
     cumulative = np.exp(logits - top).cumsum(axis=1)
     actions: Actions = (cumulative <= uniform[:, None] * cumulative[:, -1:]).sum(axis=1)
-    return actions
-
-
-def _clipped(outputs: NDArray[Any], info: EnvInfo) -> Actions:
-    """The outputs clipped to the action bounds, which a Gaussian policy's means can exceed."""
-    actions: Actions = np.clip(outputs, info.action_low, info.action_high).astype(np.float32)
     return actions
