@@ -8,8 +8,9 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import ConfigDict, Field, PositiveFloat, model_validator
 
-from dsbuild.format.columns import frame_row_bytes
+from dsbuild.format.columns import frame_row_bytes, step_columns_of
 from dsbuild.format.document import Count, Document, Sha256, Stored, SystemText, sha256_hex
+from dsbuild.format.indexings import INDEXINGS
 from dsbuild.spec import EngineName, Spec
 from dsbuild.spec.classes import ENTITY_FIELDS, MAX_ENTITIES, classes_of
 from dsbuild.spec.environment import EnvInfo, GroundTruth
@@ -167,6 +168,19 @@ class FrozenSpec(Document, Sparse):
         return 1 if self.environment.has("endings") else 0
 
     @property
+    def made_up_steps(self) -> set[str]:
+        """The step columns in which a filler may stand where another tool's records have a step.
+
+        That is an episode's first or last row. An export keeps it only in the same indexing.
+        """
+        alignments = INDEXINGS[self.spec.indexing].alignments
+        return {
+            name
+            for name in step_columns_of(self.environment)
+            if (field := alignments[name].overhang) and not _keeps(field, self)
+        }
+
+    @property
     def num_extensions(self) -> int:
         return len(self.earlier_sizes)
 
@@ -270,3 +284,13 @@ class FrozenSpec(Document, Sparse):
         if self.is_listed:
             identity["sources"] = [source.content_sha256 for source in self.provenance.sources]
         return sha256_hex(json.dumps(identity, sort_keys=True, separators=(",", ":")).encode())
+
+
+def _keeps(field: str, dataset: FrozenSpec | SourceDataset) -> bool:
+    """Whether every episode of the dataset has this field of an `Overhang`."""
+    alignments = INDEXINGS[dataset.spec.indexing].alignments.values()
+    if field not in (alignment.overhang for alignment in alignments):
+        return False
+    if sources := dataset.provenance.sources:
+        return all(_keeps(field, source) for source in sources)
+    return dataset.provenance.adopted
