@@ -10,8 +10,13 @@ from dsbuild.cli.flags import Choice, jobs_option, json_option
 from dsbuild.cli.lazy import LazyGroup
 from dsbuild.cli.progress import EpisodeBar
 from dsbuild.cli.spec_flags import given_flags, spec_flags
-from dsbuild.measuring.evaluating.playing import EPISODES, play_trials
-from dsbuild.measuring.evaluating.trials import SETTINGS, plan_trials, splits_to_play
+from dsbuild.measuring.evaluating.playing import (
+    EPISODES,
+    SETTINGS,
+    plan_trials,
+    play_trials,
+    splits_to_play,
+)
 from dsbuild.play.policies.loading import BUILTINS
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.cpus import usable_cpus

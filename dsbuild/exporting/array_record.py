@@ -44,7 +44,7 @@ from dsbuild.writing.shares import ShareWriter
 def _plan(request: Request) -> Conversion:
     changes = dict(request.options)
     jobs = changes.pop("jobs", None) or usable_cpus()
-    source = request.all_sources[0]
+    source = request.sources[0]
     frozen = _new_spec(source, changes, request.target)
     listing = Listing(request.splits)
     if not listing.is_whole_dataset:

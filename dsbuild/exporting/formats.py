@@ -2,7 +2,6 @@
 
 from dsbuild.exporting import (
     array_record,
-    branches,
     cases,
     gen_dgrl,
     hdf5,
@@ -25,8 +24,8 @@ FORMATS: dict[str, Format] = {
     "lapo": lapo.FORMAT,
     "mp4": mp4.FORMAT,
     "array_record": array_record.FORMAT,
-    "branches": branches.FORMAT,
-    "cases": cases.FORMAT,
+    "branches": cases.BRANCHES,
+    "cases": cases.CASES,
 }
 
 

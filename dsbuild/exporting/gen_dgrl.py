@@ -12,7 +12,7 @@ _TIME = "19700101T000000"  # Its names start with one, which its loader ignores.
 
 
 def write(request: Request, split: Split, to: Destination) -> None:
-    game = re.sub(r"[^\w-]", "_", request.all_sources[0].spec.env.rpartition(":")[2])
+    game = re.sub(r"[^\w-]", "_", request.sources[0].spec.env.rpartition(":")[2])
     (folder := to.folder / split / game).mkdir(parents=True)
     with NpzWriter(folder) as npz:
         for index, episode in request.episodes(split):

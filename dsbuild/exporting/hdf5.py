@@ -42,7 +42,7 @@ def write(request: Request, split: Split, to: Destination) -> None:
 
 def _has_large_actions(request: Request, split: Split) -> bool:
     """Whether float32 would round some of them."""
-    info = request.all_sources[0].info
+    info = request.sources[0].info
     if info.continuous or not request.has("actions") or request.has("action space"):
         return (info.num_actions or 0) > _EXACT_IN_FLOAT32
     return any(

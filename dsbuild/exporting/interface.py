@@ -12,13 +12,12 @@ import numpy as np
 from dsbuild.format.columns import STEP_COLUMNS, Arrays
 from dsbuild.reading.episodes import Episode, pieces
 from dsbuild.reading.selections import sources_in
-from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Fact
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.arguments import Number as Number
-from dsbuild.system.errors import UsageError, counted
+from dsbuild.system.errors import counted
 
 
 @dataclass(frozen=True)
@@ -35,29 +34,16 @@ class Request:
     """What the folder will be called once it is complete."""
 
     @property
-    def all_sources(self) -> list[Source]:
+    def sources(self) -> list[Source]:
         return sources_in(self.splits)
 
     @property
     def counts(self) -> dict[Split, int]:
         return {split: selection.num_episodes for split, selection in self.splits.items()}
 
-    @property
-    def sources(self) -> dict[Split, Source]:
-        """Each split's source, for a format that can't merge datasets."""
-        sources = self.all_sources
-        if len(sources) > len(self.splits) or len({s.manifest.root_sha256 for s in sources}) > 1:
-            raise UsageError("this format takes one dataset; merge them with array_record first")
-        return dict(zip(self.splits, sources, strict=True))
-
-    @property
-    def indices(self) -> dict[Split, Numbers]:
-        """The chosen episodes of each of `sources`."""
-        return {split: self.splits[split].indices(0) for split in self.sources}
-
     def has(self, fact: Fact) -> bool:
         """Whether all its episodes have that."""
-        return all(source.info.has(fact) for source in self.all_sources)
+        return all(source.info.has(fact) for source in self.sources)
 
     def steps(self, episode: Episode) -> Arrays:
         """Those of `actions`, `rewards` and the `endings` that all its episodes have."""

@@ -24,7 +24,7 @@ _DISCOUNT = 0.999  # as in its PPO
 
 
 def _plan(request: Request) -> Conversion:
-    source = request.all_sources[0]
+    source = request.sources[0]
     if source.frame_shape != (64, 64, 3) or source.info.continuous:
         raise UsageError(f"LAPO takes only 64x64 frames and discrete actions, unlike {source}")
     return each_split(write)(request)

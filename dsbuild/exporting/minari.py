@@ -69,7 +69,7 @@ def write(request: Request, split: Split, to: Destination) -> None:
 
 def _write_frames(group: Any, request: Request, episode: Episode) -> None:
     frames = episode.length + 1
-    block = min(frames, max(1, _BLOCK_BYTES // request.all_sources[0].info.frame_bytes))
+    block = min(frames, max(1, _BLOCK_BYTES // request.sources[0].info.frame_bytes))
     group.create_group("infos")
     for start in range(0, frames, block):
         pieces = list(request.pieces(episode, start, start + block))

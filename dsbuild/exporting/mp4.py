@@ -14,7 +14,7 @@ _KEYFRAME_INTERVAL = 30  # Trainers seek to a random frame, and decode from the 
 def write(request: Request, split: Split, to: Destination, crf: int = 0, fps: float = 15) -> None:
     """Write the videos. A `crf` of 0 is lossless, and takes RGB: YUV would round the colours."""
     av = import_extra("av", extra="video", purpose="exporting to mp4")
-    height, width, _ = request.all_sources[0].frame_shape
+    height, width, _ = request.sources[0].frame_shape
     yuv = "yuv444p" if height % 2 or width % 2 else "yuv420p"
     codec, pixels = ("libx264", yuv) if crf else ("libx264rgb", "rgb24")
     options = {"crf": str(crf), "preset": "veryfast", "g": str(_KEYFRAME_INTERVAL)}

@@ -11,7 +11,7 @@ def write(request: Request, split: Split, to: Destination) -> None:
     entries = []
     for index, episode in request.episodes(split):
         name = f"{split}/episode_{index}.npy"
-        shape = (episode.length + 1, *request.all_sources[0].frame_shape)
+        shape = (episode.length + 1, *request.sources[0].frame_shape)
         with (to.folder / name).open("wb") as file:
             header = {"descr": "|u1", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)

@@ -53,7 +53,7 @@ def _tables(request: Request, index: int, episode: Episode) -> Iterator[Any]:
 
     rows = episode.length + 1
     # The last row has fillers, not nulls: `datasets` turns a batch with a null into float32.
-    fillers = {"actions": max(source.info.dummy_action for source in request.all_sources)}
+    fillers = {"actions": max(source.info.dummy_action for source in request.sources)}
     padded = {
         _SINGULAR.get(name, name): _column(_with_last_row(values, fillers.get(name, 0)))
         for name, values in request.steps(episode).items()

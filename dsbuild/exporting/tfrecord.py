@@ -20,7 +20,7 @@ _MAX_VIDEO_BYTES = 2**31 - 1024  # Protocol buffers end at 2 GiB.
 
 def write(request: Request, split: Split, to: Destination) -> None:
     crc = import_extra("google_crc32c", extra="tfrecord", purpose="exporting to tfrecord").extend
-    height, width, channels = shape = request.all_sources[0].frame_shape
+    height, width, channels = shape = request.sources[0].frame_shape
     longest = int(request.splits[split].lengths.max()) + 1
     if longest * math.prod(shape) > _MAX_VIDEO_BYTES:
         raise UsageError(

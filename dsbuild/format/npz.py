@@ -6,7 +6,7 @@ import tempfile
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +24,6 @@ class NpzWriter(contextlib.ExitStack):
         self._folder, self._level = folder, level
         self._files: dict[str, IO[bytes]] = {}
         self._headers: dict[str, dict[str, Any]] = {}
-
-    def __enter__(self) -> Self:
-        return self
 
     def append(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         """Lengthen these arrays along their first axis. One without axes can be given only once."""

@@ -11,15 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 
 Interval: TypeAlias = tuple[float, float]
 
-RESAMPLES = 2000
+_RESAMPLES = 2000
 _Z = statistics.NormalDist().inv_cdf(0.975)
 
 
 def bootstrap(
-    statistic: Callable[..., ArrayLike],
-    *strata: NDArray[Any],
-    resamples: int = RESAMPLES,
-    sizes: Sequence[int] = (),
+    statistic: Callable[..., ArrayLike], *strata: NDArray[Any], sizes: Sequence[int] = ()
 ) -> NDArray[np.float64]:
     """The percentile interval of `statistic(*strata)`, with the shape `(2, *its shape)`.
 
@@ -32,7 +29,7 @@ def bootstrap(
     rng, sized = np.random.default_rng(0), list(zip(strata, sizes or map(len, strata), strict=True))
     draws = [
         statistic(*(rows[rng.integers(len(rows), size=size)] for rows, size in sized))
-        for _ in range(resamples)
+        for _ in range(_RESAMPLES)
     ]
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of nothing but NaN
         return np.nanpercentile(np.array(draws, np.float64), [2.5, 97.5], axis=0)

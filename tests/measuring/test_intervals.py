@@ -26,16 +26,12 @@ def test_the_bootstrap_of_a_mean_agrees_with_the_normal_interval_in_each_column(
 
 
 def test_strata_are_drawn_apart():
-    found = intervals.bootstrap(
-        lambda *both: np.mean([*both]), np.zeros(3), np.ones(3), resamples=50
-    )
+    found = intervals.bootstrap(lambda *both: np.mean([*both]), np.zeros(3), np.ones(3))
     assert found.tolist() == [0.5, 0.5]
 
 
 def test_draws_without_a_value_are_left_out():
-    found = intervals.bootstrap(
-        lambda rows: [rows.max() or np.nan, np.nan], np.array([0, 2]), resamples=50
-    )
+    found = intervals.bootstrap(lambda rows: [rows.max() or np.nan, np.nan], np.array([0, 2]))
     np.testing.assert_equal(found, [[2, np.nan], [2, np.nan]])
 
 

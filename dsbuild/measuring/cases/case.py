@@ -1,21 +1,31 @@
-"""One case, and the description of all the cases of a dataset."""
+"""One case, the description of all a dataset's cases, and the files that they are exported as."""
 
 import hashlib
-from collections.abc import Iterable
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import numpy as np
+import pydantic
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from dsbuild.format.columns import Arrays
+from dsbuild.format.npz import NUMPY_LEVEL, NpzWriter
 from dsbuild.spec.environment import Actions, Frames
+from dsbuild.system.errors import DataError, FileError, MissingFileError, UsageError
 
-RECORDED, EARLIER, LATER, RANDOM, FIRST_BRANCH = range(5)
+RECORDED, FIRST_BRANCH = 0, 4
+OTHER_ACTIONS = {"if_earlier": 1, "if_later": 2, "if_random": 3}
 """The rows of a case's actions: as recorded; each a step earlier, and later; random after the
 context; and then those of each branch. A case has as many of these as can be had."""
 
 _Name = Annotated[str, Field(pattern=r"^[0-9]+-[0-9a-f]+$")]
+_DESCRIPTION, _INPUTS, _TRUTH = "cases.json", "inputs", "truth"
+_TRUTH_KEYS = ("episode", "step", "frames", "mask", "unseen", "rewards", "terminated")
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,82 @@ class Description(BaseModel):
     def sha256(self) -> str:
         return hash_of([*self.recorded, *self.events])
 
+    def write(self, folder: Path) -> None:
+        (folder / _DESCRIPTION).write_text(self.model_dump_json(indent=2) + "\n", "utf-8")
+
 
 def hash_of(words: Iterable[str]) -> str:
     return hashlib.sha256(" ".join(words).encode()).hexdigest()
+
+
+def write_cases(cases: Iterable[Case], folder: Path, advance: Callable[[int], None]) -> None:
+    """Write each case's inputs, for a model that runs without dsbuild, and its truth."""
+    for name in (_INPUTS, _TRUTH):
+        (folder / name).mkdir()
+    for case in cases:
+        name, branches = f"{case.name}.npz", case.branches
+        with NpzWriter(folder / _INPUTS, NUMPY_LEVEL) as npz:
+            npz.append(_known({"frames": case.context, "actions": case.actions}))
+            npz.save(name)
+        with NpzWriter(folder / _TRUTH, NUMPY_LEVEL) as npz:
+            npz.append(_known({key: getattr(case, key) for key in _TRUTH_KEYS}))
+            del case  # Large frames leave room for only one future at a time.
+            for frames in branches:
+                npz.append({"branches": frames[None]})
+                del frames
+            npz.save(name)
+        advance(1)
+
+
+def _known(values: dict[str, Any]) -> Arrays:
+    return {key: np.asarray(value) for key, value in values.items() if value is not None}
+
+
+class StoredCases:
+    """The cases that `write_cases` left in a folder, read one at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, path = folder, folder / _DESCRIPTION
+        try:
+            self.description = Description.model_validate_json(path.read_bytes())
+        except pydantic.ValidationError as error:
+            raise DataError(f"{path} is damaged, or of a later release: {error}") from None
+
+    def recorded(self) -> Iterator[Case]:
+        return map(self._read, self.description.recorded)
+
+    def events(self) -> Iterator[Case]:
+        return map(self._read, self.description.events)
+
+    def _read(self, name: str) -> Case:
+        inputs = read_arrays(self._folder / _INPUTS / f"{name}.npz")
+        truth: dict[str, Any] = read_arrays(self._folder / _TRUTH / f"{name}.npz")
+        try:
+            truth |= {key: int(truth[key]) for key in ("episode", "step")}
+            return Case(name, context=inputs["frames"], actions=inputs.get("actions"), **truth)
+        except (KeyError, TypeError):
+            raise DataError(
+                f"the files of case {name} in {self._folder} have changed; export the cases again"
+            ) from None
+
+
+def stored_cases(folder: Path) -> dict[str, StoredCases]:
+    """The cases of each game of a collection, or those of one dataset under the name ""."""
+    if (folder / _DESCRIPTION).exists():
+        return {"": StoredCases(folder)}
+    if games := sorted(path.parent for path in folder.glob(f"*/{_DESCRIPTION}")):
+        return {game.name: StoredCases(game) for game in games}
+    raise UsageError(
+        f"{folder} has no {_DESCRIPTION}. Make cases with `dsbuild export DIR --format cases`."
+    )
+
+
+def read_arrays(path: Path) -> Arrays:
+    """The arrays of an .npz file. It runs no pickle."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            return dict(arrays)
+    except FileNotFoundError:
+        raise MissingFileError(str(path), "is missing") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise FileError(str(path), f"is not an .npz file of plain arrays: {error}") from None

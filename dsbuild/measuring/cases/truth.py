@@ -38,7 +38,7 @@ class ChosenCases:
         self._chooser, self._source, self._settings = chooser, chooser.source, chooser.settings
         self.description = description = _describe(chooser)
         self._view = view_of(self._source.spec)
-        self._annotated = self._with_ground_truth()
+        self._with_truth = self._add_ground_truth()
         self._recorded = list(itertools.islice(chooser.contexts(), self._settings.count))
         self._events = chooser.events()
         description.events = [
@@ -88,7 +88,7 @@ class ChosenCases:
     def _columns(self, place: Place, ahead: int) -> Arrays:
         """The frames and the ground truth of a context, and of this many frames after it."""
         stop = place.step + 1
-        return self._annotated.frame_columns(
+        return self._with_truth.frame_columns(
             place.episode, stop - self._settings.context, stop + ahead
         )
 
@@ -131,7 +131,7 @@ class ChosenCases:
         allowed = source.imports_with(self._settings.allow_import)
         return Source(source.member, source.split).redrawn(changes, allowed)
 
-    def _with_ground_truth(self) -> Source:
+    def _add_ground_truth(self) -> Source:
         """The source with masks and states, if they can be had. The description says if not."""
         source, absent = self._source, self.description.absent
         if source.spec.game and not self._view:

@@ -3,17 +3,14 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.engines.backends import reports_success
 from dsbuild.format.returns import normalized
 from dsbuild.measuring import intervals
-from dsbuild.measuring.evaluating.trials import Trial
 from dsbuild.measuring.intervals import Interval
-from dsbuild.play.evaluation import EpisodeResult
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import SPLITS, Outcome, by_outcome, success_rate
 from dsbuild.spec.level_sets import LevelSet
@@ -42,13 +39,6 @@ class PlayedTrial(NamedTuple):
     num_distinct: int
     """The episodes that repeat no other's level and actions. Only those narrow an interval."""
     reports_success: bool
-
-    @classmethod
-    def of(cls, trial: Trial, results: Sequence[EpisodeResult]) -> Self:
-        seeds, returns, lengths, outcomes, plays = map(np.array, zip(*results, strict=True))
-        spec, levels = trial.spec, trial.spec.levels(trial.split)
-        columns = seeds, returns, lengths, outcomes
-        return cls(spec, trial.name, levels, *columns, len(set(plays)), bool(reports_success(spec)))
 
 
 @public

@@ -1,25 +1,41 @@
 """The metrics. Each is a pure function of one case's arrays, and is declared only here.
 
-Its parameters name the arrays that it takes, which inputs.py lists, and a case that lacks one of
-them is left out. The attributes of `Scores`, the table and the report all follow from `METRICS`.
+The attributes of `Scores`, the table and the report all follow from `METRICS`. A metric's
+parameters name the arrays that it takes, and a case that lacks one of them is left out.
+
+T is the horizon, and F the number of branches. Frames are `(T, H, W, 3)` float32, from 0 to 1.
+
+    true, predicted                     the recorded future, and the prediction for its actions
+    if_earlier, if_later, if_random     predictions for the other rows of the case's actions
+    true_branches, branches             `(F, T, H, W, 3)`
+    pixel_errors                        `(T, H, W)`: squared errors, as the mean over the channels
+    changed, unseen, mask               `(T, H, W)`, and `classes` names the numbers in `mask`
+    true_rewards, rewards               `(T,)`, but shorter if the episode ends; `smallest_reward`
+    true_terminated, terminated         the same
 """
 
 import inspect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.measuring.scoring.inputs import Floats, Inputs, no_event
-from dsbuild.measuring.scoring.tally import Ratio
+from dsbuild.format.columns import Arrays
+from dsbuild.measuring.cases.case import FIRST_BRANCH, OTHER_ACTIONS, RECORDED, Case, Description
 
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Inputs: TypeAlias = dict[str, Any]
+
+_CHANNEL_MEAN = np.full(3, 1 / 3, np.float32)
 PSNR_CAP = 60
 """In dB. Rounding a frame to bytes leaves 58.9, so nothing above this says more about a model."""
 _SSIM_RADIUS, _SSIM_SIGMA, _SSIM_C1, _SSIM_C2 = 5, 1.5, 0.01**2, 0.03**2
+
+NO_EVENT = "no {} follows a whole context in these episodes"
 
 _CLOSENESS = "How close is it to the recorded future?"
 _CONTROL = "Does it obey its actions?"
@@ -28,6 +44,43 @@ _SURPRISES = "What could it not have known?"
 _RULES = "Does it know the rules?"
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def inputs_of(case: Case, prediction: Arrays, description: Description) -> tuple[Inputs, Inputs]:
+    """The inputs that can be had for the model, and for copying the context's last frame."""
+    model: Inputs = {"smallest_reward": description.smallest_reward or None}
+    for key, true in (("rewards", case.rewards), ("terminated", case.terminated)):
+        if true is not None and key in prediction:
+            model |= {f"true_{key}": true, key: prediction[key][RECORDED, : len(true)]}
+    if case.frames is None:
+        return model, {}
+
+    frames, rollouts = _as_floats(case.frames), _as_floats(prediction["frames"])
+    still = _as_floats(case.context[-1:]).repeat(len(frames), axis=0)
+    copying = _compared(still, frames)
+    truth = {"true": frames, "changed": copying["pixel_errors"] > 0, "unseen": case.unseen}
+    truth |= {"mask": case.mask, "classes": description.classes}
+    model |= _compared(rollouts[RECORDED], frames)
+    model |= {name: rollouts[row] for name, row in OTHER_ACTIONS.items() if row < len(rollouts)}
+    if branches := list(case.branches):
+        model["true_branches"] = _as_floats(np.stack(branches))
+        model["branches"] = rollouts[FIRST_BRANCH:]
+    return model | truth, copying | truth
+
+
+def _compared(predicted: Floats, true: Floats) -> Inputs:
+    return {"predicted": predicted, "pixel_errors": np.square(predicted - true) @ _CHANNEL_MEAN}
+
+
+def _as_floats(frames: NDArray[Any]) -> Floats:
+    return frames / np.float32(255) if frames.dtype == np.uint8 else frames
+
+
+class Ratio(NamedTuple):
+    """What one case adds to the two sums of a figure."""
+
+    numerator: float
+    denominator: float
 
 
 @dataclass(frozen=True)
@@ -192,7 +245,7 @@ def reward_precision(rewards: Floats, true_rewards: Floats, smallest_reward: flo
     return Ratio(right.sum(), claimed.sum())
 
 
-@_metric(_RULES, "reward recall", if_absent=no_event("reward"))
+@_metric(_RULES, "reward recall", if_absent=NO_EVENT.format("reward"))
 def reward_recall(rewards: Floats, true_rewards: Floats, smallest_reward: float) -> Ratio:
     right, _ = reward_precision(rewards, true_rewards, smallest_reward)
     return Ratio(right, int(np.count_nonzero(true_rewards)))
@@ -205,7 +258,7 @@ def ending_precision(terminated: Floats, true_terminated: NDArray[np.bool_]) -> 
     return Ratio(true_terminated[claimed].sum(), len(claimed))
 
 
-@_metric(_RULES, "ending recall", if_absent=no_event("ending"))
+@_metric(_RULES, "ending recall", if_absent=NO_EVENT.format("ending"))
 def ending_recall(terminated: Floats, true_terminated: NDArray[np.bool_]) -> Ratio:
     right, _ = ending_precision(terminated, true_terminated)
     return Ratio(right, true_terminated.sum())

@@ -1,7 +1,8 @@
-"""The results of one or several models on one HTML page."""
+"""A result as text for the terminal, and those of one or several models on one HTML page."""
 
 import base64
 import math
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,21 +10,126 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from dsbuild.measuring.scoring import tables
-from dsbuild.measuring.scoring.metrics import METRICS, PSNR_CAP, Metric
-from dsbuild.measuring.scoring.results import ModelResult
+from dsbuild.measuring.scoring.metrics import METRICS, PSNR_CAP, Metric, area_name, metric_name
+from dsbuild.measuring.scoring.results import Figure, ModelResult
 from dsbuild.measuring.scoring.samples import Sample
-from dsbuild.measuring.scoring.tally import Figure
 from dsbuild.outputs.report.clips import CLIP_BYTES, LARGEST_SIDE, Clip, strip_of, webp
 from dsbuild.outputs.report.page import fill, page_file, write_page
 from dsbuild.reading.dataset import Location
 from dsbuild.reading.sources.sequence import spread
-from dsbuild.system.errors import UsageError
+from dsbuild.system.errors import UsageError, counted, printable
+from dsbuild.system.tables import table
 
+_GAME_COLUMNS = {
+    "mse/mean": "squared error",
+    "copy_mse/mean": "copying's",
+    "psnr/mean": "PSNR",
+    "copy_psnr/mean": "copying's PSNR",
+    "branch_accuracy": "branch accuracy",
+}
+_EARLY_STEP = 4  # where Genie (Bruce et al., 2024) reports delta PSNR
+_WIDTH = 100
 _COLOURS = ("var(--all)", "#e9853a", "#2fb380", "#d95fa8", "#2aa9c9", "#a97be0", "#c2a416")
 _GAP = 2
 _MAX_FRAMES = 64
 _TICKS = 4
+
+
+class Question(NamedTuple):
+    title: str
+    rows: dict[str, str]
+    """The label of each figure that some model has. Copying's has `copy_` before its name."""
+    absent: list[str]
+    """The reasons for the figures that a model lacks."""
+
+
+def _questions(results: Sequence[ModelResult]) -> Iterator[Question]:
+    figures = {name: figure for result in results for name, figure in result.figures.items()}
+    for title in dict.fromkeys(metric.question for metric in METRICS.values() if metric.question):
+        metrics = [metric for metric in METRICS.values() if metric.question == title]
+        rows = (row for metric in metrics for row in _rows(metric, results[0], figures))
+        lacking: dict[str, dict[str, None]] = {}
+        for result in results:
+            for name in (metric.name for metric in metrics if metric.name in result.absent):
+                lacking.setdefault(result.absent[name], {})[name] = None
+        absent = [f"No {' or '.join(own)}: {why.rstrip('.')}." for why, own in lacking.items()]
+        yield Question(title, dict(rows), absent)
+
+
+def _rows(
+    metric: Metric, first: ModelResult, figures: Mapping[str, Figure]
+) -> Iterator[tuple[str, str]]:
+    """The name and the label of each of a metric's figures that gets a row."""
+    horizon, chance = first.description.horizon, 1 / first.description.futures
+    label = metric.label.format(branch_cases=counted(first.branch_cases, "case"), chance=chance)
+    for name in figures:
+        own, _, detail = name.partition("/")
+        if own != metric.name:
+            continue
+        if metric.per in ("region", "class"):
+            area = _percent(figures[area_name(name)].value)
+            yield name, f"error on {detail or label} ({area} of pixels)"
+        elif metric.per == "case":
+            yield name, label
+        elif detail == "mean":
+            yield name, f"{label} over all steps"
+        elif int(detail) in (1, _EARLY_STEP, horizon):
+            yield name, f"{label} at step {detail}"
+
+
+def _percent(fraction: float) -> str:
+    return f"{fraction:.0%}" if fraction >= 0.1 else f"{100 * fraction:.2g}%"
+
+
+def _in_words(name: str, figure: Figure | None) -> tuple[str, str]:
+    """A figure's value and its interval. Either may be empty."""
+    if figure is None:
+        return "", ""
+    decimals = METRICS[metric_name(name)].decimals
+    value, low, high = (f"{number:z.{decimals}f}" for number in figure)
+    return value, "" if math.isnan(figure.low) else f"{low} to {high}"
+
+
+def headline(result: ModelResult) -> str:
+    description = result.description
+    where = counted(len(result.games), "game") if result.games else description.env
+    episodes = counted(result.episodes, f"{description.split} episode")
+    return (
+        f"{counted(result.count, 'case')} from {episodes} of {where}: "
+        f"{counted(description.context, 'frame')} given, and {description.horizon} predicted"
+    )
+
+
+def as_text(result: ModelResult) -> str:
+    def cell(of: ModelResult, name: str) -> str:
+        value, interval = _in_words(name, of.figures.get(name))
+        return f"{value} ({interval})" if interval else value
+
+    def wrapped(text: str, indent: str) -> str:
+        line = printable(" ".join(text.split()))
+        return textwrap.fill(line, _WIDTH, initial_indent=indent, subsequent_indent="  ")
+
+    asked = list(_questions([result]))
+    rows = [
+        [f"  {printable(label)}", cell(result, name), cell(result, f"copy_{name}")]
+        for question in asked
+        for name, label in question.rows.items()
+    ]
+    aligned = iter(table([["", "model (95% interval)", "copying"], *rows]).splitlines())
+    lines = [headline(result), f"frames: {result.drawing}", f"cases: {result.sha256}", ""]
+    lines = [*map(printable, lines), next(aligned)]
+    for question in asked:
+        lines += [question.title, *(next(aligned).rstrip() for _ in question.rows)]
+        lines += [wrapped(reason, "  ") for reason in question.absent]
+    if result.games:
+        games = [
+            [printable(name), *(cell(game, key) for key in _GAME_COLUMNS)]
+            for name, game in result.games.items()
+        ]
+        lines += ["", table([["game", *_GAME_COLUMNS.values()], *games])]
+    if result.warnings:
+        lines += ["", *(wrapped(text, "warning: ") for text in result.warnings)]
+    return "\n".join(lines)
 
 
 class Series(NamedTuple):
@@ -58,7 +164,7 @@ def write_report(results: Mapping[str, ModelResult], output: Location) -> Path:
     if any(other.sha256 != first.sha256 for other in others):
         lines = [f"  {name}: {result.sha256}" for name, result in results.items()]
         raise UsageError("\n".join(["these models were scored on different cases", *lines]))
-    columns, horizon = _columns(results), first.settings.horizon
+    columns, horizon = _columns(results), first.description.horizon
     charts = (
         _chart(metric, columns, horizon) for metric in METRICS.values() if metric.per == "step"
     )
@@ -66,13 +172,13 @@ def write_report(results: Mapping[str, ModelResult], output: Location) -> Path:
         "name": ", ".join(map(str, results)),
         "results": results,
         "first": first,
-        "headline": tables.headline(first),
+        "headline": headline(first),
         "columns": columns,
         "charts": list(filter(None, charts)),
         "steps": {at + 1: _across(at, horizon) for at in _labelled_steps(horizon)},
-        "questions": list(tables.questions(list(results.values()))),
-        "game_columns": tables.GAME_COLUMNS,
-        "in_words": tables.in_words,
+        "questions": list(_questions(list(results.values()))),
+        "game_columns": _GAME_COLUMNS,
+        "in_words": _in_words,
         "psnr_cap": PSNR_CAP,
         "clips": {name: list(_clips(result)) for name, result in results.items()},
     }

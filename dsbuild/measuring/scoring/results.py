@@ -1,25 +1,87 @@
-"""A model's result on a set of cases: its figures, what is absent, and what to warn of."""
+"""From each case's values to a model's result: its figures, what is absent, and what to warn of.
+
+Every figure is one sum over the cases divided by another. The sums are kept by episode, because
+intervals come from resampling the episodes.
+"""
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.measuring.cases.case import Description, hash_of
-from dsbuild.measuring.scoring.inputs import missing_inputs
-from dsbuild.measuring.scoring.metrics import METRICS, metric_name
+from dsbuild.measuring.intervals import bootstrap
+from dsbuild.measuring.scoring.metrics import METRICS, NO_EVENT, Ratio, metric_name
 from dsbuild.measuring.scoring.samples import Samples, pooled
-from dsbuild.measuring.scoring.tally import CaseTally, Figure, figures_of
 
+_MAX_ROWS = 1000
 _SMALLEST_GAIN = 0.02  # Less than this fraction of the error is no reason to suspect a bug.
 _ROUNDING = 1.001
+_KEY_IN_ABSENT = {
+    "if_random": "delta_psnr",
+    "true_branches": "branch_accuracy",
+    "mask": "class_mse",
+    "unseen": "unseen_mse",
+    "true_rewards": "reward_recall",
+    "true_terminated": "ending_recall",
+}
+"""For each input that cases may lack, the key under which their description gives the reason."""
 _SHIFTS = {
     "gain_if_earlier": ("earlier", "the one that is taken from frame i + 1"),
     "gain_if_later": ("later", "the one that led to frame i"),
 }
+
+
+class Figure(NamedTuple):
+    """A value and its 95% interval, which is NaN if the value rests on a single episode."""
+
+    value: float
+    low: float
+    high: float
+
+
+class CaseTally:
+    """One game's sums. Beyond a thousand episodes, several have one row, and are drawn as one."""
+
+    def __init__(self) -> None:
+        self.episodes: dict[int, int] = {}
+        """The row of each episode."""
+        self.sums: dict[str, NDArray[np.float64]] = {}
+        """For each figure, a numerator and a denominator in each row."""
+
+    def add(self, episode: int, values: Iterable[tuple[str, Ratio]]) -> None:
+        row = self.episodes.setdefault(episode, len(self.episodes) % _MAX_ROWS)
+        for name, ratio in values:
+            if name not in self.sums:
+                self.sums[name] = np.zeros((_MAX_ROWS, 2))
+            self.sums[name][row] += ratio
+
+    def rows(self, names: Sequence[str]) -> NDArray[np.float64]:
+        """`(rows, 2, figures)`."""
+        nothing = np.zeros((_MAX_ROWS, 2))
+        columns = [self.sums.get(name, nothing)[: len(self.episodes)] for name in names]
+        return np.stack(columns, axis=-1)
+
+
+def figures_of(tallies: Sequence[CaseTally]) -> dict[str, Figure]:
+    """The figures of these games together, without those whose denominator is 0."""
+    names = list(dict.fromkeys(name for tally in tallies for name in tally.sums))
+    games = [tally.rows(names) for tally in tallies]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        values, (lows, highs) = _ratios(*games), bootstrap(_ratios, *games)
+    support = np.count_nonzero(np.concatenate(games)[:, 1], axis=0)
+    lows[support < 2] = highs[support < 2] = np.nan
+    figures = map(Figure, values.tolist(), lows.tolist(), highs.tolist())
+    return {name: one for name, one, rows in zip(names, figures, support, strict=True) if rows}
+
+
+def _ratios(*games: NDArray[np.float64]) -> NDArray[np.float64]:
+    numerators, denominators = np.sum([rows.sum(axis=0) for rows in games], axis=0)
+    return np.where(denominators > 0, numerators / denominators, np.nan)
 
 
 @dataclass(frozen=True)
@@ -40,8 +102,8 @@ class ModelResult:
     figures: Mapping[str, Figure]
     absent: Mapping[str, str]
     warnings: Sequence[str]
-    settings: Description
-    """The first game's description, for what all the games have in common."""
+    description: Description
+    """The first game's, for what all the games have in common."""
     count: int
     episodes: int
     branch_cases: int
@@ -52,7 +114,7 @@ class ModelResult:
 
     def curve(self, name: str) -> NDArray[np.float64]:
         """`(3, T)`: a figure's value at each step, and the two ends of its interval."""
-        steps = range(1, self.settings.horizon + 1)
+        steps = range(1, self.description.horizon + 1)
         return np.array([self.figures[f"{name}/{step}"] for step in steps]).T.copy()
 
 
@@ -79,7 +141,7 @@ def result_of(games: Mapping[str, Measured], left_out: Sequence[str] = ()) -> Mo
         figures={name: figure for name, figure in figures.items() if name not in _SHIFTS},
         absent=dict(_absent(figures, measured[0])),
         warnings=[*warnings, *left_out],
-        settings=descriptions[0],
+        description=descriptions[0],
         count=sum(len(description.recorded) for description in descriptions),
         episodes=sum(game.episodes for game in measured),
         branch_cases=futures // descriptions[0].futures,
@@ -92,16 +154,22 @@ def result_of(games: Mapping[str, Measured], left_out: Sequence[str] = ()) -> Mo
 
 def _absent(figures: Mapping[str, Figure], measured: Measured) -> Iterator[tuple[str, str]]:
     """Each metric that has no figure, with the reason: that of a missing input, or else its own."""
-    missing = missing_inputs(measured.description, measured.returned)
+    description = measured.description
+    reasons = description.absent
+    missing = {name: reasons[key] for name, key in _KEY_IN_ABSENT.items() if key in reasons}
+    for key in {"rewards", "terminated"} - measured.returned:
+        missing[key] = f"the model returned no `{key}`"
+    if not description.smallest_reward:
+        missing["smallest_reward"] = NO_EVENT.format("reward")
     present = set(map(metric_name, figures))
     for name, metric in METRICS.items():
         if metric.question and name not in present:
-            own = metric.if_absent.format(futures=measured.description.futures)
+            own = metric.if_absent.format(futures=description.futures)
             yield name, next((why for key, why in missing.items() if key in metric.takes), own)
 
 
-def _warnings(figures: Mapping[str, Figure], settings: Description) -> Iterator[str]:
-    steps = range(1, settings.horizon + 1)
+def _warnings(figures: Mapping[str, Figure], description: Description) -> Iterator[str]:
+    steps = range(1, description.horizon + 1)
     mse, copy = ({s: figures[f"{name}/{s}"].value for s in steps} for name in ("mse", "copy_mse"))
     if worse := [step for step in steps if mse[step] > _ROUNDING * copy[step]]:
         yield (
@@ -109,7 +177,7 @@ def _warnings(figures: Mapping[str, Figure], settings: Description) -> Iterator[
             "context's last frame."
         )
 
-    baselines = {"delta_psnr/mean": 0, "branch_accuracy": 1 / settings.futures}
+    baselines = {"delta_psnr/mean": 0, "branch_accuracy": 1 / description.futures}
     signs = [_is_above(figures[name], base) for name, base in baselines.items() if name in figures]
     if signs and not any(signs):
         yield (

@@ -8,7 +8,7 @@ import numpy as np
 
 from dsbuild.measuring.cases.case import FIRST_BRANCH, RECORDED, Case, Description
 from dsbuild.measuring.scoring import metrics
-from dsbuild.measuring.scoring.inputs import Floats, Inputs
+from dsbuild.measuring.scoring.metrics import Floats, Inputs
 from dsbuild.spec.environment import Frames
 
 _MAX_KEPT = 12

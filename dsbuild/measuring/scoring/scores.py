@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsbuild.measuring.scoring.metrics import METRICS, Metric, metric_name
-from dsbuild.measuring.scoring.report import write_report
+from dsbuild.measuring.scoring.report import as_text, headline, write_report
 from dsbuild.measuring.scoring.results import ModelResult
-from dsbuild.measuring.scoring.tables import as_text, headline
 from dsbuild.reading.dataset import Location
 from dsbuild.system.errors import UsageError, suggest
 from dsbuild.system.failures import public
@@ -38,7 +37,7 @@ class Scores:
                 setattr(self, name, self._value(name, metric))
             if metric.with_copying:
                 setattr(self, f"copy_{name}", self._value(f"copy_{name}", metric))
-        self.branch_chance = 1 / result.settings.futures
+        self.branch_chance = 1 / result.description.futures
         self.warnings: list[str] = list(result.warnings)
         self.absent: dict[str, str] = dict(result.absent)
         self.count: int = result.count

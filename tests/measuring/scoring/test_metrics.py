@@ -5,7 +5,8 @@ from numpy.testing import assert_allclose
 import dsbuild
 from dsbuild.engines.scrolling import view_of
 from dsbuild.measuring.scoring import metrics
-from dsbuild.measuring.scoring.tally import CaseTally, Ratio, figures_of
+from dsbuild.measuring.scoring.metrics import Ratio
+from dsbuild.measuring.scoring.results import CaseTally, figures_of
 from dsbuild.spec.games import MODES
 from tests.measuring.scoring.predictors import COINRUN, coinrun
 from tests.reading.samples import built
