@@ -18,8 +18,8 @@ from dsbuild.building.builder import plan_build
 from dsbuild.building.executors.local import LocalExecutor
 from dsbuild.engines.backends import warm_up_for
 from dsbuild.format.folder import Folder
-from dsbuild.format.frame_counts import count_frames
 from dsbuild.format.manifest import Manifest
+from dsbuild.format.totals import read_totals
 from dsbuild.spec import Spec
 from dsbuild.spec.recipe import overlay, read_recipe
 
@@ -54,7 +54,8 @@ def _measure(case: dict[str, Any], total: int) -> Sequence[str]:
         manifest = build.start().run()
         rest = time.process_time() - started - pilot
         assert isinstance(manifest, Manifest)
-        by_policy = count_frames([(folder, manifest)]).by_policy
+        totals = read_totals(folder, folder.frozen_spec(), manifest, max_receipts=1)
+        by_policy = totals.total_by("policy", "frames")
     frames = sum(by_policy.values())
     shares = " and ".join(f"{count / frames:.1%}" for count in by_policy.values())
     return f"{frames / total - 1:+.1%}", f"{pilot:.1f} s", f"{pilot / rest:.1%}", shares

@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from dsbuild.cli import completion
-from dsbuild.cli.episode_flags import episode_filters, number_option
 from dsbuild.cli.flags import (
     Choice,
     Decorator,
@@ -14,14 +13,20 @@ from dsbuild.cli.flags import (
     combined,
     jobs_option,
 )
+from dsbuild.cli.preview import episode_filters, number_option
 from dsbuild.cli.spec_flags import given_flags, spec_flags
 from dsbuild.cli.summary import print_finished
-from dsbuild.exporting.converting import FILTERS, prepare_export
-from dsbuild.exporting.formats import FORMATS, takers
+from dsbuild.exporting.converting import (
+    FILTERS,
+    FORMAT_OPTIONS,
+    FORMATS,
+    formats_taking,
+    write_export,
+)
 from dsbuild.format.folder import Folder
 from dsbuild.spec.episode import SPLITS
 from dsbuild.spec.model import REDRAWN_FIELDS
-from dsbuild.system.bar import Bar
+from dsbuild.system.bar import show_progress
 from dsbuild.system.files import local_path
 
 _HELP = """Convert, filter or merge datasets, or give them other chunks or frames.
@@ -35,7 +40,7 @@ Several datasets are merged. OUT appears only once it is complete. The formats a
 
 \b
 """ + "\n".join(f"{name:14}{declared.description}" for name, declared in FORMATS.items())
-_OWN_OPTIONS = {option: names for option, names in takers().items() if option != "allow_import"}
+_OWN_OPTIONS = {name: formats_taking(name) for name in FORMAT_OPTIONS if name != "allow_import"}
 
 
 def _sections() -> dict[str, list[str]]:
@@ -71,12 +76,7 @@ def _format_flag(option: str, format_name: str) -> Decorator:
     shell_complete=completion.folders,
     help="A new or empty folder.",
 )
-@click.option(
-    "--split",
-    type=Choice(SPLITS),
-    multiple=True,
-    help="Only this split. Repeatable.",
-)
+@click.option("--split", type=Choice(SPLITS), multiple=True, help="Only this split. Repeatable.")
 @click.option(
     "--min-length",
     type=click.IntRange(min=1),
@@ -99,16 +99,13 @@ def _format_flag(option: str, format_name: str) -> Decorator:
 @allow_import_option
 @combined([_format_flag(option, formats[0]) for option, formats in _OWN_OPTIONS.items()])
 def command(paths: tuple[str, ...], format_name: str, output_dir: str, **flags: Any) -> None:
-    export = prepare_export(paths, output_dir, format_name, given_flags(flags))
-    target, unit = local_path(output_dir), export.format.unit
-    with Bar("exporting", export.total, unit) as bar:
-        export.run(bar.advance)
-    if export.format.is_dataset:
+    with show_progress():
+        games = write_export(paths, output_dir, format_name, given_flags(flags))
+    target, declared = local_path(output_dir), FORMATS[format_name]
+    if declared.is_dataset:
         print_finished(Folder.at(target))
         return
-    for name, conversion in export.conversions.items():
-        counts = ", ".join(
-            f"{conversion.counts.get(split, 0):,} in {split}" for split in export.splits
-        )
-        what = unit if unit == format_name else f"{unit} as {format_name}"
-        click.echo(f"{target / name}: {what}, {counts}")
+    what = format_name if declared.unit == format_name else f"{declared.unit} as {format_name}"
+    for game, splits in games.items():
+        counts = ", ".join(f"{count:,} in {split}" for split, count in splits.items())
+        click.echo(f"{target / game}: {what}, {counts}")

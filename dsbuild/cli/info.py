@@ -14,14 +14,12 @@ from dsbuild.building.logs import WorkerStatus, unfinished_statuses
 from dsbuild.cli.columns import describe_columns, print_columns
 from dsbuild.cli.flags import folder_argument, json_option
 from dsbuild.cli.stats import print_stats, read_stats, stats_options
-from dsbuild.cli.summary import print_members, quick_frame_counts, quick_returns
+from dsbuild.cli.summary import print_members, quick_totals
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import COLLECTION
 from dsbuild.format.manifest import Manifest
-from dsbuild.locations.advice import (
-    cancel_advice,
-    give_up_advice,
-)
+from dsbuild.format.totals import count_frames
+from dsbuild.locations.advice import cancel_advice, give_up_advice
 from dsbuild.locations.cautions import warn_of_contents
 from dsbuild.locations.members import Member, Members, members_of
 from dsbuild.spec.episode import SPLITS, Split
@@ -48,7 +46,7 @@ def command(path: str, as_json: bool, episodes: bool, **options: Any) -> None:
     """
     if episodes:
         split = options.pop("split")
-        if as_json or any(value is not None and value is not False for value in options.values()):
+        if as_json or any(options.values()):
             raise UsageError(
                 "--episodes prints CSV alone: of the other flags, it takes only --split"
             )
@@ -206,8 +204,12 @@ def _describe_workers(folder: Folder, workers: Sequence[WorkerStatus]) -> str:
 
 def _as_json(member: Member) -> dict[str, Any]:
     manifest, unfinished = _current_manifest(member), _unfinished(member)
-    frames = manifest and quick_frame_counts([(member.folder, manifest)])
-    returns = manifest and quick_returns(member, manifest)
+    frames, returns = None, manifest and list[Any]()
+    if manifest and (totals := quick_totals(member, manifest)):
+        counts = {f"by_{kind}": own for kind, own in count_frames([totals]).items()}
+        frames = {**counts, "exact": not totals.sampled}
+        if member.frozen.environment.has("rewards"):
+            returns = [row._asdict() for row in totals.returns()]
     spec = manifest.spec if manifest else member.frozen.spec if member.is_started else None
     splits = (
         {split: _split_as_json(manifest, split) for split in SPLITS}
@@ -221,8 +223,8 @@ def _as_json(member: Member) -> dict[str, Any]:
         "root_sha256": manifest and manifest.root_sha256,
         "content_sha256": manifest and manifest.content_sha256,
         "splits": splits,
-        "frames": frames and dataclasses.asdict(frames),
-        "returns": returns and list(map(dataclasses.asdict, returns)),
+        "frames": frames,
+        "returns": returns,
         "columns": describe_columns(member),
         "unfinished_workers": [dataclasses.asdict(worker) for worker in unfinished],
         "left_out_splits": member.left_out,

@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 from dsbuild.cli.flags import Choice, allow_import_option, folder_argument
-from dsbuild.cli.transfer import jobs_option, report_transfer
+from dsbuild.cli.push import jobs_option, print_transfer
 from dsbuild.format.folder import Folder
 from dsbuild.spec.episode import SPLITS
+from dsbuild.system.bar import show_progress
 from dsbuild.transfer.pulling import pull
 
 
@@ -32,4 +33,5 @@ def command(url: str, path: str, **options: Any) -> None:
     different dataset is never overwritten. Shards that were left out by `push --light` are rebuilt
     from their receipts.
     """
-    report_transfer(Folder.at(path), lambda: pull(url, path, **options))
+    with show_progress():
+        print_transfer(Folder.at(path), pull(url, path, **options))

@@ -1,13 +1,23 @@
-"""`dsbuild push`."""
+"""`dsbuild push`, and what it shares with `dsbuild pull`."""
 
 from typing import Any
 
 import click
 
 from dsbuild.cli.flags import folder_argument
-from dsbuild.cli.transfer import jobs_option, report_transfer
+from dsbuild.cli.summary import format_bytes
 from dsbuild.format.folder import Folder
+from dsbuild.system.bar import show_progress
+from dsbuild.system.errors import counted
+from dsbuild.transfer.copying import DEFAULT_JOBS, Transfer
 from dsbuild.transfer.pushing import push
+
+jobs_option = click.option(
+    "--jobs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help=f"Files that are under way at once. Default: {DEFAULT_JOBS}.",
+)
 
 
 @click.command("push")
@@ -27,4 +37,17 @@ def command(path: str, url: str, **options: Any) -> None:
     What is there already is skipped, every hash is checked, and a different dataset is never
     overwritten.
     """
-    report_transfer(Folder.at(url), lambda: push(path, url, **options))
+    with show_progress():
+        print_transfer(Folder.at(url), push(path, url, **options))
+
+
+def print_transfer(target: Folder, done: Transfer) -> None:
+    changes = [
+        done.copied
+        and f"copied {counted(len(done.copied), 'file')} ({format_bytes(done.bytes_copied)})",
+        done.rebuilt and f"rebuilt {counted(len(done.rebuilt), 'shard')}",
+        done.skipped and f"skipped {counted(len(done.skipped), 'file')} that it already had",
+    ]
+    click.echo(f"{target}: {', '.join(change for change in changes if change)}")
+    for name in done.kept:
+        click.echo(f"What was edited there is kept in {target.where(name)}")

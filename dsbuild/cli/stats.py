@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from dsbuild.cli.flags import Choice, combined
+from dsbuild.cli.flags import Choice, allow_import_option, combined
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.bar import show_progress
 from dsbuild.system.errors import UsageError, counted, printable
@@ -28,13 +28,7 @@ stats_options = combined(
         ),
         click.option("--seed", type=int, metavar="N", help="Chooses the sample. Default: 0."),
         click.option("--all", "everything", is_flag=True, help="Have --stats read every record."),
-        click.option(
-            "--allow-import",
-            multiple=True,
-            metavar="MODULE",
-            callback=lambda _context, _flag, modules: modules or None,
-            help="For --stats of a light copy: import the environment's module, and run its code.",
-        ),
+        allow_import_option,
     ]
 )
 
@@ -46,7 +40,7 @@ def read_stats(
     sample: int | None,
     seed: int | None,
     everything: bool,
-    allow_import: Iterable[str] | None,
+    allow_import: Iterable[str],
 ) -> dict[str, Any] | None:
     """The statistics, or None unless `--stats` is given."""
     if not stats:
@@ -60,7 +54,7 @@ def read_stats(
     from dsbuild.outputs.stats import statistics
     from dsbuild.reading.selections import selections_of
 
-    selection = showable(selections_of(path)[split or "train"], allow_import or ())
+    selection = showable(selections_of(path)[split or "train"], allow_import)
     sample = None if everything else sample or _SAMPLE
     with show_progress():
         return statistics(selection, sample, seed or 0, TaskPool())

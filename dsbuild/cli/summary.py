@@ -1,19 +1,17 @@
 """A finished dataset, in a few lines of text."""
 
-import contextlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import click
 from tqdm import tqdm
 
 from dsbuild.format.folder import Folder
-from dsbuild.format.frame_counts import FrameCounts, count_frames
 from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.manifest import Manifest
-from dsbuild.format.returns import PolicyReturns, count_returns
 from dsbuild.format.tally import ratio
+from dsbuild.format.totals import PolicyReturns, Totals, count_frames, read_totals
 from dsbuild.locations.members import Member, members_of
 from dsbuild.spec.episode import SPLITS
 from dsbuild.spec.level_sets import LEVEL_RANGES
@@ -41,8 +39,13 @@ def print_members(members: Sequence[Member]) -> None:
     first = members[0]
     heading, sizes = _collection_table(members) if first.name else _dataset_table(first.manifest)
     click.echo(printable(f"{first.location}: {heading}") + f"\n\n{table(sizes)}\n")
-    _print_returns(members)
-    for label, text in (*_frame_facts(members), *(() if first.name else _facts(first.manifest))):
+    facts = [] if first.name else list(_facts(first.manifest))
+    found = {member: quick_totals(member, member.manifest, len(members)) for member in members}
+    totals = {member: own for member, own in found.items() if own}
+    _print_returns(totals)
+    if _has_endings(first.manifest) and len(totals) == len(members):
+        facts.insert(0, ("frames", _describe_frames(list(totals.values()))))
+    for label, text in facts:
         click.echo(f"{label:<16}" + text.replace("\n", "\n" + " " * 16))
 
 
@@ -95,32 +98,23 @@ def _totals(members: Sequence[Member]) -> list[object]:
     return [episodes, frames, len(files), format_bytes(size), f"{ratio(wins, episodes):.1%}"]
 
 
-def quick_frame_counts(datasets: Sequence[tuple[Folder, Manifest]]) -> FrameCounts | None:
-    """The counts, or None without sound receipts. Damage is for `validate` to explain."""
-    if any(manifest.lacks_receipts for _, manifest in datasets):
+def quick_totals(member: Member, manifest: Manifest, datasets: int = 1) -> Totals | None:
+    """The totals of one of so many datasets. None if it is damaged, which `validate` explains."""
+    if manifest.lacks_receipts:
         return None
+    receipts = max(1, _MAX_RECEIPTS // datasets // len(SPLITS))
     try:
-        return count_frames(datasets, max(1, _MAX_RECEIPTS // len(datasets)))
+        return read_totals(member.folder, member.frozen, manifest, receipts)
     except DataError:
         return None
 
 
-def quick_returns(member: Member, manifest: Manifest, datasets: int = 1) -> list[PolicyReturns]:
-    """The returns of one of so many datasets. Empty without rewards, or without sound receipts."""
-    with contextlib.suppress(DataError):
-        if not manifest.lacks_receipts and member.frozen.environment.has("rewards"):
-            receipts = max(1, _MAX_RECEIPTS // datasets // len(SPLITS))
-            return list(count_returns(member.folder, manifest, receipts))
-    return []
-
-
-def _print_returns(members: Sequence[Member]) -> None:
+def _print_returns(members: Mapping[Member, Totals]) -> None:
     """A row for each game and policy."""
-    rows, is_exact = [], True
-    for member in members:
-        found = quick_returns(member, member.manifest, len(members))
-        is_exact &= all(part.exact for part in found)
-        for policy in member.manifest.spec.policies:
+    rows = []
+    for member, totals in members.items():
+        found = list(totals.returns()) if member.frozen.environment.has("rewards") else []
+        for policy in totals.spec.policies:
             if own := {part.split: part for part in found if part.policy == policy}:
                 repeats = sum(part.num_repeats for part in own.values())
                 fraction = repeats / sum(part.num_episodes for part in own.values())
@@ -129,7 +123,7 @@ def _print_returns(members: Sequence[Member]) -> None:
     if rows:
         click.echo(table([["mean return (normalised)", *SPLITS, "repeated episodes"], *rows]))
         sampled = "These are from a sample of the episodes, which misses some repeats.\n"
-        click.echo("" if is_exact else sampled)
+        click.echo(sampled if any(totals.sampled for totals in members.values()) else "")
         if any(m.manifest.schema_version < 4 and not m.manifest.spec.game for m in members):
             click.echo(
                 "This format's receipts don't show repeats on other level seeds. "
@@ -144,17 +138,13 @@ def _format_return(part: PolicyReturns | None) -> str:
     return f"{part.mean_return:.2f}{scaled}"
 
 
-def _frame_facts(members: Sequence[Member]) -> Iterator[tuple[str, str]]:
-    datasets = [(member.folder, member.manifest) for member in members]
-    if _has_endings(members[0].manifest) and (counts := quick_frame_counts(datasets)):
-        about = "" if counts.exact else "about "
-        lines = []
-        total = sum(counts.by_policy.values())
-        kinds = {"policy": counts.by_policy.items(), "outcome": counts.by_outcome.items()}
-        for kind, frames in kinds.items():
-            parts = [f"{k} {about}{n:,} ({n / total:.1%})" for k, n in frames if n]
-            lines.append(printable(f"by {kind}: {', '.join(parts) or 'none'}"))
-        yield "frames", "\n".join(lines)
+def _describe_frames(datasets: Sequence[Totals]) -> str:
+    about = "about " if any(totals.sampled for totals in datasets) else ""
+    lines = []
+    for kind, frames in count_frames(datasets).items():
+        parts = [f"{k} {about}{n:,} ({n / frames.total():.1%})" for k, n in frames.items() if n]
+        lines.append(printable(f"by {kind}: {', '.join(parts) or 'none'}"))
+    return "\n".join(lines)
 
 
 def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:

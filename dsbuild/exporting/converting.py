@@ -6,22 +6,20 @@ import os
 import secrets
 import shutil
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dsbuild.exporting import array_record, cases, gen_dgrl, hdf5, jafar, lapo, minari, mp4, parquet
 from dsbuild.exporting.choosing import choose_episodes, common_columns, with_steps
-from dsbuild.exporting.formats import FORMATS, takers
 from dsbuild.exporting.interface import (
-    Conversion,
     Destination,
     Format,
     Request,
     warn_of_lost_rewards,
 )
-from dsbuild.outputs.output_file import locations_of
+from dsbuild.outputs.showing import locations_of
 from dsbuild.play.playback import close_idle_playbacks
 from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.dataset import Dataset, Location
@@ -35,42 +33,27 @@ from dsbuild.spec.flags import flag_name
 from dsbuild.spec.model import REDRAWN_FIELDS
 from dsbuild.spec.values import respell
 from dsbuild.system.arguments import known, whole_number
+from dsbuild.system.bar import open_bar, show_progress
 from dsbuild.system.errors import RunError, UsageError
 from dsbuild.system.files import local_path, sync
-from dsbuild.system.progress import ignore
 
+FORMATS: dict[str, Format] = {
+    "npy": jafar.NPY,
+    "tfrecord": jafar.TFRECORD,
+    "minari": minari.FORMAT,
+    "parquet": parquet.FORMAT,
+    "hdf5": hdf5.FORMAT,
+    "gen_dgrl": gen_dgrl.FORMAT,
+    "lapo": lapo.FORMAT,
+    "mp4": mp4.FORMAT,
+    "array_record": array_record.FORMAT,
+    "branches": cases.BRANCHES,
+    "cases": cases.CASES,
+}
+FORMAT_OPTIONS = list(dict.fromkeys(name for one in FORMATS.values() for name in one.options))
 FILTERS = ("split", "outcome", "policy", "min_length", "episodes")
 # `jobs` is the most processes to use, which a format that writes in one process also keeps to.
 _COMMON_OPTIONS = (*FILTERS, "replay", "allow_import", "jobs", *REDRAWN_FIELDS)
-
-
-@dataclass(frozen=True)
-class Export:
-    """An export that has been checked, and has written nothing yet.
-
-    Its requests are those of a collection's games by name, or of one dataset under the name "".
-    """
-
-    format: Format
-    target: Path
-    splits: Sequence[Split]
-    """Those that were asked for, even if they have no episode."""
-    requests: Mapping[str, Request]
-    conversions: Mapping[str, Conversion]
-
-    @property
-    def total(self) -> int:
-        """How many of the format's units it will write."""
-        return sum(sum(conversion.counts.values()) for conversion in self.conversions.values())
-
-    def run(self, advance: Callable[[int], None]) -> None:
-        with _staged_folder(self.target) as folder:
-            for name, conversion in self.conversions.items():
-                close_idle_playbacks()  # those of a collection's other games
-                (folder / name).mkdir(exist_ok=True)
-                conversion.write(Destination(folder / name, advance))
-            if self.format.finish:
-                self.format.finish(folder, self.requests)
 
 
 def export(
@@ -96,14 +79,17 @@ def export(
     """
     options |= {"split": split, "outcome": outcome, "policy": policy, "min_length": min_length}
     options |= {"episodes": episodes, "replay": replay, "allow_import": allow_import, "jobs": jobs}
-    prepare_export(path, output_dir, format, options).run(ignore)
+    write_export(path, output_dir, format, options)
     return local_path(output_dir)
 
 
-def prepare_export(
+def write_export(
     path: Splits, output_dir: Location, format_name: str, options: Mapping[str, Any]
-) -> Export:
-    """The export that these arguments ask for, with everything checked and nothing written."""
+) -> dict[str, dict[Split, int]]:
+    """Check everything, and then write. Returns each game's number of episodes or cases by split.
+
+    A dataset that stands alone is the game "".
+    """
     known("format", format_name := respell(format_name, FORMATS), list(FORMATS))
     declared, given = FORMATS[format_name], _checked_options(format_name, options)
     splits = _drawn_as_asked(selections_of(path), given)
@@ -119,6 +105,7 @@ def prepare_export(
     asked = [name for name in SPLITS if name in (given["split"] or usual)]
     if "actions" in declared.needs and "min_length" not in given:
         splits = with_steps(splits, asked, format_name)
+
     requests, conversions = {}, {}
     own = {name: given[name] for name in declared.options if name in given}
     for game, chosen in choose_episodes(splits, asked, given).items():
@@ -131,19 +118,32 @@ def prepare_export(
             if not game:
                 raise
             raise UsageError(f"{game}: {error}") from None
-    return Export(
-        declared, target, [name for name in asked if name in splits], requests, conversions
-    )
+
+    total = sum(sum(conversion.counts.values()) for conversion in conversions.values())
+    bar = open_bar("exporting", total, declared.unit)
+    with bar, show_progress(False), _staged_folder(target) as folder:
+        for game, conversion in conversions.items():
+            close_idle_playbacks()  # those of a collection's other games
+            (folder / game).mkdir(exist_ok=True)
+            conversion.write(Destination(folder / game, bar.advance))
+        if declared.finish:
+            declared.finish(folder, requests)
+    zeros = {name: 0 for name in asked if name in splits}
+    return {game: {**zeros, **conversion.counts} for game, conversion in conversions.items()}
+
+
+def formats_taking(option: str) -> list[str]:
+    return [name for name, declared in FORMATS.items() if option in declared.options]
 
 
 def _checked_options(format_name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that were given. Raises `UsageError` unless the format takes them all."""
-    declared, owners = FORMATS[format_name], takers()
-    known("option", options, list(dict.fromkeys([*_COMMON_OPTIONS, *owners])))
+    declared = FORMATS[format_name]
+    known("option", options, list(dict.fromkeys([*_COMMON_OPTIONS, *FORMAT_OPTIONS])))
     given = {name: value for name, value in options.items() if value is not None}
     for name, value in given.items():
         if name not in (*_COMMON_OPTIONS, *declared.options):
-            raise UsageError(f"only {' or '.join(owners[name])} takes {flag_name(name)}")
+            raise UsageError(f"only {' or '.join(formats_taking(name))} takes {flag_name(name)}")
         if name in ("min_length", "jobs"):
             given[name] = whole_number(name, value, 1)
         elif name in declared.numbers:

@@ -45,9 +45,8 @@ def _has_large_actions(request: Request, split: Split) -> bool:
     info = request.sources[0].info
     if info.continuous or not request.has("actions") or request.has("action space"):
         return (info.num_actions or 0) > _EXACT_IN_FLOAT32
-    return any(
-        (episode.actions > _EXACT_IN_FLOAT32).any() for _, episode in request.episodes(split)
-    )
+    sizes = (np.abs(episode.actions).max(initial=0) for _, episode in request.episodes(split))
+    return bool(max(sizes) > _EXACT_IN_FLOAT32)
 
 
 def _aligned(steps: Arrays, action_type: DTypeLike) -> Arrays:

@@ -16,7 +16,7 @@ from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Fact
 from dsbuild.spec.episode import SPLITS, Split
-from dsbuild.system.arguments import Number as Number
+from dsbuild.system.arguments import Number
 from dsbuild.system.errors import counted
 
 

@@ -25,8 +25,8 @@ _DISCOUNT = 0.999  # as in its PPO
 
 def _plan(request: Request) -> Conversion:
     source = request.sources[0]
-    if source.frame_shape != (64, 64, 3) or source.info.continuous:
-        raise UsageError(f"LAPO takes only 64x64 frames and discrete actions, unlike {source}")
+    if source.frame_shape != (64, 64, 3) or source.info.continuous or source.info.action_shape:
+        raise UsageError(f"LAPO takes only 64x64 frames and one discrete action, unlike {source}")
     return each_split(write)(request)
 
 

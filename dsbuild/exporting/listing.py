@@ -48,12 +48,13 @@ class Listing:
 
     def __init__(self, splits: Mapping[Split, Mixture]) -> None:
         self._splits = splits
-        self._parts = [
+        self._sections = [
             (name, source, selection.indices(dataset))
             for name, selection in splits.items()
             for dataset, source in enumerate(selection.sources)
         ]
-        self.sources = [source for _, source, _ in self._parts]
+        """Each new split's sources, with the indices of the episodes that they give it."""
+        self.sources = [source for _, source, _ in self._sections]
         self._external = next((s.frozen for s in self.sources if not s.frozen.can_replay), None)
         if self._external is None:
             require_one_environment(self.sources)
@@ -61,7 +62,7 @@ class Listing:
         self._policies: dict[str, tuple[PolicySpec, PolicyOrigin]] = {}
         self._labels: dict[tuple[str, str], str] = {}
         self._counts = Counter[str]()
-        for _, source, indices in self._parts:
+        for _, source, indices in self._sections:
             counts = np.bincount(source.index.episodes["policy"][indices]).tolist()
             for label, count in zip(source.policies, counts, strict=False):
                 if count:
@@ -75,8 +76,8 @@ class Listing:
         return (
             len(self._datasets) == 1
             and first.frozen.follows_spec
-            and all((np.diff(indices) == 1).all() for *_, indices in self._parts)
-            and [(name, source.split, len(indices)) for name, source, indices in self._parts]
+            and all((np.diff(indices) == 1).all() for *_, indices in self._sections)
+            and [(name, source.split, len(indices)) for name, source, indices in self._sections]
             == [(split, split, total) for split, total in totals.items()]
         )
 
@@ -116,7 +117,7 @@ class Listing:
         fields = first.spec.model_dump(exclude={*_LEVEL_FIELDS, *_FILTER_FIELDS, *_COUNTED_FIELDS})
         fields |= _agreed(specs, _FILTER_FIELDS)
         # The fields that say which levels a split has are true only together.
-        is_in_place = all(name == source.split for name, source, _ in self._parts)
+        is_in_place = all(name == source.split for name, source, _ in self._sections)
         levels = _agreed(specs, _LEVEL_FIELDS)
         if is_in_place and {*_LEVEL_FIELDS[1:]} <= {*levels}:
             fields |= levels

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from dsbuild.exporting.interface import Destination, Format, Number, Request, each_split
+from dsbuild.exporting.interface import Destination, Format, Request, each_split
 from dsbuild.format.npz import NpzWriter
-from dsbuild.outputs.preview.animation import frame_rate
+from dsbuild.outputs.preview.writing import frame_rate
 from dsbuild.spec.episode import Split
+from dsbuild.system.arguments import Number
 from dsbuild.system.errors import import_extra
 
 _KEYFRAME_INTERVAL = 30  # Trainers seek to a random frame, and decode from the keyframe before it.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dsbuild.exporting.interface import Destination, Format, Request, each_split
-from dsbuild.outputs.card import text as card
+from dsbuild.outputs import card
 from dsbuild.reading.episodes import Episode
 from dsbuild.spec.episode import Split
 from dsbuild.system.errors import UsageError, import_extra

@@ -1,1 +1,1 @@
-"""What is made from a finished dataset: previews, the report, exports, cards and cases."""
+"""What shows a finished dataset: previews, the report, statistics and the dataset card."""

@@ -1,20 +1,28 @@
-"""What previews and reports share: taking selections apart by dataset, and getting their frames."""
+"""What previews and reports share: selections by dataset, their frames, and where to write."""
 
+import itertools
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.folder import Folder
+from dsbuild.format.layout import RECEIPTS
 from dsbuild.reading.selections import sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
+from dsbuild.spec import games
 from dsbuild.spec.environment import GroundTruthKind
-from dsbuild.spec.episode import Split
+from dsbuild.spec.episode import SPLITS, Split
+from dsbuild.system.errors import UsageError
+from dsbuild.system.files import local_path
 
 Selections: TypeAlias = Mapping[Split, Mixture]
+_GAMES = [f"{game}/" for game in games.MODES]
 
 
 def by_dataset(splits: Selections) -> dict[str, Selections]:
@@ -61,3 +69,23 @@ def showable(
         return source
 
     return selection.with_sources(with_frames)
+
+
+def locations_of(sources: Iterable[Source]) -> set[Path]:
+    """The folders that were opened for them, which what is written must leave alone."""
+    return {source.member.location.storage.local_path() for source in sources}
+
+
+def output_file(given: str | os.PathLike[str], *datasets: Path) -> Path:
+    """The path, if a file can be written there without harm to these datasets."""
+    path = local_path(given)
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder; give -o the name of a file")
+    names = (f"{game}{own}" for game in ("", *_GAMES) for own in (*SPLITS, RECEIPTS))
+    for dataset, name in itertools.product(datasets, names):
+        if path.resolve().is_relative_to((dataset / name).resolve()):
+            raise UsageError(f"{dataset / name} is only for the dataset's own files; change -o")
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UsageError(f"can't write to {nearest}; choose another place with -o")
+    return path

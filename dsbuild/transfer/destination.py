@@ -2,16 +2,23 @@
 
 import contextlib
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NoReturn
 
+from dsbuild.format.derived import NAMES, ColumnNames, DerivedColumn
 from dsbuild.format.document import parse_json
 from dsbuild.format.folder import Folder
-from dsbuild.format.layout import HUB_FILES, LOGS, MANIFEST, SPEC, original_name
+from dsbuild.format.layout import COLUMNS, HUB_FILES, LOGS, MANIFEST, SPEC, original_name
 from dsbuild.format.receipt import Receipt
 from dsbuild.locations.advice import cancel_advice
-from dsbuild.locations.derived_columns import superseded_column_files
+from dsbuild.locations.derived_columns import (
+    ColumnFolder,
+    columns_folder,
+    columns_in,
+    parts_within,
+    superseded_column_files,
+)
 from dsbuild.locations.inventory import legible_hashes
 from dsbuild.locations.members import Member, members_of
 from dsbuild.locations.publishing import (
@@ -20,6 +27,7 @@ from dsbuild.locations.publishing import (
     stale_indexes,
     superseded_files,
 )
+from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import DataError, FileError, UsageError
 from dsbuild.transfer.contents import CopyContents, File, Kind, files_named_by
 
@@ -66,6 +74,11 @@ class CopyDestination:
         if file.data is not None or file.kind == Kind.COLUMN or file.sha256 in self._known_hashes:
             return True
         return file.kind == Kind.RECEIPT and not self._is_json(file.name)
+
+    def column_files(self, splits: Sequence[Split] = SPLITS) -> list[File]:
+        """The files of these splits' derived columns. Raises if they would overwrite others'."""
+        members = self._contents.members
+        return [file.of(member) for member in members for file in self._columns(member, splits)]
 
     def superseded(self) -> Iterator[str]:
         """The files that nothing needs once the copy is complete."""
@@ -132,6 +145,31 @@ class CopyDestination:
                 if not (path in ours or path in folders or _is_harmless(name)):
                     self.refuse(f"other files, such as {path!r}")
 
+    def _columns(self, member: Member, splits: Sequence[Split]) -> Iterator[File]:
+        target, names = self.folder / f"{member.prefix}{COLUMNS}", set[str]()
+        for folder in columns_in(columns_folder(member)):
+            if (ours := folder.published()) is None:
+                continue
+            names.add(folder.name)
+            theirs, there = None, ColumnFolder(target, folder.name)
+            with contextlib.suppress(FileError):  # A damaged one is replaced.
+                theirs = there.published()
+            if theirs and ours.id not in theirs.lineage and theirs.id not in ours.replaces:
+                way_out = f"Rename or delete {there}, or choose another place."
+                self.refuse(f"a different column {folder.name!r}", way_out)
+            wanted = {*splits, *(part.split for part in (theirs.parts if theirs else ()))}
+            ours = ours.with_parts(parts_within(member, ours, wanted))
+            if theirs and _is_ahead(theirs, ours, member):
+                continue
+            for part in ours.parts:
+                file = folder.file(ours, part)
+                yield File(f"{COLUMNS}/{file.name}", Kind.COLUMN, part.sha256, file.size)
+            yield File.holding(ours.to_bytes(), f"{COLUMNS}/{folder.document_name}", Kind.METADATA)
+        if names:
+            names.update(folder.name for folder in columns_in(target))
+            listing = ColumnNames(names=tuple(sorted(names))).to_bytes()
+            yield File.holding(listing, f"{COLUMNS}/{NAMES}", Kind.METADATA)
+
     def _is_json(self, name: str) -> bool:
         with contextlib.suppress(FileError):
             parse_json(self.folder.read(name, Receipt.max_bytes), name)
@@ -149,3 +187,9 @@ def require_outside(source: Folder, target: Folder) -> None:
 
 def _is_harmless(name: str) -> bool:
     return name[0] == "." or original_name(name) in _HARMLESS
+
+
+def _is_ahead(theirs: DerivedColumn, ours: DerivedColumn, member: Member) -> bool:
+    """Whether their column has replaced ours, or has more episodes."""
+    there, here = (sum(p.num_episodes for p in parts_within(member, c)) for c in (theirs, ours))
+    return ours.id in theirs.replaces or there > here

@@ -9,13 +9,12 @@ from dsbuild.format.layout import CARD, MANIFEST
 from dsbuild.format.manifest import Manifest
 from dsbuild.format.receipt import Receipt
 from dsbuild.locations.members import Member, members_of
-from dsbuild.outputs.card.text import is_unedited
+from dsbuild.outputs.card import is_unedited
 from dsbuild.play.requirements import require_engine
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.arguments import known
 from dsbuild.system.errors import DataError, FileError
 from dsbuild.system.task_pool import TaskPool
-from dsbuild.transfer.column_files import column_files
 from dsbuild.transfer.contents import File, Kind, collection_file, read_contents
 from dsbuild.transfer.copying import DEFAULT_JOBS, Copier, Transfer, resumable
 from dsbuild.transfer.destination import require_outside
@@ -42,7 +41,7 @@ def pull(
     asked = known("split", split, SPLITS) or SPLITS
     splits = [name for name in SPLITS if name in asked]
     pool = TaskPool(DEFAULT_JOBS if jobs is None else jobs)
-    allowed = [allow_import] if isinstance(allow_import, str) else [*allow_import]
+    allowed = list(allow_import)
     require_outside(source, target)
     contents = read_contents(members_of(source), pool)
     copier = Copier(contents, target, pool)
@@ -67,7 +66,7 @@ def pull(
         return is_there or file.kind == Kind.MANIFEST or file.name in absent
 
     others = [file for file in contents.files if file.kind not in (Kind.SHARD, Kind.COLLECTION)]
-    others += column_files(contents.members, destination, splits)
+    others += destination.column_files(splits)
     needed = copier.needed([file for file in (*shards, *others) if not is_left_to_repair(file)])
     copier.copy([*destination.kept, *needed])
     manifests = {member.name: member.manifest for member in contents.members}

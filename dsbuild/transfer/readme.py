@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dsbuild.format.document import sha256_hex
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import CARD, CARD_PICTURE, LOGS, kept_name
-from dsbuild.outputs.card import text as card
+from dsbuild.outputs import card
 from dsbuild.transfer.contents import File, Kind
 from dsbuild.transfer.copying import Copier
 

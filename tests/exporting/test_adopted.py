@@ -1,6 +1,7 @@
 """Another tool's data goes into every format, as far as it has what the format needs."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from numpy.testing import assert_array_equal
 
 import dsbuild
 from dsbuild.exporting import lapo
+from tests.checking.damage import write_shard
 from tests.checking.other_tools import episodes_of, write_jasmine, write_workers
 from tests.reading.samples import adopt
 
@@ -156,3 +158,19 @@ def test_built_and_adopted_episodes_merge_into_what_both_have(workers, pristine,
     assert dsbuild.validate(new.path, depth="records").ok
     assert steps(new["train"].episodes()) == steps(mixture.episodes())
     assert new["train"].table()["level_seed"].tolist() == [-1, -1]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_several_whole_numbers_as_an_action_are_charted_kept_exact_and_not_taken_for_one(tmp_path):
+    actions = np.array([[0, 1], [-(2**24) - 1, 1], [0, 0], [0, 0]])
+    record = {"raw_video": bytes(4 * 64 * 64 * 3), "sequence_length": 4, "actions": actions}
+    record["rewards"] = np.zeros(4, np.float32)
+    write_shard(tmp_path / "theirs/train/data_0000.array_record", [pickle.dumps(record)])
+    dsbuild.merge(folder := tmp_path / "theirs")
+
+    second = dsbuild.report(folder, tmp_path / "a.html").read_text().split("dimension 1</h2>")[1]
+    assert 'title="0 to 0.02: 1 steps"' in second and 'title="0.98 to 1: 2 steps"' in second
+    file = h5py.File(dsbuild.export(folder, tmp_path / "b", format="hdf5") / "train.h5")
+    assert file["action"][:3].tolist() == actions[:3].tolist()
+    with pytest.raises(dsbuild.UsageError, match="LAPO takes only"):
+        dsbuild.export(folder, tmp_path / "c", format="lapo")

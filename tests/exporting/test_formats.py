@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dsbuild
-from dsbuild.exporting import tfrecord
+from dsbuild.exporting import jafar
 from tests.datasets import flags, read_json, reproducible_bytes
 from tests.reading.samples import COINRUN, STATIC, built, each_game, played
 
@@ -33,7 +33,7 @@ def test_splits_and_lengths_can_be_chosen(export):
 
 
 def test_tfrecords_are_framed_and_end_in_their_pixels(export, monkeypatch):
-    monkeypatch.setattr(tfrecord, "FILE_BYTES", 20_000)
+    monkeypatch.setattr(jafar, "FILE_BYTES", 20_000)
     files = sorted(export(built(STATIC), "tfrecord").glob("train/*.tfrecord"))
     data = b"".join(path.read_bytes() for path in files)
     for episode in played(STATIC):

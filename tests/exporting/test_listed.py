@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import dsbuild
 from dsbuild.exporting import choosing
 from dsbuild.locations.members import members_of
-from dsbuild.outputs.card.text import for_dataset
+from dsbuild.outputs.card import for_dataset
 from tests.datasets import read_json, read_records, reproducible_bytes
 from tests.reading.samples import STATIC, built
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from dsbuild.exporting import lapo, tfrecord
-from dsbuild.exporting.formats import FORMATS
+from dsbuild.exporting import jafar, lapo
+from dsbuild.exporting.converting import FORMATS
 from dsbuild.reading.sources.receipts import Receipts
 from tests.reading.samples import STATIC, built
 
@@ -78,7 +78,7 @@ def test_a_missing_library(extra, module, refusal, pristine, monkeypatch):
 
 
 def test_an_episode_too_big_for_a_protocol_buffer(refusal, pristine, monkeypatch):
-    monkeypatch.setattr(tfrecord, "_MAX_VIDEO_BYTES", 100_000)
+    monkeypatch.setattr(jafar, "_MAX_VIDEO_BYTES", 100_000)
     assert "2 GiB" in refusal(pristine, "tfrecord")
 
 

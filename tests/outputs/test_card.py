@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 
 import dsbuild
 from dsbuild.locations.members import members_of
-from dsbuild.outputs.card import text as card
+from dsbuild.outputs import card
 from tests.datasets import SMALL, read_json
 
 LABEL = "<b>x`|``[a](b)"

@@ -52,7 +52,7 @@ def test_a_collection_on_the_hub_stays_readable_and_whole_while_it_grows(
     dsbuild.push(old, hub.url)
     snapshots = []
     hub.server.fault = lambda r: snapshots.append(hub.files()) if "/commit/" in r.path else None
-    monkeypatch.setattr("dsbuild.transfer.hub.FILES_PER_COMMIT", 1)
+    monkeypatch.setattr("dsbuild.transfer.pushing.FILES_PER_COMMIT", 1)
     with pytest.warns(UserWarning, match="also gets the 2 new ones"):
         dsbuild.push(new, hub.url, light=True)
     for number, files in enumerate(snapshots):

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import dsbuild
-from dsbuild.transfer import hub as hub_upload
+from dsbuild.transfer import pushing
 from tests.cluster.namespace import DSBUILD
 from tests.datasets import files_in
 from tests.gate import PATIENCE
@@ -105,7 +105,7 @@ def test_an_existing_public_repository_needs_the_flag(hub, pristine, cli):
 
 
 def test_commits_are_small_announced_and_end_with_the_manifest(hub, pristine, cli, monkeypatch):
-    monkeypatch.setattr(hub_upload, "FILES_PER_COMMIT", 10)
+    monkeypatch.setattr(pushing, "FILES_PER_COMMIT", 10)
     result = cli("push", pristine, hub.url)
     commits = repository_of(hub).commits
     assert f"in {len(commits)} commits of at most 10 files" in result.stderr
@@ -113,7 +113,7 @@ def test_commits_are_small_announced_and_end_with_the_manifest(hub, pristine, cl
 
 
 def test_a_crowded_folder_is_refused_before_any_request(hub, pristine, cli, monkeypatch):
-    monkeypatch.setattr(hub_upload, "FILES_PER_FOLDER", 5)
+    monkeypatch.setattr(pushing, "FILES_PER_FOLDER", 5)
     result = cli("push", pristine, hub.url)
     assert "the Hub takes at most 5 in a folder" in result.stderr and not hub.server.requests
 
@@ -164,6 +164,6 @@ def test_a_generated_card_in_the_folder_is_written_anew(hub, new_place, pristine
 
 
 def test_python_is_warned_of_many_commits_too(hub, pristine, monkeypatch):
-    monkeypatch.setattr(hub_upload, "FILES_PER_COMMIT", 10)
+    monkeypatch.setattr(pushing, "FILES_PER_COMMIT", 10)
     with pytest.warns(UserWarning, match="commits of at most 10 files"):
         dsbuild.push(pristine, hub.url)

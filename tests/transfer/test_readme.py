@@ -6,7 +6,7 @@ import pytest
 
 import dsbuild
 from dsbuild.locations.members import members_of
-from dsbuild.outputs.card.text import for_dataset
+from dsbuild.outputs.card import for_dataset
 from dsbuild.transfer.copying import Copier
 from tests.datasets import files_in
 

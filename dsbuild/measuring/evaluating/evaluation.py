@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.format.returns import normalized
+from dsbuild.format.totals import normalized
 from dsbuild.measuring import intervals
 from dsbuild.measuring.intervals import Interval
 from dsbuild.spec import Spec

@@ -1,6 +1,5 @@
 """A result as text for the terminal, and those of one or several models on one HTML page."""
 
-import base64
 import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,15 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
+from dsbuild.format.columns import Arrays
 from dsbuild.measuring.scoring.metrics import METRICS, PSNR_CAP, Metric, area_name, metric_name
 from dsbuild.measuring.scoring.results import Figure, ModelResult
 from dsbuild.measuring.scoring.samples import Sample
-from dsbuild.outputs.report.clips import CLIP_BYTES, LARGEST_SIDE, Clip, strip_of, webp
+from dsbuild.outputs.preview.scenes import Scene
+from dsbuild.outputs.report.clips import Clip, make_clip
 from dsbuild.outputs.report.page import fill, page_file, write_page
 from dsbuild.reading.dataset import Location
-from dsbuild.reading.sources.sequence import spread
 from dsbuild.system.errors import UsageError, counted, printable
 from dsbuild.system.tables import table
 
@@ -30,8 +29,7 @@ _GAME_COLUMNS = {
 _EARLY_STEP = 4  # where Genie (Bruce et al., 2024) reports delta PSNR
 _WIDTH = 100
 _COLOURS = ("var(--all)", "#e9853a", "#2fb380", "#d95fa8", "#2aa9c9", "#a97be0", "#c2a416")
-_GAP = 2
-_MAX_FRAMES = 64
+_GAP, _GAP_COLOUR = 2, (139, 150, 173)
 _TICKS = 4
 
 
@@ -252,26 +250,15 @@ def _clips(result: ModelResult) -> Iterator[tuple[str, list[Clip]]]:
 def _clip(title: str, sample: Sample) -> Clip:
     """Truth, prediction and error side by side."""
     count, height, width, _ = sample.true.shape
-    zoom = min(1, LARGEST_SIDE / max(height, width))
-    width, height = max(1, round(width * zoom)), max(1, round(height * zoom))
-    steps, pictures = spread(count, _MAX_FRAMES), []
-    for true, predicted in zip(sample.true[steps], sample.predicted[steps], strict=True):
+    gap = np.full((height, _GAP, 3), _GAP_COLOUR, np.uint8)
+
+    def row(step: int) -> Arrays:
+        true, predicted = sample.true[step], sample.predicted[step]
         error = np.abs(true.astype(np.int16) - predicted).max(axis=-1, keepdims=True)
         heat = (error * np.array([4, 2, 1])).clip(max=255).astype(np.uint8)
-        pictures.append(picture := Image.new("RGB", (3 * width + 2 * _GAP, height), "#8b96ad"))
-        for number, panel in enumerate((true, predicted, heat)):
-            picture.paste(
-                Image.fromarray(panel).resize((width, height)), (number * (width + _GAP), 0)
-            )
-    strip = strip_of(pictures)
-    if is_lossy := len(data := webp(strip, lossless=True)) > CLIP_BYTES:
-        data = webp(strip, lossless=False)
-    actions = dict(enumerate(sample.actions, 1))
-    return Clip(
-        title=title,
-        details=f"Squared error {sample.error:.5f}, {sample.verdict}. From {sample.place}.",
-        size=pictures[0].size,
-        picture=base64.b64encode(data).decode(),
-        captions=[[str(step), actions.get(step, ""), ""] for step in steps],
-        note="lossy" if is_lossy else "",
-    )
+        return {"frames": np.hstack([true, gap, predicted, gap, heat])}
+
+    details = f"Squared error {sample.error:.5f}, {sample.verdict}. From {sample.place}."
+    shape = height, 3 * width + 2 * _GAP, 3
+    scene = Scene(title, details, None, shape, count, row, sample.steps, sample.action_names)
+    return make_clip(scene, panels=3)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsbuild.format.columns import Arrays
 from dsbuild.measuring.cases.case import FIRST_BRANCH, RECORDED, Case, Description
 from dsbuild.measuring.scoring import metrics
 from dsbuild.measuring.scoring.metrics import Floats, Inputs
@@ -22,7 +23,9 @@ class Sample(NamedTuple):
     place: str
     true: Frames
     predicted: Frames
-    actions: list[str]
+    steps: Arrays
+    """Its `actions`, if it has any."""
+    action_names: Sequence[str]
     verdict: str = ""
 
 
@@ -83,12 +86,12 @@ def _error(sample: Sample) -> float:
 
 
 def _sample(case: Case, row: int, true: Floats, predicted: Floats, about: Description) -> Sample:
-    actions = [] if case.actions is None else case.actions[row, -len(true) :].round(2).tolist()
     last = case.context[-1:]
     return Sample(
         error=float(metrics.mse(predicted, true).mean()),
         place=f"{about.env}, episode {case.episode}, frame {case.step}",
         true=np.concatenate([last, np.rint(true * 255).astype(np.uint8)]),
         predicted=np.concatenate([last, np.rint(predicted * 255).astype(np.uint8)]),
-        actions=[about.action_names[a] if about.action_names else str(a) for a in actions],
+        steps={} if case.actions is None else {"actions": case.actions[row, -len(true) :]},
+        action_names=about.action_names,
     )

@@ -1,14 +1,17 @@
-"""A frame with its caption, a scene's heading, and a contact sheet of those."""
+"""A frame with its caption, and contact sheets and animations of those."""
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 
 from dsbuild.format.columns import Arrays
-from dsbuild.outputs.preview.overlays import Overlay
+from dsbuild.outputs.preview.overlays import NO_OVERLAY, Overlay
 from dsbuild.outputs.preview.scenes import Caption, Scene
 from dsbuild.spec.episode import Outcome
+from dsbuild.system.bar import open_bar
 from dsbuild.system.errors import UsageError
 
 GAP = 8
@@ -25,6 +28,7 @@ OUTCOME_COLOURS: dict[Outcome, str] = {
 _BACKGROUND, _TEXT, _FAINT, _REWARD = "#14171f", "#eef1f6", "#98a2b5", "#ffd84d"
 _USUAL_SIDE, _LARGEST_SIDE, _NARROWEST = 192, 384, 128
 _SWATCH = 10
+_SHEET_FRAMES, _FEWEST_COLUMNS = 8, 4
 _MAX_PIXELS = 64_000_000
 
 
@@ -32,7 +36,10 @@ class Tiles:
     """Captioned frames of one shape. By default, small ones are enlarged and huge ones reduced."""
 
     def __init__(
-        self, frame_shape: tuple[int, int, int], scale: int | None, overlay: Overlay
+        self,
+        frame_shape: tuple[int, int, int],
+        scale: int | None = None,
+        overlay: Overlay = NO_OVERLAY,
     ) -> None:
         height, width, _ = frame_shape
         side = max(height, width)
@@ -80,16 +87,12 @@ class Tiles:
         return canvas
 
 
-def draw_title(canvas: Image.Image, x: int, y: int, right: int, scene: Scene) -> int:
+def _draw_title(canvas: Image.Image, x: int, y: int, right: int, scene: Scene) -> int:
     """Draw the scene's title and outcome, and return where more text can follow."""
     x = _write(canvas, x, y, right, scene.title, _TEXT)
     if scene.outcome:
         x = _write(canvas, x, y, right, scene.outcome, OUTCOME_COLOURS[scene.outcome])
     return x
-
-
-def draw_details(canvas: Image.Image, x: int, y: int, right: int, scene: Scene) -> None:
-    _write(canvas, x, y, right, scene.details, _FAINT)
 
 
 def _write(canvas: Image.Image, x: int, y: int, right: int, text: str, colour: str) -> int:
@@ -110,17 +113,35 @@ def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(13)
 
 
-def draw_sheet(
-    scenes: Sequence[Scene], tiles: Tiles, frames: int, advance: Callable[[int], None]
-) -> Image.Image:
-    """A contact sheet: a row of frames for each scene."""
-    columns = min(frames, max(scene.num_frames for scene in scenes))
+def draw_sheet(scenes: Sequence[Scene], tiles: Tiles, frames: int | None = None) -> Image.Image:
+    """A contact sheet: a row of at most so many frames for each scene."""
+    columns = min(frames or _SHEET_FRAMES, max(scene.num_frames for scene in scenes))
     across, down = tiles.width + GAP, LINE + tiles.height + GAP
     sheet = tiles.canvas(GAP + columns * across, GAP + len(scenes) * down)
     for row, scene in enumerate(scenes):
         y, right = GAP + row * down, sheet.width - GAP
-        draw_details(sheet, draw_title(sheet, GAP, y, right, scene), y, right, scene)
-        for column, shot in enumerate(scene.play(frames)):
+        _write(sheet, _draw_title(sheet, GAP, y, right, scene), y, right, scene.details, _FAINT)
+        for column, shot in enumerate(scene.play(columns)):
             tiles.draw(sheet, GAP + column * across, y + LINE, *shot)
-        advance(1)
     return sheet
+
+
+def animate(scenes: Sequence[Scene], tiles: Tiles, frames: int | None) -> Iterator[Image.Image]:
+    """Pictures of the scenes playing side by side. One that has ended stays on its last frame."""
+    rows = math.ceil(len(scenes) / max(_FEWEST_COLUMNS, math.ceil(math.sqrt(len(scenes)))))
+    columns = math.ceil(len(scenes) / rows)
+    across, down = tiles.width + GAP, 2 * LINE + tiles.height + GAP
+    cells = itertools.product(range(rows), range(columns))
+    corners = [(GAP + column * across, GAP + row * down) for row, column in cells]
+    width, height = GAP + columns * across, GAP + rows * down
+    canvas = tiles.canvas(width + width % 2, height + height % 2)  # H.264 needs even sides.
+    for scene, (x, y) in zip(scenes, corners, strict=False):
+        _draw_title(canvas, x, y, x + tiles.width, scene)
+        _write(canvas, x, y + LINE - 3, x + tiles.width, scene.details, _FAINT)
+    with open_bar("drawing", max(len(scene.pick(frames)) for scene in scenes), "pictures") as bar:
+        for shots in itertools.zip_longest(*(scene.play(frames) for scene in scenes)):
+            for shot, (x, y) in zip(shots, corners, strict=False):
+                if shot:
+                    tiles.draw(canvas, x, y + 2 * LINE, *shot)
+            bar.advance()
+            yield canvas.copy()

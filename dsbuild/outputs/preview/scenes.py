@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,14 +96,13 @@ def choose_scenes(
     return [episode_scene(source, index) for index in chosen]
 
 
-def scenes_of_each(
-    selections: Mapping[str, Mixture], choose: Callable[[Mixture], list[Scene]]
-) -> list[Scene]:
-    """Each dataset's scenes, with its name in their titles. One that has none is left out."""
+def scenes_of_each(selections: Mapping[str, Mixture], *choice: Any) -> list[Scene]:
+    """`choose_scenes` in each dataset, with its name in the titles. One without is left out."""
     scenes, refusals = [], []
     for name, selection in selections.items():
         try:
-            scenes += [replace(s, title=f"{name} {s.title}".lstrip()) for s in choose(selection)]
+            for scene in choose_scenes(selection, *choice):
+                scenes.append(replace(scene, title=f"{name} {scene.title}".lstrip()))
         except UsageError as error:
             refusals.append(error)
     if refusals and not scenes:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsbuild.outputs.figures import Figures
+from dsbuild.format.totals import Totals
 from dsbuild.outputs.showing import Selections
 from dsbuild.reading.selections import sources_in
 from dsbuild.spec.environment import Actions
@@ -34,15 +34,15 @@ class Chart(NamedTuple):
     note: str = ""
 
 
-def lengths(figures: Figures) -> Chart:
+def lengths(totals: Totals) -> Chart:
     """A chart of the episodes' lengths, by outcome."""
-    everything, note = figures.columns["length"], "In actions, over all splits."
+    everything, note = totals.columns["length"], "In actions, over all splits."
     longest = int(everything.max(initial=1))
     width = _round_width(longest)
     count = 5 * -(-longest // (5 * width))  # so that the ticks fall on round numbers
     counts = {  # An episode of one frame, without an action, counts in the first bar.
         outcome: np.bincount((own.columns["length"] - 1).clip(0) // width, minlength=count)
-        for outcome, own in figures.by("outcome").items()
+        for outcome, own in totals.by("outcome").items()
     }
     bars = [
         Bin(_span(n * width + 1, width), {key: int(bins[n]) for key, bins in counts.items()})
@@ -55,7 +55,7 @@ def lengths(figures: Figures) -> Chart:
 
 
 def actions(splits: Selections) -> list[Chart]:
-    """One chart of discrete actions, or one for each of the first dimensions of continuous ones."""
+    """One chart of discrete actions, or one for each of the first dimensions of any others."""
     info = sources_in(splits)[0].info
     if not info.has("actions"):
         return []
@@ -67,7 +67,7 @@ def actions(splits: Selections) -> list[Chart]:
     if not ends:
         return []
     low, high = np.min(ends, 0), np.max(ends, 0)
-    if info.continuous:
+    if info.continuous or info.action_shape or low < 0:
         return _continuous(_actions_in(splits), low.ravel().tolist(), high.ravel().tolist())
     return [_discrete(_actions_in(splits), int(high) + 1, ())]
 
@@ -100,7 +100,8 @@ def _continuous(
     width = np.where(high > low, high - low, 1) / _MAX_BARS
     totals = np.zeros((len(low), _MAX_BARS), np.int64)
     for actions in played:
-        bins = ((actions[:, : len(low)] - low) / width).clip(0, _MAX_BARS - 1).astype(np.intp)
+        shown = actions.reshape(len(actions), -1)[:, : len(low)]
+        bins = ((shown - low) / width).clip(0, _MAX_BARS - 1).astype(np.intp)
         np.add.at(totals, (np.arange(len(low)), bins), 1)
     charts = []
     for dimension, counts in enumerate(totals.tolist()):

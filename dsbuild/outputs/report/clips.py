@@ -16,10 +16,9 @@ from dsbuild.reading.sources.mixture import Filters, Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import OUTCOMES, Outcome
 
-MAX_CLIPS, CLIP_BYTES = 16, 330_000
+MAX_CLIPS, _CLIP_BYTES = 16, 330_000
 """The most that a page has, and that each may take. Together that is 7 MB in base64."""
-LARGEST_SIDE = 192
-
+_LARGEST_SIDE = 192
 _PER_ROW = 4
 _MAX_FRAMES = 400
 _MAX_PIXELS = 8_000_000  # A browser holds them all, decoded.
@@ -58,23 +57,26 @@ def _examples(selections: Sequence[Mixture], outcome: Outcome) -> list[tuple[Sou
     return [example for example in itertools.chain(*turns) if example][:_PER_ROW]
 
 
-def make_clip(scene: Scene, overlay: Overlay = NO_OVERLAY) -> Clip:
-    """A clip with exact pixels if they fit; else with lossy ones, and then with fewer frames."""
+def make_clip(scene: Scene, overlay: Overlay = NO_OVERLAY, panels: int = 1) -> Clip:
+    """A clip with exact pixels if they fit; else with lossy ones, and then with fewer frames.
+
+    `panels` is the number of pictures that stand side by side in each of the scene's frames.
+    """
     height, width, _ = scene.frame_shape
-    zoom = LARGEST_SIDE / max(height, width)
+    zoom = _LARGEST_SIDE / max(height, width / panels)
     zoom = min(zoom, max(1, int(zoom)) if "boxes" in overlay.kinds else 1)  # They need the room.
     size = max(1, round(width * zoom)), max(1, round(height * zoom))
     count, lossless = min(scene.num_frames, _MAX_FRAMES, _MAX_PIXELS // math.prod(size)), True
     while True:
         shots = [(overlay.draw(row, size), caption) for row, caption in scene.play(count)]
-        strip = strip_of([picture for picture, _ in shots])
-        if lossless and len(data := webp(strip, lossless=True)) > CLIP_BYTES:
+        strip = _strip_of([picture for picture, _ in shots])
+        if lossless and len(data := _webp(strip, lossless=True)) > _CLIP_BYTES:
             lossless = False
         if not lossless:
-            data = webp(strip, lossless=False)
-        if len(data) <= CLIP_BYTES:
+            data = _webp(strip, lossless=False)
+        if len(data) <= _CLIP_BYTES:
             break
-        count = max(2, int(0.9 * count * CLIP_BYTES / len(data)))
+        count = max(2, int(0.9 * count * _CLIP_BYTES / len(data)))
     notes = {
         f"{count:,} of {scene.num_frames:,} frames": count < scene.num_frames,
         "reduced": zoom < 1,
@@ -90,7 +92,7 @@ def make_clip(scene: Scene, overlay: Overlay = NO_OVERLAY) -> Clip:
     )
 
 
-def strip_of(pictures: Sequence[Image.Image]) -> Image.Image:
+def _strip_of(pictures: Sequence[Image.Image]) -> Image.Image:
     (width, height), columns = pictures[0].size, math.ceil(math.sqrt(len(pictures)))
     strip = Image.new("RGB", (columns * width, math.ceil(len(pictures) / columns) * height))
     for number, picture in enumerate(pictures):
@@ -98,7 +100,7 @@ def strip_of(pictures: Sequence[Image.Image]) -> Image.Image:
     return strip
 
 
-def webp(picture: Image.Image, *, lossless: bool) -> bytes:
+def _webp(picture: Image.Image, *, lossless: bool) -> bytes:
     file = io.BytesIO()
     picture.save(file, "WEBP", lossless=lossless, quality=30 if lossless else 85, method=1)
     return file.getvalue()

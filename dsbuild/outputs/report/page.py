@@ -2,26 +2,32 @@
 
 import base64
 import hashlib
-from collections import Counter
+import json
 from collections.abc import Iterable, Mapping
 from importlib import resources
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 
-from dsbuild.format.manifest import Manifest
-from dsbuild.format.returns import normalized
+from dsbuild.format.manifest import Hashes, Manifest
 from dsbuild.format.tally import SplitSummary
-from dsbuild.outputs.figures import Figures
-from dsbuild.outputs.output_file import locations_of, output_file
+from dsbuild.format.totals import Totals, count_frames
+from dsbuild.outputs.figures import reach, totals_of
 from dsbuild.outputs.preview.drawing import OUTCOME_COLOURS
 from dsbuild.outputs.preview.overlays import overlaid
-from dsbuild.outputs.preview.scenes import choose_scenes, scenes_of_each
-from dsbuild.outputs.report import charts, facts
+from dsbuild.outputs.preview.scenes import scenes_of_each
+from dsbuild.outputs.report import charts
 from dsbuild.outputs.report.clips import MAX_CLIPS, choose_clips, make_clip
-from dsbuild.outputs.showing import Selections, by_dataset, first_with_frames, has_frames
+from dsbuild.outputs.showing import (
+    Selections,
+    by_dataset,
+    first_with_frames,
+    has_frames,
+    locations_of,
+    output_file,
+)
 from dsbuild.reading.dataset import Location
 from dsbuild.reading.selections import Splits, selections_of, sources_in
 from dsbuild.spec.environment import EnvInfo
@@ -29,7 +35,8 @@ from dsbuild.spec.episode import Split, by_outcome, success_rate
 from dsbuild.system.errors import UsageError
 from dsbuild.system.files import publish_bytes
 
-_LONGEST_TEXT = 300
+_WINDOW_LENGTHS = (4, 8, 16, 32, 64, 128)
+_LONGEST_TEXT, _LONGEST_LIST = 300, 32
 
 
 def report(
@@ -91,7 +98,6 @@ def fill(template: str, context: Mapping[str, Any]) -> str:
     environment.globals |= {
         "by_outcome": by_outcome,
         "success_rate": success_rate,
-        "normalized": normalized,
         "length_chart": charts.lengths,
     }
     environment.filters |= {"commas": "{:,}".format, "percent": _percent, "short": _shorten}
@@ -103,7 +109,7 @@ class _Dataset(NamedTuple):
 
     manifest: Manifest
     info: EnvInfo
-    figures: Figures
+    totals: Totals
     """Of the selected episodes."""
     summaries: dict[Split, SplitSummary]
     """Of the whole splits that those were selected from."""
@@ -118,13 +124,10 @@ def _about_all(datasets: Mapping[str, Selections]) -> dict[str, Any]:
     for name, splits in datasets.items():
         sources = sources_in(splits)
         summaries = {split: selection.sources[0].summary for split, selection in splits.items()}
-        figures = Figures.of(splits)
-        described[name] = _Dataset(sources[0].manifest, sources[0].info, figures, summaries)
-        is_partial |= len(figures) < sum(source.summary.num_episodes for source in sources)
-    frames = {"policy": Counter[Any](), "outcome": Counter[Any]()}
-    for dataset, key in product(described.values(), frames):
-        frames[key].update(dataset.figures.totals("frames", key))
-    frames["outcome"] = Counter(by_outcome(frames["outcome"]))
+        totals = totals_of(splits)
+        described[name] = _Dataset(sources[0].manifest, sources[0].info, totals, summaries)
+        is_partial |= len(totals) < sum(source.summary.num_episodes for source in sources)
+    frames = count_frames(dataset.totals for dataset in described.values())
     return {"datasets": described, "is_partial": is_partial, "frames": frames}
 
 
@@ -135,9 +138,9 @@ def _about_one(
     shown, layers = overlaid(splits, overlay, allow_import)
     return {
         "actions": charts.actions(splits),
-        "reach": facts.reach(splits),
-        "provenance": facts.provenance(manifest),
-        "settings": facts.settings(manifest),
+        "reach": [reach(splits, length) for length in _WINDOW_LENGTHS],
+        "provenance": _provenance(manifest),
+        "settings": _settings(manifest),
         "clips": choose_clips(shown, layers),
         "legends": layers.legends,
     }
@@ -149,12 +152,41 @@ def _clip_of_each(
     firsts = {name: first_with_frames(splits) for name, splits in datasets.items()}
     visible = {name: selection for name, selection in firsts.items() if has_frames(selection).any()}
     shown, layers = overlaid(dict(islice(visible.items(), MAX_CLIPS)), overlay, allow_import)
-    scenes = scenes_of_each(shown, lambda selection: choose_scenes(selection, 1))
+    scenes = scenes_of_each(shown, 1)
     return {"clips": [make_clip(scene, layers) for scene in scenes], "legends": layers.legends}
 
 
+def _provenance(manifest: Manifest) -> list[tuple[str, str]]:
+    origin = manifest.provenance
+    rows = [("dsbuild", origin.dsbuild), ("engine", f"{origin.engine} {origin.engine_version}")]
+    sources = islice(origin.sources, _LONGEST_LIST)
+    rows += [("episodes listed from", source.content_sha256) for source in sources]
+    rows += [("not reproducible", why) for why in origin.not_reproducible[:_LONGEST_LIST]]
+    rows += islice(origin.libraries.items(), _LONGEST_LIST)
+    for label, policy in islice(origin.policies.items(), len(manifest.spec.policy)):
+        if policy.sha256:
+            rows.append((f"SHA-256 of {label}", policy.sha256))
+        if policy.wandb_run_path:
+            rows.append((f"W&B run of {label}", policy.wandb_run_path))
+    if manifest.spec.capabilities.can("play"):
+        rows.append(("terminal_frame", manifest.terminal_frame))
+    return [*rows, *Hashes.of(manifest)]
+
+
+def _settings(manifest: Manifest) -> list[tuple[str, str]]:
+    """The fields of the spec that have a value. A default means nothing where no engine played."""
+    spec = manifest.spec
+    fields = spec.model_dump(mode="json", exclude_defaults=not spec.capabilities.can("play"))
+    fields["policy"] = " + ".join(map(str, spec.policy))
+    return [
+        (key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+        for key, value in fields.items()
+        if value not in (None, [], {})
+    ]
+
+
 def _asset(name: str) -> str:
-    return resources.files("dsbuild.outputs.report").joinpath(name).read_text("utf-8")
+    return resources.files("dsbuild.outputs").joinpath("templates", name).read_text("utf-8")
 
 
 def _percent(part: float, whole: float) -> str:

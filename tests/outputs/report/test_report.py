@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import dsbuild
-from dsbuild.outputs.figures import Figures
-from dsbuild.outputs.report import charts, clips, facts
+from dsbuild.outputs.figures import reach, totals_of
+from dsbuild.outputs.report import charts, clips
 from dsbuild.reading.selections import selections_of
 from tests.datasets import read_records
 from tests.reading.samples import COINRUN, STATIC, adopt, built, each_indexing, each_tail, played
@@ -38,7 +38,7 @@ def words(page, section):
 @each_tail
 def test_reach_counts_what_lies_in_records_that_are_long_enough(indexing, tail):
     folder, episodes = built(STATIC, indexing=indexing, tail=tail), everything(STATIC)
-    for row in facts.reach(selections_of(folder)):
+    for row in (reach(selections_of(folder), length) for length in (4, 8, 16)):
         frames, rewards, endings = set(), set(), set()
         for split in SPLITS:
             for record in read_records(folder, split):
@@ -65,7 +65,7 @@ def test_histograms_count_each_episode_and_each_step_once():
         "right": (actions == 7).sum(),
         "right+up": (actions == 8).sum(),
     }
-    bars = charts.lengths(Figures.of(source)).bars
+    bars = charts.lengths(totals_of(source)).bars
     assert sum(bar.total for bar in bars) == len(episodes)
     for bar in bars:
         low, high = map(int, bar.label.split(" to "))
@@ -104,7 +104,7 @@ def test_a_selection_is_described_by_its_own_episodes(tmp_path):
     assert "Only the selected episodes" in page
     splits = selections_of(chosen["train"])
     assert sum(bar.total for bar in charts.actions(splits)[0].bars) == sum(steps)
-    assert facts.reach(splits)[0].totals == {
+    assert reach(splits, 4).totals == {
         "frames": sum(steps) + 2,
         "rewards": sum(np.count_nonzero(train[index].rewards) for index in (5, 2)),
         "endings": 2,

@@ -1,14 +1,13 @@
-"""The layout of Jafar's TFRecord fork: a `tf.train.Example` with the frames of each episode.
-
-The few bytes around the pixels are written here. TensorFlow would be a gigabyte to install, and
-would need each episode in memory twice.
-"""
+"""The layouts of Jafar and of its TFRecord fork, which hold only frames."""
 
 import itertools
 import math
 import struct
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import BinaryIO
+
+import numpy as np
 
 from dsbuild.exporting.interface import Destination, Format, Request, each_split
 from dsbuild.spec.episode import Split
@@ -18,7 +17,29 @@ FILE_BYTES = 128 << 20  # The fork shuffles by interleaving files, so there shou
 _MAX_VIDEO_BYTES = 2**31 - 1024  # Protocol buffers end at 2 GiB.
 
 
-def write(request: Request, split: Split, to: Destination) -> None:
+def _write_npy(request: Request, split: Split, to: Destination) -> None:
+    """Write the frames of each episode to a `.npy` file, and a list of those."""
+    (to.folder / split).mkdir()
+    entries = []
+    for index, episode in request.episodes(split):
+        name = f"{split}/episode_{index}.npy"
+        shape = (episode.length + 1, *request.sources[0].frame_shape)
+        with (to.folder / name).open("wb") as file:
+            header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            file.writelines(piece["frames"].data for piece in request.pieces(episode))
+        # Jafar opens the path as it stands, from whatever its working folder is.
+        entries.append({"path": str(request.target / name), "length": shape[0]})
+        to.advance(1)
+    np.save(to.folder / split / "metadata.npy", np.array(entries))
+
+
+def _write_tfrecord(request: Request, split: Split, to: Destination) -> None:
+    """Write a `tf.train.Example` with the frames of each episode.
+
+    The few bytes around the pixels are made here. TensorFlow would be a gigabyte to install, and
+    would need each episode in memory twice.
+    """
     crc = import_extra("google_crc32c", extra="tfrecord", purpose="exporting to tfrecord").extend
     height, width, channels = shape = request.sources[0].frame_shape
     longest = int(request.splits[split].lengths.max()) + 1
@@ -77,6 +98,5 @@ def _varint(value: int) -> bytes:
     return bytes([value]) if value < 128 else bytes([value % 128 + 128]) + _varint(value >> 7)
 
 
-FORMAT = Format(
-    description="the layout of Jafar's TFRecord fork", plan=each_split(write), only_frames=True
-)
+NPY = Format(description="Jafar's layout", plan=each_split(_write_npy), only_frames=True)
+TFRECORD = replace(NPY, description="for Jafar's TFRecord fork", plan=each_split(_write_tfrecord))

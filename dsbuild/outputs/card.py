@@ -5,13 +5,11 @@ has edited.
 """
 
 import contextlib
+import io
 import json
 import re
 import shlex
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from importlib import resources
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -20,8 +18,8 @@ from dsbuild.format.document import sha256_hex
 from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.layout import CARD, CARD_PICTURE
 from dsbuild.locations.members import Member
+from dsbuild.outputs.preview.drawing import Tiles, draw_sheet
 from dsbuild.outputs.preview.scenes import choose_scenes
-from dsbuild.outputs.preview.writing import Preview
 from dsbuild.reading.selections import sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
@@ -85,9 +83,7 @@ def _files(
     can_rebuild = len(members) == len(sources) and all(s.frozen.follows_spec for _, s in sources)
     picture = _picture([source for _, source in sources])
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(
-            lambda name: (resources.files("dsbuild.outputs.card") / name).read_text("utf-8")
-        ),
+        loader=jinja2.PackageLoader("dsbuild.outputs"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -118,10 +114,11 @@ def _files(
 def _picture(sources: Sequence[Source]) -> bytes | None:
     """A contact sheet of the first episodes. None for a copy without shards."""
     count = max(1, _SCENES // len(sources))
-    with contextlib.suppress(DataError), tempfile.TemporaryDirectory() as scratch:
+    with contextlib.suppress(DataError):
         selections = [Mixture.of([source]) for source in sources if len(source)]
         if scenes := [scene for one in selections for scene in choose_scenes(one, count)]:
-            return Preview(scenes).write(Path(scratch, CARD_PICTURE)).read_bytes()
+            draw_sheet(scenes, Tiles(scenes[0].frame_shape)).save(file := io.BytesIO(), "PNG")
+            return file.getvalue()
     return None
 
 
