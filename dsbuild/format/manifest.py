@@ -116,7 +116,6 @@ class _EarlierSplit(Stored):
 class _EarlierAdoption(Document):
     """manifest.json as formats 1 to 3 have it for another tool's shards."""
 
-    schema_version: Literal[1, 2, 3]
     adopted: Literal[True]
     spec: None
     num_actions: Count | None
@@ -145,6 +144,7 @@ class _EarlierAdoption(Document):
         }
         longest = max(itertools.chain(*rows.values()))
         return dict(self) | {
+            "schema_version": min(self.schema_version, 3),  # At first, format 4 had no receipts.
             "spec": adopted_spec(UNKNOWN_NAME, self.indexing, longest, rows),
             "provenance": adopted_provenance(UNKNOWN_NAME),
             "action_names": (),

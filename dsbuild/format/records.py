@@ -16,7 +16,7 @@ from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.unpickle import RecordError, unpickle
 from dsbuild.spec.environment import MAX_FRAME_SIDE, EnvInfo, Frames
 from dsbuild.spec.episode import NO_LEVEL, OUTCOMES
-from dsbuild.spec.model import MAX_CHUNK_BYTES
+from dsbuild.spec.model import MAX_CHUNK_BYTES, MAX_EPISODE_LENGTH
 
 Shape: TypeAlias = tuple[int, int, int]
 
@@ -174,7 +174,8 @@ def decode_foreign(data: bytes | memoryview, frame_shape: Shape | None = None) -
     record = unpickle(data)
     _require(record, "raw_video", "sequence_length")
     columns: Arrays = {"frames": _frames(record, frame_shape)}
-    rows = len(columns["frames"])
+    if (rows := len(columns["frames"])) > MAX_EPISODE_LENGTH:
+        raise RecordError(f"has {rows:,} frames, and the limit is {MAX_EPISODE_LENGTH:,}")
     with np.errstate(all="ignore"):
         if record.get("actions") is not None:
             if (actions := _column(record, "actions")).dtype.kind == "f":

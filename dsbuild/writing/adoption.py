@@ -6,14 +6,11 @@ import warnings
 from dsbuild.checking.other_tools.auditing import audit
 from dsbuild.checking.other_tools.description import Adoption, describe
 from dsbuild.checking.other_tools.scanning import Scan
-from dsbuild.format.document import Document
 from dsbuild.format.folder import Folder
-from dsbuild.format.index import IndexFiles, tabulate
-from dsbuild.format.layout import MANIFEST, SPEC
+from dsbuild.format.layout import MANIFEST
 from dsbuild.format.manifest import Manifest
 from dsbuild.format.receipt import ShardFile
 from dsbuild.locations.findings import Finding, in_order, refusal
-from dsbuild.spec.episode import SPLITS
 from dsbuild.system.errors import DataError, FileError, printable
 from dsbuild.system.storage import SCRATCH
 from dsbuild.system.task_pool import TaskPool
@@ -59,27 +56,13 @@ def _shard_file(folder: Folder, scan: Scan) -> ShardFile:
 
 
 def _publish(folder: Folder, adoption: Adoption) -> None:
-    """The spec comes first, since it says whose shards these are, and the manifest last."""
-    frozen, receipts, manifest = adoption
-    _write(folder, frozen, SPEC)
-    for split in SPLITS:
-        for receipt in receipts[split]:
-            _write(folder, receipt, receipt.name)
-        index, tables = (
-            IndexFiles(split, manifest.splits[split]),
-            tabulate(receipts[split], frozen.spec),
-        )
-        if receipts[split] and not index.holds(folder.storage, tables):
-            index.save(folder.storage, tables)
+    """A file that is right already is left alone, so that a read-only folder can be merged."""
+    for name, data in adoption.files():
+        with contextlib.suppress(FileError):
+            if folder.read(name, len(data)) == data:
+                continue
+        folder.storage.replace_bytes(data, name)
     if not folder.storage.exists(MANIFEST):
-        folder.publish(manifest, MANIFEST)
+        folder.publish(adoption.manifest, MANIFEST)
     with contextlib.suppress(OSError):
         folder.storage.remove(SCRATCH)
-
-
-def _write(folder: Folder, document: Document, name: str) -> None:
-    """A file that is right already is left alone, so that a read-only folder can be merged."""
-    with contextlib.suppress(FileError):
-        if folder.read(name, document.max_bytes) == document.to_bytes():
-            return
-    folder.replace(document, name)

@@ -172,6 +172,21 @@ def test_merge_writes_again_what_it_had_added(theirs, lost, code):
     assert (theirs / lost).read_bytes() == stored
 
 
+def test_merge_completes_an_index_that_a_kill_left_half_written(theirs):
+    dsbuild.merge(theirs)
+    for lost in ("manifest.json", "index/val_contents.bin"):
+        (theirs / lost).unlink()
+    dsbuild.merge(theirs)
+    assert (theirs / "index/val_contents.bin").exists()
+
+
+def test_an_adopted_copy_is_sound_without_the_tools_metadata(theirs):
+    dsbuild.merge(theirs)
+    for path in theirs.glob("metadata*"):
+        path.unlink()
+    assert found(theirs, "records") == set()
+
+
 def test_their_own_manifest_is_not_overwritten(cli, theirs):
     (theirs / "manifest.json").write_text('{"mine": 1}')
     assert cli("merge", theirs).exit_code == 1
@@ -296,6 +311,19 @@ def test_rewards_on_arrival_are_adopted_as_such_once_the_metadata_says_so(pristi
 
     edit_json(tmp_path / "metadata.json", lambda m: m.update(indexing="action_t_reward_t-1"))
     assert dsbuild.merge(tmp_path).indexing == "action_t_reward_t-1"
+    (tmp_path / "metadata.json").unlink()
     assert dsbuild.validate(tmp_path, depth="records").ok
     window = dsbuild.open(tmp_path)["train"].windows(3, indexing="action_t")[0]
     assert window["rewards"].tolist() == [1, 2, 3]
+
+
+def test_single_pictures_do_not_end_on_another_level(splits, tmp_path):
+    write_jasmine(tmp_path, {"train": cut_to(splits["train"], 0)}, size=1)
+    assert "next-level-frame" not in {code for code, _ in found(tmp_path, severity="warning")}
+
+
+def test_a_record_that_is_longer_than_any_episode_is_refused(tmp_path):
+    record = {"raw_video": bytes(3_000_003), "sequence_length": 1_000_001}
+    write_shard(tmp_path / "train/long.array_record", [record])
+    with pytest.raises(dsbuild.DataError, match="has 1,000,001 frames, and the limit is"):
+        dsbuild.merge(tmp_path)

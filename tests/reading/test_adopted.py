@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
 import dsbuild
+from dsbuild.format.folder import Folder
 from tests.checking.damage import write_shard
 from tests.checking.other_tools import ending_on_the_next_level, episodes_of, write_workers
 from tests.reading.samples import STATIC, adopt, built
@@ -111,6 +112,16 @@ def test_an_empty_shard_changes_no_episode(tmp_path):
     [episode] = dsbuild.open(tmp_path)["train"].episodes()
     assert (episode.frames.shape, episode.frames.tobytes()) == ((2, 1, 4, 3), record["raw_video"])
     assert dsbuild.validate(tmp_path, depth="records").ok
+
+
+@pytest.mark.parametrize(
+    ("indexing", "made_up"),
+    [("action_t", set()), ("action_t_reward_t-1", {"rewards"}), ("dreamer_t+1", set())],
+)
+def test_an_export_knows_which_steps_it_made_up(tmp_path, indexing, made_up):
+    adopt(theirs := tmp_path / "theirs", keys=("actions", "rewards"))
+    ours = dsbuild.export(theirs, tmp_path / "ours", format="array_record", indexing=indexing)
+    assert Folder.at(ours).frozen_spec().made_up_steps == made_up
 
 
 def test_a_manifest_loads_from_a_string():

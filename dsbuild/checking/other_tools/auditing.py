@@ -14,7 +14,7 @@ from dsbuild.checking.other_tools.episodes import (
     check_episodes,
 )
 from dsbuild.checking.other_tools.frame_width import check_guessed_shape
-from dsbuild.checking.other_tools.metadata import CORRECT, DatasetMetadata, read_metadata
+from dsbuild.checking.other_tools.metadata import CORRECT, DatasetMetadata, Metadata, read_metadata
 from dsbuild.checking.other_tools.scanning import (
     Contents,
     open_shard,
@@ -23,12 +23,13 @@ from dsbuild.checking.other_tools.scanning import (
 from dsbuild.checking.repeats import check_repeats
 from dsbuild.checking.stray_files import check_folder
 from dsbuild.format.folder import Folder
-from dsbuild.format.indexings import REWARD_ON_ARRIVAL
+from dsbuild.format.indexings import ACTION_T, REWARD_ON_ARRIVAL
 from dsbuild.format.layout import COLUMNS, INDEX, MANIFEST, RECEIPTS, SINGLE_METADATA, SPEC
 from dsbuild.format.manifest import Manifest
 from dsbuild.locations.advice import RESTORE, run
 from dsbuild.locations.findings import Code, Depth, Finding, errors
 from dsbuild.locations.shards import check_shards, check_strays
+from dsbuild.spec.model import EXTERNAL_PREFIX
 from dsbuild.system.errors import FileError, counted
 from dsbuild.system.task_pool import TaskPool
 
@@ -78,9 +79,8 @@ def audit(folder: Folder, depth: Depth, pool: TaskPool) -> Audit:
     elif depth != "records":
         return result
 
-    if manifest:  # What the metadata doesn't say, or no longer says, was settled at adoption.
-        unsaid = [key for key in ("frame_shape", "num_actions") if not getattr(settings, key)]
-        settings = settings.model_copy(update={key: getattr(manifest, key) for key in unsaid})
+    if manifest:
+        settings = _completed(settings, manifest)
     scans = scan_shards(folder, paths, settings.frame_shape, settings.num_actions, pool)
     findings += (finding for scan in scans.values() for finding in scan.findings)
     result.contents = contents = Contents.of(scans, settings)
@@ -90,6 +90,14 @@ def audit(folder: Folder, depth: Depth, pool: TaskPool) -> Audit:
     if contents and manifest and not result.damage:
         findings += check_against_records(folder, manifest, contents)
     return result
+
+
+def _completed(settings: Metadata, manifest: Manifest) -> Metadata:
+    """What the metadata doesn't say was settled at adoption. A copy may have left it behind."""
+    settled = {key: getattr(manifest, key) for key in ("frame_shape", "num_actions", "indexing")}
+    settled["env"] = manifest.spec.env.removeprefix(EXTERNAL_PREFIX)
+    unsaid = {key: value for key, value in settled.items() if not getattr(settings, key)}
+    return settings.model_copy(update=unsaid)
 
 
 def _check_manifest(
@@ -149,7 +157,7 @@ def _check_indexing(contents: Contents, metadata: DatasetMetadata) -> Iterator[F
     if layout.actions is None and not layout.dummy_row:
         problem = "no indexing: they hold no actions"
     stated = metadata.settings.indexing
-    is_guess = layout.has_rewards and not layout.dummy_row and not stated
+    is_guess = layout.has_rewards and indexing is ACTION_T and not stated
     advice = _STATE_REWARDS if is_guess else indexing.warning
     yield Finding("indexing", ".", f"the records use {problem}", advice)
     if stated not in (None, indexing.name):

@@ -17,6 +17,7 @@ from dsbuild.format.foreign import (
     receipts_of,
 )
 from dsbuild.format.frozen import FrozenSpec
+from dsbuild.format.index import IndexFiles, tabulate
 from dsbuild.format.layout import MANIFEST, SPEC
 from dsbuild.format.manifest import Manifest, ShardWithLengths, root_sha256
 from dsbuild.format.receipt import Receipt, ShardFile
@@ -53,6 +54,15 @@ class Adoption(NamedTuple):
         }
         whole = manifest.model_copy(update={"splits": splits, "root_sha256": root})
         return cls(frozen, receipts, whole)
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        """All but the manifest. The spec comes first, since it says whose shards these are."""
+        yield SPEC, self.frozen.to_bytes()
+        for split, receipts in self.receipts.items():
+            yield from ((receipt.name, receipt.to_bytes()) for receipt in receipts)
+            if receipts:
+                index = IndexFiles(split, self.manifest.splits[split])
+                yield from index.encode(tabulate(receipts, self.frozen.spec)).items()
 
 
 def describe(contents: Contents, files: Sequence[ShardFile], release: str) -> Adoption:

@@ -98,7 +98,7 @@ def count_episodes(
     ended = certain = on_next_level = unended = 0
     for before, record, after in zip([None, *records], records, [*records[1:], None], strict=False):
         # An episode's last frame may be all that its last chunk holds.
-        alone = record.rows == 1 and before is not None and before.rows == chunk_size
+        alone = before is not None and before.rows == chunk_size > 1 and record.rows == 1
         on_level_change = record.ends_on_level_change or (alone and not record.same_level)
         short = record.rows < chunk_size
         if short or on_level_change or (not _goes_on(after, shares_frames) if after else flushed):
