@@ -14,7 +14,7 @@ import click
 
 import dsbuild
 from benchmarks.tables import Rows, print_table
-from dsbuild.checking.other_tools.level_changes import is_level_change, palette
+from dsbuild.checking.other_tools.pixels import is_level_change, palette
 from dsbuild.spec.environment import Frames
 
 CASES: dict[str, tuple[int, dict[str, Any]]] = {

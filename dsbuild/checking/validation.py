@@ -13,10 +13,7 @@ from dsbuild.checking.held_out import check_held_out
 from dsbuild.checking.layouts import check_layouts
 from dsbuild.checking.other_tools.auditing import audit
 from dsbuild.checking.replay import check_replay
-from dsbuild.checking.stray_files import (
-    check_folder,
-    check_receipt_folders,
-)
+from dsbuild.checking.stray_files import check_folder, check_receipt_folders
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import COLUMNS, INDEX, RECEIPTS, SPEC
 from dsbuild.locations.findings import DEPTHS, Depth, Finding, Report, in_order

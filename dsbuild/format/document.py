@@ -101,9 +101,8 @@ class Document(Stored):
             else:
                 shown = [line[:400] for line in list_problems(error, _PROBLEMS_SHOWN)]
                 more = error.error_count() - len(shown)
-                problem = (
-                    f"is not valid: {'; '.join([*shown, f'and {more} more'] if more else shown)}"
-                )
+                problem = f"is not valid: {'; '.join(shown)}"
+                problem += f"; and {more} more" if more else ""
             raise FileError(location, problem) from None
 
     def to_bytes(self) -> bytes:

@@ -1,4 +1,4 @@
-"""An episode as it was played, and as a receipt lists it."""
+"""An episode as it was played, and as a receipt stores it."""
 
 import math
 from collections.abc import Sequence
@@ -133,12 +133,15 @@ class EpisodeEntry(Stored, Sparse):
         return [step for step, reward in rewards if reward]
 
     def trajectory(self, info: EnvInfo) -> Trajectory:
-        steps = self.decode_actions(info), self.decode_rewards()
+        rewards = np.zeros(self.length, np.float32)
+        for step, reward in self.rewards:
+            rewards[step] = reward
         return Trajectory(
             self.index,
             self.level_seed,
             self.policy,
-            *steps,
+            self.decode_actions(info),
+            rewards,
             self.ending,
             self.rejected,
             overhang=self.overhang,
@@ -149,12 +152,6 @@ class EpisodeEntry(Stored, Sparse):
 
     def decode_actions(self, info: EnvInfo) -> Actions:
         return decode_actions([self], info)
-
-    def decode_rewards(self) -> NDArray[np.float32]:
-        rewards = np.zeros(self.length, np.float32)
-        for step, reward in self.rewards:
-            rewards[step] = reward
-        return rewards
 
 
 def decode_actions(entries: Sequence[EpisodeEntry], info: EnvInfo) -> Actions:
@@ -169,9 +166,8 @@ def decode_actions(entries: Sequence[EpisodeEntry], info: EnvInfo) -> Actions:
     digits[:, -width:] = np.frombuffer(text, "S1").reshape(-1, width)
     values = np.frombuffer(bytes.fromhex(digits.tobytes().decode()), _wire_dtype(info))
     values = values.reshape(-1, *info.action_shape)
-    if not (
-        is_known := values < info.num_actions if info.num_actions else np.isfinite(values)
-    ).all():
+    is_known = values < info.num_actions if info.num_actions else np.isfinite(values)
+    if not is_known.all():
         stops = np.cumsum([entry.length for entry in entries])
         entry = entries[stops.searchsorted(np.argwhere(~is_known)[0, 0], "right")]
         raise DataError(f"episode {entry.index} has an action that the environment lacks")

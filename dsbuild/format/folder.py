@@ -203,8 +203,8 @@ class Folder:
             found = storage.map(storage.exists, names)
             return [name for name, exists in zip(names, found, strict=True) if not exists]
         parents = set(map(posixpath.dirname, names))
-        listed = {posixpath.join(p, name) for p in parents for name in storage.names_in(p)}
-        return [name for name in names if name not in listed]
+        present = {posixpath.join(p, name) for p in parents for name in storage.names_in(p)}
+        return [name for name in names if name not in present]
 
     def metadata_names(self) -> list[str]:
         """The workers' metadata files, or else another tool's single one."""

@@ -1,7 +1,7 @@
 """Another tool's records in our terms: the spec and the receipts that describe them."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -30,8 +30,6 @@ class ForeignRecord(NamedTuple):
     """Its actions and rewards as they are stored, as far as it has any."""
     digest: bytes
     frame_hash: int
-    continues: bool = False
-    """Whether it belongs to the same episode as the record before it."""
 
     @classmethod
     def of(cls, data: bytes | memoryview, columns: Arrays) -> Self:
@@ -88,34 +86,18 @@ def environment_of(
     return EnvInfo(**fields, lacks=(*lacks, "levels", "endings"))
 
 
-def episodes_in(stored: Sequence[ForeignRecord]) -> Iterator[Sequence[ForeignRecord]]:
-    """The records of each episode."""
-    firsts = [number for number, record in enumerate(stored) if not record.continues]
-    return (stored[first:stop] for first, stop in itertools.pairwise([*firsts, len(stored)]))
-
-
 def receipts_of(
     frozen: FrozenSpec,
     split: Split,
     shards: Sequence[ShardFile],
-    stored: Sequence[ForeignRecord],
+    episodes: Iterable[Sequence[ForeignRecord]],
     first_number: int = 0,
     first_episode: int = 0,
 ) -> Iterator[Receipt]:
-    """A receipt for each of these shards, given all their records. No shard is empty."""
-
-    def places() -> Iterator[tuple[EpisodeEntry, Cursor]]:
-        """Each record's episode, and the position that follows the record."""
-        for index, own in enumerate(episodes_in(stored), first_episode):
-            entry = EpisodeEntry.of(_trajectory(index, own, frozen), frozen.environment)
-            for chunk in range(1, len(own)):
-                yield entry, Cursor(episode_index=index, chunk_index=chunk)
-            yield entry, Cursor(episode_index=index + 1)
-
-    upcoming, start = zip(stored, places(), strict=True), Cursor(episode_index=first_episode)
+    """A receipt for each of these shards, given their records by episode. No shard is empty."""
+    upcoming, start = _placed(episodes, first_episode, frozen), Cursor(episode_index=first_episode)
     for number, shard in enumerate(shards, first_number):
-        held, placed = zip(*itertools.islice(upcoming, shard.num_chunks), strict=True)
-        entries, cursors = zip(*placed, strict=True)
+        stored, entries, cursors = zip(*itertools.islice(upcoming, shard.num_chunks), strict=True)
         yield Receipt(
             spec_sha256=frozen.spec_sha256,
             split=split,
@@ -123,11 +105,23 @@ def receipts_of(
             number=number,
             shard=shard,
             start=start,
-            cursor=(start := cursors[-1]),
+            cursor=cursors[-1],
             episodes=tuple({entry.index: entry for entry in entries}.values()),
-            digests=tuple(record.digest.hex() for record in held),
-            frame_hashes=tuple(f"{record.frame_hash:016x}" for record in held),
+            digests=tuple(record.digest.hex() for record in stored),
+            frame_hashes=tuple(f"{record.frame_hash:016x}" for record in stored),
         )
+        start = cursors[-1]
+
+
+def _placed(
+    episodes: Iterable[Sequence[ForeignRecord]], first: int, frozen: FrozenSpec
+) -> Iterator[tuple[ForeignRecord, EpisodeEntry, Cursor]]:
+    """Each record, with its episode and the position that follows it."""
+    for index, stored in enumerate(episodes, first):
+        entry = EpisodeEntry.of(_trajectory(index, stored, frozen), frozen.environment)
+        for chunk, record in enumerate(stored[:-1], 1):
+            yield record, entry, Cursor(episode_index=index, chunk_index=chunk)
+        yield stored[-1], entry, Cursor(episode_index=index + 1)
 
 
 def _trajectory(index: int, stored: Sequence[ForeignRecord], frozen: FrozenSpec) -> Trajectory:

@@ -67,10 +67,7 @@ def _dummy_reward(info: EnvInfo) -> float:
 
 DREAMER = Indexing(
     "dreamer_t+1",
-    {
-        "actions": Alignment(1, _dummy_action),
-        "rewards": Alignment(1, _dummy_reward),
-    },
+    {"actions": Alignment(1, _dummy_action), "rewards": Alignment(1, _dummy_reward)},
     dummy_row=True,
     meaning="a row's action led to its frame, as Dreamer-style trainers expect",
     warning=(

@@ -47,6 +47,10 @@ class Manifest(Document, Sparse):
         """Whether it was adopted in formats 1 to 3, and so has neither receipts nor spec.json."""
         return self.adopted and self.schema_version < 4
 
+    @property
+    def shard_files(self) -> list[ShardFile]:
+        return [file for split in self.splits.values() for file in split.files]
+
     def __repr__(self) -> str:
         return f"<Manifest: {describe([self])}, {self.indexing}>"
 

@@ -131,13 +131,10 @@ class Receipt(Document, Sparse):
         counts = (count_chunks(e.length, spec, self._chunks_of(e)) for e in self.episodes)
         records, rows = map(sum, zip(*counts, strict=True))
         name = shard_name(self.split, self.worker_id, self.number)
-        expected = (
-            self.shard.path if self.shard and frozen.provenance.adopted else name,
-            records,
-            rows,
-        )
+        if self.shard and frozen.provenance.adopted:
+            name = self.shard.path  # Another tool's shards keep their names.
         found = self.shard and (self.shard.path, self.shard.num_chunks, self.shard.num_rows)
         is_hashed = len(self.digests) == records and len(self.frame_hashes) in (0, records)
-        if not is_hashed or found != (expected if records else None):
+        if not is_hashed or found != ((name, records, rows) if records else None):
             return "describes a shard that doesn't match its episodes"
         return None

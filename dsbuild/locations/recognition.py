@@ -1,12 +1,16 @@
-"""Telling our datasets from another tool's, and both from a part of one or from something else."""
+"""What a folder holds: a dataset of ours or of another tool, a part of one, or something else."""
 
 import contextlib
 import fnmatch
 import posixpath
 
 from dsbuild.format import records, riegeli
+from dsbuild.format.columns import Arrays
 from dsbuild.format.folder import Folder
+from dsbuild.format.foreign import environment_of
+from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import LOGS, MANIFEST, RECEIPTS, SHARD_SUFFIX, SPEC, STARTING
+from dsbuild.format.manifest import Manifest
 from dsbuild.format.unpickle import RecordError
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.errors import DataError, FileError
@@ -53,6 +57,18 @@ def is_dataset(folder: Folder) -> bool:
     return folder.storage.exists(SPEC) or folder.storage.exists(MANIFEST)
 
 
+def implied_spec(folder: Folder, manifest: Manifest) -> FrozenSpec:
+    """The spec.json that a folder lacks if it was adopted in formats 1 to 3.
+
+    Its manifest doesn't say whether it has actions or rewards, so one record is read.
+    """
+    columns = _any_record(folder, manifest)
+    info = environment_of(manifest.frame_shape, columns, manifest.indexing, manifest.num_actions)
+    return FrozenSpec(
+        spec=manifest.spec, environment=info, provenance=manifest.provenance, policy_paths={}
+    )
+
+
 def _is_adopted(folder: Folder) -> bool:
     """What spec.json says, or the manifest if that is lost or damaged."""
     for load in (folder.frozen_spec, folder.manifest):
@@ -86,3 +102,21 @@ def _is_our_shard(storage: Storage, name: str) -> bool:
     except (FileError, RecordError, ValueError):
         return False
     return True
+
+
+def _any_record(folder: Folder, manifest: Manifest) -> Arrays:
+    for file in manifest.shard_files:
+        with contextlib.suppress(FileError, RecordError, IndexError):
+            data = _first_record(folder.storage, file.path)
+            return records.decode_foreign(data, manifest.frame_shape)
+    advice = f"`dsbuild validate {folder.quoted}` says how to fix it."
+    raise DataError(f"no shard of {folder} can be read.\n{advice}")
+
+
+def _first_record(storage: Storage, name: str) -> bytes | memoryview:
+    with contextlib.suppress(ValueError):  # It is in a layout that only the library knows.
+        return riegeli.first_record(storage, name, records.MAX_FOREIGN_RECORD_BYTES)
+    from dsbuild.format.shards import ShardReader  # Late, so that a fork seldom inherits it.
+
+    with ShardReader(storage, name, records.MAX_FOREIGN_RECORD_BYTES) as reader:
+        return reader[0]

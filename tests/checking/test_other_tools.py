@@ -204,7 +204,7 @@ def test_episodes_that_the_metadata_claims_and_the_shards_lack(splits, tmp_path,
     options = {"workers": 1} if write is write_workers else {}
     write(tmp_path, {"train": cut_to(splits["train"], 20)[:2]}, drop=True, **options)
     assert found(tmp_path) == set()
-    assert "claims 2 train episodes, but its shards seem to hold 1, and the start of one more" in (
+    assert "claims 2 train episodes, but its shards seem to hold 1 whole one" in (
         message(tmp_path, "episode-count")
     )
 

@@ -1,23 +1,25 @@
 """What is really in another tool's dataset, against what its metadata says."""
 
 import math
+import posixpath
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from dsbuild.checking.other_tools.description import (
     adopt_again,
     check_against_records,
     check_description,
 )
-from dsbuild.checking.other_tools.episodes import (
-    REGENERATE,
-    check_episodes,
-)
-from dsbuild.checking.other_tools.frame_width import check_guessed_shape
+from dsbuild.checking.other_tools.episodes import REGENERATE, check_episodes
 from dsbuild.checking.other_tools.metadata import CORRECT, DatasetMetadata, Metadata, read_metadata
+from dsbuild.checking.other_tools.pixels import likelier_width
 from dsbuild.checking.other_tools.scanning import (
     Contents,
+    how_to_state_shape,
     open_shard,
+    sample_frames,
     scan_shards,
 )
 from dsbuild.checking.repeats import check_repeats
@@ -30,7 +32,7 @@ from dsbuild.locations.advice import RESTORE, run
 from dsbuild.locations.findings import Code, Depth, Finding, errors
 from dsbuild.locations.shards import check_shards, check_strays
 from dsbuild.spec.model import EXTERNAL_PREFIX
-from dsbuild.system.errors import FileError, counted
+from dsbuild.system.errors import FileError, MissingFileError, counted
 from dsbuild.system.task_pool import TaskPool
 
 _STATE_REWARDS = (
@@ -39,57 +41,54 @@ _STATE_REWARDS = (
 )
 
 
-@dataclass
-class Audit:
+class Audit(NamedTuple):
     """What was found in another tool's dataset."""
 
     findings: list[Finding]
-    manifest: Manifest | None = None
+    manifest: Manifest | None
     contents: Contents | None = None
     """None unless the records were read, and there are any."""
-
-    @property
-    def damage(self) -> list[Finding]:
-        """The errors that stand in the way of adoption.
-
-        Duplicates are damage, but their owner can't remove them, and the shards can still be read.
-        Our own description of the shards can be written again.
-        """
-        ours = ("invalid-spec", "missing-receipt", "invalid-receipt", "missing-manifest")
-        return [f for f in errors(self.findings) if f.code not in ("duplicate-record", *ours)]
 
 
 def audit(folder: Folder, depth: Depth, pool: TaskPool) -> Audit:
     metadata = read_metadata(folder)
-    result = Audit(list(metadata.findings))
-    findings, stated = result.findings, metadata.files
-    findings += _check_manifest(folder, result, pool, hashes=depth != "files")
-    findings += check_folder(folder, also_known=(SPEC, RECEIPTS, INDEX, COLUMNS))
+    manifest, findings = _check_manifest(folder, None if depth == "files" else pool)
+    findings += [*metadata.findings, *check_folder(folder, (SPEC, RECEIPTS, INDEX, COLUMNS))]
+    paths = list(metadata.files)
     if metadata.complete:
-        findings += check_strays(folder, stated.__contains__)
-    paths = list(stated) if metadata.complete else sorted({*stated, *folder.shard_names()})
+        findings += check_strays(folder, set(paths).__contains__)
+    else:
+        paths = sorted({*paths, *folder.shard_names()})
     findings += _check_counts(folder, metadata, paths)
-    settings, manifest = metadata.settings, result.manifest
-    if depth != "files" and not settings.frame_shape:
-        findings += check_guessed_shape(folder, paths, manifest)
+    if depth != "files" and not metadata.settings.frame_shape:
+        findings += _check_guessed_shape(folder, paths, manifest)
     if depth == "hashes" and manifest is None:
         problem = "is missing, so there are no hashes; every record was read instead"
         fix = f"To record hashes, run `dsbuild merge {folder.quoted}`."
         findings.append(Finding("no-hashes", MANIFEST, problem, fix))
     elif depth != "records":
-        return result
+        return Audit(findings, manifest)
 
-    if manifest:
-        settings = _completed(settings, manifest)
-    scans = scan_shards(folder, paths, settings.frame_shape, settings.num_actions, pool)
+    settings = _completed(metadata.settings, manifest) if manifest else metadata.settings
+    scans = scan_shards(folder, paths, settings, pool)
+    contents = Contents.of(scans, settings)
     findings += (finding for scan in scans.values() for finding in scan.findings)
-    result.contents = contents = Contents.of(scans, settings)
     findings += check_episodes(metadata, scans, bool(contents and contents.layout.dummy_row))
     if contents:
         findings += [*_check_records(contents, metadata), *_check_indexing(contents, metadata)]
-    if contents and manifest and not result.damage:
+    if contents and manifest and not damage_in(findings):
         findings += check_against_records(folder, manifest, contents)
-    return result
+    return Audit(findings, manifest, contents)
+
+
+def damage_in(findings: list[Finding]) -> list[Finding]:
+    """The errors that stand in the way of adoption.
+
+    Duplicates are damage, but their owner can't remove them, and the shards can still be read.
+    Our own description of the shards can be written again.
+    """
+    ours = ("invalid-spec", "missing-receipt", "invalid-receipt", "missing-manifest")
+    return [f for f in errors(findings) if f.code not in ("duplicate-record", *ours)]
 
 
 def _completed(settings: Metadata, manifest: Manifest) -> Metadata:
@@ -100,22 +99,38 @@ def _completed(settings: Metadata, manifest: Manifest) -> Metadata:
     return settings.model_copy(update=unsaid)
 
 
-def _check_manifest(
-    folder: Folder, result: Audit, pool: TaskPool, hashes: bool
-) -> Iterator[Finding]:
-    if not folder.storage.exists(MANIFEST):
-        if folder.storage.exists(SPEC):
-            yield Finding("missing-manifest", MANIFEST, "is missing", run("merge", folder))
-        return
+def _check_manifest(folder: Folder, pool: TaskPool | None) -> tuple[Manifest | None, list[Finding]]:
+    """The manifest, if there is one, and what disagrees with it. With a pool, shards are hashed."""
     try:
-        result.manifest = manifest = folder.manifest()
+        manifest = folder.manifest()
+    except MissingFileError:
+        missing = Finding("missing-manifest", MANIFEST, "is missing", run("merge", folder))
+        return None, [missing] if folder.storage.exists(SPEC) else []
     except FileError as error:
-        yield Finding("invalid-manifest", MANIFEST, error.problem, adopt_again(folder))
+        return None, [Finding("invalid-manifest", MANIFEST, error.problem, adopt_again(folder))]
+    return manifest, [
+        *check_description(folder, manifest),
+        *check_strays(folder, {file.path for file in manifest.shard_files}.__contains__),
+        *check_shards(folder, manifest.shard_files, lambda _: RESTORE, pool),
+    ]
+
+
+def _check_guessed_shape(
+    folder: Folder, paths: list[str], manifest: Manifest | None
+) -> Iterator[Finding]:
+    """Frames of no stated shape are taken for square, which those of 16:9 video can pass for."""
+    if not (samples := list(sample_frames(folder, paths))):
         return
-    files = [file for split in manifest.splits.values() for file in split.files]
-    yield from check_description(folder, manifest)
-    yield from check_strays(folder, {file.path for file in files}.__contains__)
-    yield from check_shards(folder, files, lambda _: RESTORE, pool if hashes else None)
+    height, width, _ = shape = samples[0].shape
+    if height != width or (manifest and manifest.frame_shape != shape):
+        return  # The records state it, or the metadata once did.
+    if other := likelier_width(np.stack([frame for frame in samples if frame.shape == shape])):
+        sides = height * width // other, other
+        problem = f"the frames were taken for {height}x{width}, but look like {sides[0]}x{sides[1]}"
+        fix = f"If that is their height and width, {how_to_state_shape(*sides)}"
+        if manifest:
+            fix += f" {adopt_again(folder)}"
+        yield Finding("invalid-record", posixpath.dirname(paths[0]), problem, fix)
 
 
 def _check_counts(folder: Folder, metadata: DatasetMetadata, paths: list[str]) -> Iterator[Finding]:

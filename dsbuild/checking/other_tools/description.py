@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
-from dsbuild.checking.other_tools.episodes import link_records
+from dsbuild.checking.other_tools.episodes import join_records
 from dsbuild.checking.other_tools.scanning import Contents
 from dsbuild.format.document import differing_keys, sha256_hex
 from dsbuild.format.folder import Folder
@@ -13,7 +13,6 @@ from dsbuild.format.foreign import (
     adopted_provenance,
     adopted_spec,
     environment_of,
-    episodes_in,
     receipts_of,
 )
 from dsbuild.format.frozen import FrozenSpec
@@ -70,23 +69,23 @@ def describe(contents: Contents, files: Sequence[ShardFile], release: str) -> Ad
     scans, indexing, settings = contents.scans, contents.indexing, contents.settings
     chunk_size = max(record.rows for scan in scans.values() for record in scan.records)
     shards = {s: [file for file in _files_of(s, files) if file.num_chunks] for s in SPLITS}
-    stored = {
-        split: link_records([scans[file.path] for file in own], chunk_size, indexing.dummy_row)
+    episodes = {
+        split: join_records([scans[file.path] for file in own], chunk_size, indexing.dummy_row)
         for split, own in shards.items()
     }
     frames = {
-        split: [1 + sum(record.rows - 1 for record in own) for own in episodes_in(records)]
-        for split, records in stored.items()
+        split: [1 + sum(record.rows - 1 for record in episode) for episode in own]
+        for split, own in episodes.items()
     }
     env = (settings.env or "").strip()[:200] or UNKNOWN_NAME
-    shape, steps = contents.layout.frame_shape, next(itertools.chain(*stored.values())).steps
+    shape, steps = contents.layout.frame_shape, next(itertools.chain(*episodes.values()))[0].steps
     frozen = FrozenSpec(
         spec=adopted_spec(env, indexing.name, chunk_size, frames),
         environment=environment_of(shape, steps, indexing.name, settings.num_actions),
         provenance=adopted_provenance(release),
         policy_paths={},
     )
-    receipts = {s: list(receipts_of(frozen, s, shards[s], stored[s])) for s in SPLITS}
+    receipts = {s: list(receipts_of(frozen, s, shards[s], episodes[s])) for s in SPLITS}
     return Adoption.of(frozen, receipts, files)
 
 
@@ -96,7 +95,7 @@ def _files_of(split: Split, files: Sequence[ShardFile]) -> tuple[ShardFile, ...]
 
 def check_description(folder: Folder, manifest: Manifest) -> Iterator[Finding]:
     """Whether spec.json, the receipts and the manifest agree. No shard is opened."""
-    files = [file for split in manifest.splits.values() for file in split.files]
+    files = manifest.shard_files
     if manifest.lacks_receipts:
         if manifest.root_sha256 != root_sha256(files):
             yield _mismatch(folder, "its own list of shards", ["root_sha256"])
@@ -126,7 +125,7 @@ def check_against_records(
     folder: Folder, manifest: Manifest, contents: Contents
 ) -> Iterator[Finding]:
     """Whether sound records would be adopted as the manifest says."""
-    files = [file for split in manifest.splits.values() for file in split.files]
+    files = manifest.shard_files
     keys = [f"the counts of {file.path}" for file in files if not _has_its_counts(file, contents)]
     if manifest.lacks_receipts:
         found = {"indexing": contents.indexing.name, "frame_shape": contents.layout.frame_shape}

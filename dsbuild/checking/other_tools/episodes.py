@@ -24,13 +24,11 @@ REGENERATE = "Only generating the dataset again can fix that, for example with `
 class EpisodeCount(NamedTuple):
     """The episodes that some records seem to hold."""
 
-    ended: int = 0
-    certain: int = 0
+    ended: int
+    certain: int
     """The ended episodes that end in a short chunk."""
-    on_next_level: int = 0
+    on_next_level: int
     """The ended episodes whose last frame seems to show another level."""
-    unended: int = 0
-    """The records stop on a full chunk, and the rest of its episode was probably dropped."""
 
 
 def check_episodes(
@@ -44,16 +42,12 @@ def check_episodes(
         own = {path: scan for path, scan in scans.items() if path.startswith(f"{split}/")}
         counts = []
         for name, stated, shards in _by_worker(metadata, own, split):
-            count = count_episodes(shards, chunk_size, fullest, shares_frames)
+            count = _count_episodes(shards, chunk_size, fullest, shares_frames)
             counts.append(count)
             readable = not any(scan.findings for scan in shards)
             if stated is not None and readable and not count.certain <= stated <= count.ended:
-                problem = (
-                    f"claims {counted(stated, f'{split} episode')}, but its shards seem to hold "
-                    f"{count.ended:,}"
-                )
-                if count.unended:
-                    problem += ", and the start of one more"
+                problem = f"claims {counted(stated, f'{split} episode')}, but its shards seem"
+                problem += f" to hold {counted(count.ended, 'whole one')}"
                 if stated > count.ended:
                     problem += "; generators often drop the chunks that don't fill a last shard"
                 yield Finding("episode-count", name, problem, REGENERATE)
@@ -89,13 +83,13 @@ def _describe_split(split: Split, own: list[Scan], total: EpisodeCount) -> Itera
         yield Finding("next-level-frame", split, problem, fix)
 
 
-def count_episodes(
+def _count_episodes(
     scans: Sequence[Scan], chunk_size: int, chunks_per_file: int, shares_frames: bool
 ) -> EpisodeCount:
     """The episodes in one worker's shards of one split, which are in order."""
     flushed = bool(scans) and len(scans[-1].records) < chunks_per_file
-    records = list(_joined(scans))
-    ended = certain = on_next_level = unended = 0
+    records = list(_in_order(scans))
+    ended = certain = on_next_level = 0
     for before, record, after in zip([None, *records], records, [*records[1:], None], strict=False):
         # An episode's last frame may be all that its last chunk holds.
         alone = before is not None and before.rows == chunk_size > 1 and record.rows == 1
@@ -105,34 +99,34 @@ def count_episodes(
             ended += 1
             certain += short
             on_next_level += on_level_change
-        elif after is None:
-            unended += 1
-    return EpisodeCount(ended, certain, on_next_level, unended)
+    return EpisodeCount(ended, certain, on_next_level)
 
 
-def link_records(
+def join_records(
     scans: Sequence[Scan], chunk_size: int, shares_frames: bool
-) -> list[ForeignRecord]:
-    """A split's records, of which those are marked that prove to continue the one before.
+) -> list[list[ForeignRecord]]:
+    """A split's episodes. A record begins one, unless it proves to continue the record before.
 
     Only a shared frame is proof: without one, an episode may have ended with a full chunk. Nor is
     it after a change of level, since some generators end an episode on the next one's first frame.
     """
-    linked, is_open, length = [], False, 0
-    for record in _joined(scans):
-        continues = shares_frames and is_open and record.same_frame and record.rows > 1
-        linked.append(record.stored._replace(continues=continues))
-        length = length * continues + record.rows - 1
-        has_room = length + chunk_size <= MAX_EPISODE_LENGTH
+    episodes: list[list[ForeignRecord]] = []
+    is_open = False
+    for record in _in_order(scans):
+        if not (shares_frames and is_open and record.same_frame and record.rows > 1):
+            episodes.append([])
+        episodes[-1].append(record.stored)
+        has_room = len(episodes[-1]) * (chunk_size - 1) + chunk_size <= MAX_EPISODE_LENGTH
         is_open = record.rows == chunk_size and not record.ends_on_level_change and has_room
-    return linked
+    return episodes
 
 
 def _goes_on(record: RecordSummary, shares_frames: bool) -> bool:
     return record.same_frame if shares_frames else record.same_level or record.rows == 1
 
 
-def _joined(scans: Sequence[Scan]) -> Iterator[RecordSummary]:
+def _in_order(scans: Sequence[Scan]) -> Iterator[RecordSummary]:
+    """The records of consecutive shards, of which each is compared with the one before it."""
     last = None
     for scan in scans:
         if scan.first:

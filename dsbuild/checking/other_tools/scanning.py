@@ -1,5 +1,6 @@
 """Reading every record of another tool's shards, and keeping a few facts about each."""
 
+import contextlib
 import functools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,10 +12,10 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from dsbuild.checking.contents import unreadable_record
-from dsbuild.checking.other_tools.level_changes import is_level_change, palette
 from dsbuild.checking.other_tools.metadata import Metadata
+from dsbuild.checking.other_tools.pixels import is_level_change, palette
 from dsbuild.checking.repeats import FINGERPRINT, Fingerprints
-from dsbuild.format.columns import STEP_COLUMNS, Arrays, Column
+from dsbuild.format.columns import Arrays, Column
 from dsbuild.format.folder import Folder
 from dsbuild.format.foreign import ForeignRecord
 from dsbuild.format.indexings import ACTION_T, DREAMER, REWARD_ON_ARRIVAL, Indexing
@@ -36,6 +37,7 @@ from dsbuild.system.task_pool import TaskPool
 
 _MAX_FINDINGS_PER_SHARD = 100
 _SECONDS_PER_SHARD = 0.2
+_SHARDS_SAMPLED = 8
 
 
 class FrameSummary(NamedTuple):
@@ -62,6 +64,19 @@ class RecordLayout(NamedTuple):
     actions: Column | None
     has_rewards: bool
     dummy_row: bool
+
+    @classmethod
+    def of(cls, columns: Arrays, num_actions: int | None) -> Self:
+        _, height, width, _ = columns["frames"].shape
+        actions, rewards = columns.get("actions"), columns.get("rewards")
+        dummy_reward = rewards is not None and np.isnan(rewards[0])
+        dummy_action = actions is not None and actions.ndim == 1 and actions[0] == num_actions
+        return cls(
+            frame_shape=(height, width, 3),
+            actions=None if actions is None else Column(actions.dtype, actions.shape[1:]),
+            has_rewards=rewards is not None,
+            dummy_row=bool(dummy_reward or dummy_action),
+        )
 
 
 class RecordSummary(NamedTuple):
@@ -91,6 +106,12 @@ class Scan:
     fingerprints: Fingerprints = field(default_factory=lambda: np.empty(0, FINGERPRINT))
     first: FrameSummary | None = None
     last: FrameSummary | None = None
+
+    def add(self, stored: ForeignRecord, frames: Frames) -> None:
+        first, last = FrameSummary.of(frames[0]), FrameSummary.of(frames[-1])
+        changes = len(frames) > 1 and is_level_change(palette(frames[-2]), last.palette)
+        self.records.append(RecordSummary(stored, changes, *first.goes_on_from(self.last)))
+        self.first, self.last = self.first or first, last
 
     @property
     def lengths(self) -> tuple[int, ...]:
@@ -122,7 +143,7 @@ class Contents(NamedTuple):
         return REWARD_ON_ARRIVAL if self.settings.indexing == REWARD_ON_ARRIVAL.name else ACTION_T
 
 
-def state_shape(height: object, width: object) -> str:
+def how_to_state_shape(height: object, width: object) -> str:
     key = f'"frame_shape": [{height}, {width}, 3]'
     return f"add {key} to each metadata file. If there is none, make a {SINGLE_METADATA} with it."
 
@@ -134,14 +155,22 @@ def open_shard(folder: Folder, path: str) -> ShardReader | Finding:
         return shard_finding(error, path, RESTORE)
 
 
+def sample_frames(folder: Folder, paths: Sequence[str]) -> Iterator[Frames]:
+    """Two frames from each of a few shards. Damage is passed over, since a scan reports it."""
+    for path in paths[:: max(1, len(paths) // _SHARDS_SAMPLED)]:
+        with (
+            contextlib.suppress(FileError, RecordError),
+            ShardReader(folder.storage, path, MAX_FOREIGN_RECORD_BYTES) as reader,
+        ):
+            for number in range(0, len(reader), len(reader) // 2 + 1):
+                frames = decode_foreign(reader[number])["frames"]
+                yield frames[len(frames) // 2].copy()
+
+
 def scan_shards(
-    folder: Folder,
-    paths: Sequence[str],
-    shape: Shape | None,
-    num_actions: int | None,
-    pool: TaskPool,
+    folder: Folder, paths: Sequence[str], settings: Metadata, pool: TaskPool
 ) -> dict[str, Scan]:
-    batch = functools.partial(_scan_batch, folder, shape, num_actions)
+    batch = functools.partial(_scan_batch, folder, settings.frame_shape, settings.num_actions)
     seconds = len(paths) * _SECONDS_PER_SHARD
     scans = pool.in_processes("decoding", "shards", batch, paths, seconds=seconds)
     return {scan.path: scan for scan in scans}
@@ -153,21 +182,12 @@ def _scan_batch(
     for path in paths:
         scan, fingerprints = Scan(path), []
         for number, stored, columns in _read_records(folder, scan, shape):
-            frames = columns["frames"]
-            dummy_row = _has_dummy_row(columns, num_actions)
-            if problem := _wrong_value(columns, num_actions, dummy_row):
+            layout = RecordLayout.of(columns, num_actions)
+            scan.layouts.setdefault(layout, number)
+            if problem := _wrong_value(stored.steps, num_actions, layout.dummy_row):
                 problem = f"record {number} {problem}"
                 scan.findings.append(Finding("invalid-record", path, problem, RESTORE))
-            actions = (
-                Column(a.dtype, a.shape[1:]) if (a := columns.get("actions")) is not None else None
-            )
-            height, width = frames.shape[1:3]
-            layout = RecordLayout((height, width, 3), actions, "rewards" in columns, dummy_row)
-            scan.layouts.setdefault(layout, number)
-            first, last = FrameSummary.of(frames[0]), FrameSummary.of(frames[-1])
-            changes = len(frames) > 1 and is_level_change(palette(frames[-2]), last.palette)
-            scan.records.append(RecordSummary(stored, changes, *first.goes_on_from(scan.last)))
-            scan.first, scan.last = scan.first or first, last
+            scan.add(stored, columns["frames"])
             fingerprints.append((number, *_hashes(stored, f"{path}/{number}")))
         scan.fingerprints = np.array(fingerprints, FINGERPRINT)
         yield scan
@@ -191,21 +211,14 @@ def _read_records(
                 code, problem = unreadable_record(error, number)
                 fix = RESTORE
                 if isinstance(error, UnknownShapeError):
-                    fix = f"If they are RGB, {state_shape('H', 'W')}"
+                    fix = f"If they are RGB, {how_to_state_shape('H', 'W')}"
                 scan.findings.append(Finding(code, scan.path, problem, fix))
             else:
                 yield number, ForeignRecord.of(data, columns), columns
 
 
-def _has_dummy_row(columns: Arrays, num_actions: int | None) -> bool:
-    if "rewards" in columns and np.isnan(columns["rewards"][0]):
-        return True
-    actions = columns.get("actions")
-    return actions is not None and actions.ndim == 1 and bool(actions[0] == num_actions)
-
-
-def _wrong_value(columns: Arrays, num_actions: int | None, dummy_row: bool) -> str | None:
-    steps = {name: columns[name][int(dummy_row) :] for name in STEP_COLUMNS if name in columns}
+def _wrong_value(stored: Arrays, num_actions: int | None, dummy_row: bool) -> str | None:
+    steps = {name: values[int(dummy_row) :] for name, values in stored.items()}
     for name, values in steps.items():
         if not np.isfinite(values).all():
             return f"has {name} that are not all finite numbers"

@@ -92,7 +92,8 @@ class ImpliedReceipts(Receipts):
         if self.folder.storage.sha256(file.path) != file.sha256:
             raise FileError(self.folder.where(file.path), "has changed since it was adopted")
         shard = ShardFile(**file.model_dump(exclude={"chunk_lengths"}))
-        return next(receipts_of(self.frozen, self.split, [shard], stored, number, first))
+        episodes = ([record] for record in stored)
+        return next(receipts_of(self.frozen, self.split, [shard], episodes, number, first))
 
     def _record(self, number: int, rows: int) -> ForeignRecord:
         info = self.frozen.environment
