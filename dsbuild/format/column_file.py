@@ -69,31 +69,28 @@ class ColumnFile:
             error.filename = str(path)
             raise
 
-    def copy(self, frames: _Frames, out: NDArray[Any]) -> NDArray[np.bool_]:
+    def take(self, frames: _Frames, out: NDArray[Any]) -> NDArray[np.bool_]:
         """Copy the row of `frames[i, j]` to `out[i, j]`. Returns whether each `out[i]` is sound.
 
         Each `frames[i]` is in order, and `out` is contiguous. It is the copy that is checked, so
         nothing can change between the check and the trainer.
         """
         rows = _as_bytes(out, self.column)
-        salts = (self._fetch if self.storage.is_remote else self._take)(frames, rows)
+        read = self._read_remote if self.storage.is_remote else self._read_local
+        salts = read(frames, rows)
         sound = np.zeros(len(frames), np.bool_)
         if salts is not None:
             sound[:] = (salts.reshape(frames.shape) == self._salts(frames)).all(axis=1)
         if not sound.all():
-            self.close()  # A repair may put another file in its place.
+            self._local.close()  # A repair may put another file in its place.
         return sound
-
-    def close(self) -> None:
-        """Let go of the file. The next read opens whichever has its name then."""
-        self._local.close()
 
     def read(self, frames: range) -> NDArray[Any] | None:
         """The rows of consecutive frames, or None unless all are sound."""
         out = np.empty((len(frames), *self.column.shape), self.column.dtype)
         numbers = np.arange(frames.start, frames.stop)[None]
         is_sound = ColumnFiles([self]).take(numbers, out[None]).all()
-        self.close()  # Mapped pages would count as this process's memory.
+        self._local.close()  # Mapped pages would count as this process's memory.
         return out if is_sound else None
 
     def is_sound(self) -> bool:
@@ -102,6 +99,7 @@ class ColumnFile:
         return all(self.read(piece) is not None for piece in pieces)
 
     def _salts(self, frames: _Frames) -> NDArray[np.uint64]:
+        """What each frame's checksum adds to the hash of its row."""
         return frames.astype(CHECKSUM) + np.uint64(int(self.key[:16], 16))
 
     def _offsets(self, frame: int) -> tuple[int, int]:
@@ -113,7 +111,7 @@ class ColumnFile:
     def _local(self) -> SharedFile:
         return SharedFile(self.storage.local_path(self.name), self.size)
 
-    def _take(self, frames: _Frames, rows: _Bytes) -> NDArray[np.uint64] | None:
+    def _read_local(self, frames: _Frames, rows: _Bytes) -> NDArray[np.uint64] | None:
         """Fill the rows from a local file, and return each one's checksum less its hash."""
         positions, row_bytes = frames.ravel() - self.frames.start, self.column.row_bytes
         is_edge = np.ones(len(positions) + 1, np.bool_)
@@ -131,7 +129,7 @@ class ColumnFile:
         is_whole = done == rows.nbytes + checksums.nbytes
         return checksums - np.frombuffer(hashes, np.uint64) if is_whole else None
 
-    def _fetch(self, frames: _Frames, rows: _Bytes) -> NDArray[np.uint64] | None:
+    def _read_remote(self, frames: _Frames, rows: _Bytes) -> NDArray[np.uint64] | None:
         """Fill the rows from remote storage, and return each one's checksum less its hash."""
         spans = [
             span
@@ -162,22 +160,22 @@ class ColumnFiles:
         return self.files[int(self._stops.searchsorted(frame, "right"))]
 
     def take(self, frames: _Frames, out: NDArray[Any]) -> NDArray[np.bool_]:
-        """Copy the row of `frames[i, j]` to `out[i, j]`. Returns whether each `out[i]` is sound."""
+        """`ColumnFile.take`, from whichever file holds each window."""
         if not frames.size:
             return np.ones(len(frames), np.bool_)
         if len(self.files) == 1:
-            return self.files[0].copy(frames, out)
+            return self.files[0].take(frames, out)
         numbers = self._stops.searchsorted(frames[:, 0], "right")
         counts, sound = np.bincount(numbers), np.empty(len(frames), np.bool_)
         main = self.files[most := int(counts.argmax())]
         if 2 * counts[most] > len(frames) and not main.storage.is_remote:
             # Most windows go straight to their place. The others get stand-ins for now.
             is_own = (numbers == most)[:, None]
-            sound, counts[most] = main.copy(np.where(is_own, frames, main.frames.start), out), 0
+            sound, counts[most] = main.take(np.where(is_own, frames, main.frames.start), out), 0
         for number in np.flatnonzero(counts).tolist():
             own = np.flatnonzero(numbers == number)
             taken = np.empty((len(own), *out.shape[1:]), out.dtype)
-            sound[own] = self.files[number].copy(frames[own], taken)
+            sound[own] = self.files[number].take(frames[own], taken)
             out[own] = taken
         return sound
 

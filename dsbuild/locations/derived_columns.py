@@ -59,7 +59,7 @@ class ColumnFolder:
         except MissingFileError:
             return None
 
-    def not_of(self, member: Member) -> UsageError:
+    def wrong_dataset(self, member: Member) -> UsageError:
         """The error for a column that lies here, and has another dataset's rows."""
         return UsageError(
             f"the column in {self} was derived from another dataset than {member.folder}.\n"

@@ -1,8 +1,9 @@
 """A split, as the sequence of its records."""
 
 import numbers
+import reprlib
 import warnings
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -13,19 +14,19 @@ from dsbuild.format.manifest import describe
 from dsbuild.reading import notebook
 from dsbuild.reading.episodes import Episode, Episodes, require_whole_episodes
 from dsbuild.reading.loaders.windows import Windows
+from dsbuild.reading.sources.index import Numbers, running_total
 from dsbuild.reading.sources.mixture import Filters, Mixture
-from dsbuild.reading.sources.rows import Rows, TorchDataset, copy_rows
+from dsbuild.reading.sources.rows import Rows, TorchDataset, chunk_rows
 from dsbuild.reading.sources.sequence import LazySequence, find_part
-from dsbuild.reading.sources.source import Numbers, Source, running_total
-from dsbuild.reading.sources.table import positions_of, table_of
+from dsbuild.reading.sources.source import Source
 from dsbuild.reading.windows.preference import EVENTS, Preference
 from dsbuild.reading.windows.reader import WindowReader
-from dsbuild.reading.windows.sampling import Padding, Sampling
+from dsbuild.reading.windows.starts import Padding, Sampling
 from dsbuild.spec import IndexingName
 from dsbuild.spec.episode import OUTCOMES, Outcome
 from dsbuild.spec.model import MAX_EPISODE_LENGTH
-from dsbuild.system.arguments import whole_number
-from dsbuild.system.errors import UsageError, counted, suggest
+from dsbuild.system.arguments import known, whole_number
+from dsbuild.system.errors import UsageError, counted
 from dsbuild.system.failures import public
 from dsbuild.system.forks import cached_property
 
@@ -66,8 +67,6 @@ class Chunks(LazySequence[Rows], TorchDataset):
         return f"<{counted(len(self), 'chunk')}: {contents}>"
 
     def _repr_html_(self) -> str:
-        if self._mixture.selection is None:
-            return notebook.as_html(str(self), notebook.sample_frames(self._mixture.sources))
         return notebook.as_html(str(self), notebook.middle_frames(self))
 
     def _read(self, position: int) -> Rows:
@@ -76,7 +75,8 @@ class Chunks(LazySequence[Rows], TorchDataset):
             row = firsts.searchsorted(position, "right") - 1
             position = int(originals[row] + position - firsts[row])
         dataset, number = find_part(self._mixture.first_chunks, position)
-        return copy_rows(self._mixture.sources[dataset].stored_rows(number))
+        source = self._mixture.sources[dataset]
+        return chunk_rows(source.chunk(number), source.info)
 
     @cached_property
     def _selected(self) -> tuple[Numbers, Numbers]:
@@ -91,15 +91,16 @@ class Chunks(LazySequence[Rows], TorchDataset):
         They are `episode_index`, `dataset`, `level_seed`, `policy`, `outcome`, `terminated`,
         `length` and `total_reward`. An unknown level is -1, and an unknown return is NaN.
         """
-        return table_of(self._mixture)
+        tables = list(map(_table, self._mixture.sources, self._mixture.names))
+        return {key: self._mixture.pick([table[key] for table in tables]) for key in tables[0]}
 
-    # Quoted, so that `public` leaves the rows to `positions_of`, whose error is clearer.
+    # Quoted, so that `public` leaves the rows to `_positions`, whose error is clearer.
     def select(self, rows: "ArrayLike | slice") -> "Chunks":
         """A split of the episodes in some rows of `table()`: a boolean mask, positions or a slice.
 
         Its table, episodes and chunks are in the order of those rows, none of which may repeat.
         """
-        return Chunks(self._mixture.where(positions_of(rows, self._mixture.num_episodes)))
+        return Chunks(self._mixture.where(_positions(rows, self._mixture.num_episodes)))
 
     def episodes(
         self,
@@ -156,11 +157,10 @@ class Chunks(LazySequence[Rows], TorchDataset):
         """
         mixture = self._mixture
         name = mixture.sources[0].indexing.name if indexing is None else indexing
-        _require_choice("indexing", name, INDEXINGS)
-        if pad is not None:
-            _require_choice("pad", pad, get_args(Padding))
+        known("indexing", [name], list(INDEXINGS))
+        known("pad", pad, get_args(Padding))
         if prefer is not None:
-            _require_choice("prefer", prefer, EVENTS)
+            known("preference", prefer, list(EVENTS))
             if not isinstance(share, numbers.Real) or not 0 < share <= 1:
                 raise UsageError(f"share should be above 0 and at most 1, not {share!r}")
         elif share != 0.5:
@@ -187,10 +187,46 @@ def sources_of(chunks: Chunks) -> Sequence[Source]:
 
 
 def _joins_records(source: Source) -> bool:
-    """Saved states of batches say "across records" only if this is true."""
+    """Whether an episode may have several records. Only then do states say "across records"."""
     return source.info.has("endings") or len(source) > source.summary.num_episodes
 
 
-def _require_choice(name: str, value: str, choices: Collection[str]) -> None:
-    if value not in list(choices):
-        raise UsageError(f"{name} can't be {value!r}; {suggest(str(value), choices)}")
+def _table(source: Source, name: str) -> dict[str, NDArray[Any]]:
+    episodes, labels = source.index.episodes, source.labels
+    return {
+        "episode_index": np.arange(len(episodes)),
+        "dataset": np.broadcast_to(name, len(episodes)),
+        "level_seed": labels["level_seed"].astype(np.int64),
+        "policy": np.array(source.policies)[episodes["policy"]],
+        "outcome": np.array(OUTCOMES)[episodes["outcome"]],
+        "terminated": labels["terminated"],
+        "length": episodes["length"].astype(np.int64),
+        "total_reward": labels["total_reward"] + (0 if source.info.has("rewards") else np.nan),
+    }
+
+
+def _positions(rows: ArrayLike | slice, count: int) -> Numbers:
+    """The positions that a mask, positions or a slice choose among `count` rows."""
+    try:
+        given = np.arange(count)[rows] if isinstance(rows, slice) else np.asarray(rows)
+    except (TypeError, ValueError):
+        given = np.array(None)
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "biu"):
+        raise UsageError(
+            f"select() takes a boolean mask, positions or a slice of the rows of `table()`, "
+            f"not {reprlib.repr(rows)}"
+        )
+    if given.dtype == np.bool_:
+        if len(given) != count:
+            values, rows = counted(len(given), "value"), counted(count, "row")
+            raise UsageError(f"the mask has {values}, and this split's table has {rows}")
+        return np.flatnonzero(given)
+    if len(outside := given[(given < -count) | (given >= count)]):
+        raise UsageError(f"there is no row {outside[0]} in a table of {counted(count, 'row')}")
+    positions = given.astype(np.int64) % max(count, 1)
+    if (times := np.bincount(positions, minlength=1)).max() > 1:
+        raise UsageError(
+            f"row {times.argmax()} is chosen {times.max():,} times, and a selection has an episode "
+            f"once.\nIf these numbers are a mask, make them booleans."
+        )
+    return positions

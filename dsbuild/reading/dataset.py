@@ -12,7 +12,7 @@ from dsbuild.format.folder import Folder
 from dsbuild.format.manifest import Manifest, describe
 from dsbuild.locations.members import Member, members_of
 from dsbuild.reading import notebook
-from dsbuild.reading.chunks import Chunks, sources_of
+from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.sources.action_ranges import require_actions_in_range
 from dsbuild.reading.sources.derived import ColumnVersions
 from dsbuild.reading.sources.mixture import Mixture, WeightedGroup
@@ -33,24 +33,15 @@ class Dataset(Mapping[str, Chunks]):
     def __init__(
         self,
         path: Location | Iterable[Location],
-        *,
         weights: Iterable[float] | None = None,
-        replay: bool = False,
-        render_size: int | None = None,
-        antialias: bool | str | None = None,
-        ground_truth: str | Iterable[str] | None = None,
-        resize: str | tuple[int, int] | None = None,
-        env_options: Mapping[str, Any] | None = None,
         cache: Location | None = None,
         columns: Location | Iterable[Location | None] | None = None,
-        allow_import: Iterable[str] = (),
+        drawing: Mapping[str, Any] | None = None,
+        allowed: Iterable[str] = (),
     ) -> None:
+        """See `open`. With a `drawing`, even an empty one, frames come from replay."""
         locations = list(map(members_of, _locations(path, is_weighted=weights is not None)))
-        values = render_size, antialias, ground_truth, resize, env_options
-        given = zip(REDRAWN_FIELDS, values, strict=True)
-        drawing = {name: value for name, value in given if value is not None}
-        self._drawing = drawing if replay or drawing else None
-        self._allowed = (allow_import,) if isinstance(allow_import, str) else tuple(allow_import)
+        self._drawing, self._allowed = drawing, tuple(allowed)
         self._cache, folders = _cache_folder(cache), _column_folders(columns, len(locations))
         found = [location.published() for location in locations]
         members = [member for own in found for member in own]
@@ -85,7 +76,7 @@ class Dataset(Mapping[str, Chunks]):
         source.allowed_imports = self._allowed
         if self._drawing is not None:
             source = source.redrawn(self._drawing)
-        source.add_stores(versions, self._cache)
+        source.add_columns_and_cache(versions, self._cache)
         return source
 
     @property
@@ -118,8 +109,8 @@ class Dataset(Mapping[str, Chunks]):
         return f"<Dataset {where}: {describe(self.manifests)}{how}>"
 
     def _repr_html_(self) -> str:
-        sources = sources_of(next(filter(None, self.values()), self["train"]))
-        return notebook.as_html(repr(self), notebook.sample_frames(sources))
+        split = next((split for split in self.values() if len(split)), self["train"])
+        return notebook.as_html(repr(self), notebook.middle_frames(split))
 
 
 def open(
@@ -150,22 +141,14 @@ def open(
     `cache` is a local folder into which a split is decoded when it is first used. `columns` is the
     folder, or one for each path, that has derived columns besides those in the dataset.
     """
-    return Dataset(
-        path,
-        weights=weights,
-        replay=replay,
-        render_size=render_size,
-        antialias=antialias,
-        ground_truth=ground_truth,
-        resize=resize,
-        env_options=env_options,
-        cache=cache,
-        columns=columns,
-        allow_import=allow_import,
-    )
+    values = render_size, antialias, ground_truth, resize, env_options
+    given = zip(REDRAWN_FIELDS, values, strict=True)
+    changes = {name: value for name, value in given if value is not None}
+    drawing = changes if replay or changes else None
+    return Dataset(path, weights, cache, columns, drawing, allow_import)
 
 
-def take_up_column(dataset: Dataset, name: str) -> None:
+def reopen_column(dataset: Dataset, name: str) -> None:
     """Let it read the column just derived from it. Splits that it gave out keep their version."""
     dataset._versions = [versions.renewed(name) for versions in dataset._versions]
     dataset._open_splits()

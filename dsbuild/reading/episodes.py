@@ -21,7 +21,7 @@ from dsbuild.system.errors import UsageError, suggest
 from dsbuild.system.failures import public
 
 if TYPE_CHECKING:
-    from dsbuild.play.playback import Footage
+    from dsbuild.engines.interface import Rollout
 
 
 class MissingColumnError(UsageError, AttributeError):
@@ -120,13 +120,13 @@ class Branch(_WithFrames):
     `outcome` is `cut` if the actions ran out before the game ended.
     """
 
-    def __init__(self, source: Source, actions: Actions, footage: "Footage") -> None:
+    def __init__(self, source: Source, actions: Actions, rollout: "Rollout") -> None:
         self._source = source
-        self._columns = {key: values.copy() for key, values in footage.columns.items()}
-        self.length: int = len(footage.rewards)
+        self._columns = {key: values.copy() for key, values in rollout.columns.items()}
+        self.length: int = len(rollout.rewards)
         self.actions: Actions = actions[: self.length]
-        self.rewards: NDArray[np.float32] = footage.rewards
-        self.outcome, self.terminated = footage.ending or CUT
+        self.rewards: NDArray[np.float32] = rollout.rewards
+        self.outcome, self.terminated = rollout.ending or CUT
 
     def __repr__(self) -> str:
         return f"<Branch: {self.outcome} after {self.length} steps>"
@@ -146,11 +146,11 @@ class Episode(_WithFrames):
     are asked for. Where they are too much memory, use `stream`.
     """
 
-    def __init__(self, source: Source, index: int) -> None:
-        entry = source.entry(index)
+    def __init__(self, source: Source, index: int, dataset_index: int = 0) -> None:
+        entry = source.receipts.entry(index)
         self._source = source
         self.index: int = entry.index
-        self.dataset_index: int = 0
+        self.dataset_index: int = dataset_index
         self.level_seed: int = entry.level_seed
         self.policy: str = entry.policy
         self.outcome: Outcome = entry.outcome
@@ -190,14 +190,14 @@ class Episode(_WithFrames):
 
     def stream(self, start: int = 0, stop: int | None = None) -> Iterator[Frames]:
         """`frames[start:stop]` in consecutive read-only pieces, of at most one record each."""
-        return (piece["frames"] for piece in self._pieces(start, stop, ["frames"]))
+        return (piece["frames"] for piece in self._stream(start, stop, ["frames"]))
 
     def stream_columns(self, start: int = 0, stop: int | None = None) -> Iterator[Arrays]:
         """The pieces of `stream`, each with the `frames` and all other columns."""
         derived = self._source.derived.complete() if self._source.derived else []
-        return self._pieces(start, stop, [*super()._keys(), *derived])
+        return self._stream(start, stop, [*super()._keys(), *derived])
 
-    def _pieces(self, start: int, stop: int | None, keys: Collection[str]) -> Iterator[Arrays]:
+    def _stream(self, start: int, stop: int | None, keys: Collection[str]) -> Iterator[Arrays]:
         start, stop, _ = slice(start, stop).indices(self.length + 1)
         origin = self._source.index.origins.item(self.index)
         for span in spans(self.length, self._source.spec):
@@ -223,8 +223,8 @@ class Episode(_WithFrames):
         self._source.spec.capabilities.require("play", "a branch")
         checked = checked_actions(actions, self._source.info)
         allowed = self._source.imports_with(allow_import)
-        footage = play_branch(self._source, self.index, step, checked, allowed)
-        return Branch(self._source, checked, footage)
+        rollout = play_branch(self._source, self.index, step, checked, allowed)
+        return Branch(self._source, checked, rollout)
 
     def _column(self, key: str) -> NDArray[Any]:
         origin = self._source.index.origins.item(self.index)
@@ -250,9 +250,7 @@ class Episodes(LazySequence[Episode]):
 
     def _read(self, position: int) -> Episode:
         dataset, index = self._selection.find(position)
-        episode = Episode(self._selection.sources[dataset], index)
-        episode.dataset_index = dataset
-        return episode
+        return Episode(self._selection.sources[dataset], index, dataset)
 
 
 def pieces(episode: Episode, start: int = 0, stop: int | None = None) -> Iterator[Arrays]:
@@ -265,12 +263,11 @@ def pieces(episode: Episode, start: int = 0, stop: int | None = None) -> Iterato
         yield from episode.stream_columns(first, min(stop, first + rows))
 
 
-def require_whole_episodes(source: Source, purpose: str) -> Source:
-    """The same source, or a `UsageError` if it can't give every frame of every episode."""
+def require_whole_episodes(source: Source, purpose: str) -> None:
+    """Raises `UsageError` if it can't give every frame of every episode."""
     if source.spec.tail == "drop":
         raise UsageError(
             f"{purpose} needs whole episodes, and {source.folder} doesn't have them: it was built "
             "with `--tail drop`, which loses their ends; other tails keep them.\n"
             "It can be read by chunk and by window."
         )
-    return source

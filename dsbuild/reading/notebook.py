@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from dsbuild.reading.sources.rows import Rows
 from dsbuild.reading.sources.sequence import spread
-from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Frames
 from dsbuild.system.errors import DsbuildError
 
-_FRAMES, _MAX_DATASETS = 8, 16
+_FRAMES = 8
 _SHOWN_WIDTH, _LARGEST_SIDE = 96, 192
 _ROW = "display:flex;flex-wrap:wrap;gap:4px"
 
@@ -30,21 +29,11 @@ def steps_to_show(length: int) -> list[int]:
     return spread(length + 1, _FRAMES)
 
 
-def sample_frames(sources: Sequence[Source]) -> Iterator[Frames]:
-    """The middle frames of a few records from each dataset. Only those records are read."""
-    for source in sources[:_MAX_DATASETS]:
-        for number in spread(len(source), max(1, _FRAMES // len(sources))):
-            yield _middle_frame(source.stored_rows(number))
-
-
 def middle_frames(chunks: Sequence[Rows]) -> Iterator[Frames]:
-    """The middle frames of a few of these chunks."""
-    return (_middle_frame(chunks[number]) for number in spread(len(chunks), _FRAMES))
-
-
-def _middle_frame(rows: Rows) -> Frames:
-    frame: Frames = rows["frames"][rows["valid"].sum() // 2]
-    return frame
+    """The middle frames of a few of these chunks. Only those are read."""
+    for number in spread(len(chunks), _FRAMES):
+        rows = chunks[number]
+        yield rows["frames"][rows["valid"].sum() // 2]
 
 
 def _picture(frame: Frames) -> str:

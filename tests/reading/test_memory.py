@@ -9,7 +9,7 @@ from itertools import islice
 import pytest
 
 import dsbuild
-from dsbuild.reading.loaders import memory
+from dsbuild.reading.loaders import pool
 from dsbuild.system.cpus import control_groups
 from tests.reading.samples import STATIC, built, places
 
@@ -51,7 +51,7 @@ def limit_group(tmp_path, monkeypatch):
         for name, content in {"proc/self/cgroup": groups, f"sys/fs/cgroup/{file}": text}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(str(content))
-        monkeypatch.setattr(memory, "control_groups", partial(control_groups, root=tmp_path))
+        monkeypatch.setattr(pool, "control_groups", partial(control_groups, root=tmp_path))
 
     return limit
 

@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_equal
 
 import dsbuild
-from tests.reading.samples import STATIC, adopt, built, place, played, whole_episode
+from tests.checking.damage import write_shard
+from tests.reading.samples import COINRUN, STATIC, adopt, built, place, played, whole_episode
 
 OTHER = STATIC | {"seed": 1, "total_episodes_train": 5, "total_episodes_val": 0}
 OTHER |= {"policy": ["random,label=three", "random,label=two"]}
@@ -49,7 +50,7 @@ def test_every_window_counts_once_whatever_the_chunks_and_the_indexing(folders):
 
 
 @pytest.mark.parametrize("weights", [[3, 1], [0.1, 0.9], [1, 1]], ids=str)
-def test_weights_are_shares_of_the_windows_and_none_is_left_out(folders, weights):
+def test_weights_are_fractions_of_the_windows_and_none_is_left_out(folders, weights):
     plain = counts(dsbuild.open(folders)["train"].windows(2, keys=KEYS))
     windows = dsbuild.open(folders, weights=weights)["train"].windows(2, keys=KEYS)
     for own, every, weight in zip(counts(windows), plain, weights, strict=True):
@@ -63,7 +64,7 @@ def test_weights_hold_after_filters_and_preferences(folders):
     assert second.total() == pytest.approx(2 * first.total(), abs=1)
 
 
-def test_a_dataset_without_windows_cannot_fill_a_share(folders):
+def test_a_dataset_without_windows_cannot_fill_its_fraction(folders):
     assert not counts(dsbuild.open(folders)["train"].windows(5, keys=KEYS, across_records=False))[1]
     assert not counts(dsbuild.open(folders, weights=[1, 0])["val"].windows(2, keys=KEYS))[1]
     with pytest.raises(dsbuild.UsageError, match=r"(?s)is empty.*give it the weight 0"):
@@ -128,3 +129,12 @@ def test_unlike_datasets_are_an_error_that_shows_both(pristine, changes, trait, 
 def test_impossible_weights_are_an_error(folders, weights):
     with pytest.raises(dsbuild.UsageError, match="weight"):
         dsbuild.open(folders, weights=weights)
+
+
+def test_actions_must_fit_the_space_of_a_dataset_that_has_none_in_that_split(tmp_path):
+    record = {"raw_video": bytes(3 * 64 * 64 * 3), "sequence_length": 3, "actions": [0, 30, 1]}
+    write_shard(tmp_path / "train/clip.array_record", [record | {"actions": [0, 1, 2]}])
+    write_shard(tmp_path / "val/clip.array_record", [record])
+    dsbuild.merge(tmp_path)
+    with pytest.raises(dsbuild.UsageError, match="15 discrete: it has the action 30"):
+        dsbuild.open([built(COINRUN, total_episodes_val=0), tmp_path])

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from dsbuild.reading.loaders.permutations import seed_key, shuffled, subkeys
+from dsbuild.reading.loaders.order import seed_key, shuffled, subkeys
 
 
 def orders(size, count):

@@ -12,8 +12,7 @@ from numpy.testing import assert_equal
 import dsbuild
 from dsbuild.format.riegeli import Packed
 from dsbuild.reading.loaders import shuffle
-from dsbuild.reading.loaders.order import Groups, Order
-from dsbuild.reading.loaders.permutations import seed_key
+from dsbuild.reading.loaders.order import Groups, Order, seed_key
 from tests.reading.samples import COINRUN, STATIC, adopt, built, place, places
 
 LONG = STATIC | {"env_options": {"steps": 600}, "chunk_size": 160, "total_episodes_train": 60}
@@ -33,13 +32,13 @@ def test_an_order_has_each_window_once(total, size, spacing, slots, groups_per_s
     assert_equal(
         np.sort(Order(groups, slots, groups_per_slot).positions(everything, keys)), everything
     )
-    members = [groups.members(group) for group in range(len(groups))]
+    members = [groups.windows_in(group) for group in range(len(groups))]
     assert [members[g][n] for g, n in zip(*groups.locate(everything), strict=True)] == [*everything]
 
 
 def test_a_group_has_every_other_window_of_a_stretch():
     groups = Groups(14, 3, 2)
-    members = [groups.members(group).tolist() for group in range(len(groups))]
+    members = [groups.windows_in(group).tolist() for group in range(len(groups))]
     assert members == [[0, 2, 4], [1, 3, 5], [6, 8, 10], [7, 9, 11], [12, 13]]
 
 

@@ -106,7 +106,7 @@ def test_an_empty_selection_has_no_windows(train):
 
 def test_datasets_that_share_episodes_get_a_warning_unless_one_is_left_out():
     both = [built(STATIC), built(STATIC, chunk_size=1001, indexing="action_t")]
-    with pytest.warns(match=r"share 16 episodes \(14 in train, 2 in val\).*`seed`.*extend"):
+    with pytest.warns(match=r"share at least 16 episodes.*`seed`.*extend"):
         dsbuild.open(both)
     with warnings.catch_warnings(action="error"):
         dsbuild.open(both, weights=[1, 0])

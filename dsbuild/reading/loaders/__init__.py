@@ -1,1 +1,1 @@
-"""The third room: which windows make a batch, for Grain and for PyTorch."""
+"""Which windows make a batch, for Grain and for PyTorch."""

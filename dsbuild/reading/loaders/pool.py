@@ -1,6 +1,9 @@
 """The pool: decoded frames, which are kept for the other windows of their group."""
 
 import contextlib
+import itertools
+import os
+import resource
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -14,10 +17,37 @@ from dsbuild.reading.loaders.order import Groups
 from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.sources.rows import Rows
 from dsbuild.reading.windows.reader import WindowReader
+from dsbuild.system.cpus import control_groups
 from dsbuild.system.failures import as_ours
 from dsbuild.system.storage import REQUESTS_AT_ONCE, map_ahead
 
+POOL_BYTES = 1 << 30
+
+_MEMORY_TO_POOLS = 4
+"""The pools of a node take at most a quarter of its memory."""
+_RANKS_ON_A_NODE = 8
+_LIMIT_FILES = "memory.max", "memory.limit_in_bytes"  # in versions 2 and 1 of control groups
 _PLACE = np.dtype(np.int32)
+
+
+def memory_limit() -> int:
+    """The machine's bytes, or fewer if a container, a scheduler or `ulimit -v` allows fewer."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    if (addresses := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        limits.append(addresses)
+    for group, name in itertools.product(control_groups("memory"), _LIMIT_FILES):
+        with contextlib.suppress(OSError, ValueError):  # A group without a limit says "max".
+            limits.append(int((group / name).read_text()))
+    return min(limits)
+
+
+def memory_for_pool(ranks: int, wanted: int = POOL_BYTES) -> int:
+    """The bytes that are wanted, or fewer if the pools of a node's ranks would leave too little.
+
+    Fewer are a power of two, so that machines whose memory differs slightly agree.
+    """
+    most = memory_limit() // _MEMORY_TO_POOLS // min(ranks, _RANKS_ON_A_NODE)
+    return wanted if wanted <= most else 1 << most.bit_length() >> 1
 
 
 def bytes_for_a_frame(windows: WindowReader) -> int:
@@ -71,17 +101,17 @@ class Pool:
             raise ours from error
 
     def _copy(self, positions: Numbers, out: Rows) -> None:
-        numbers, members = self._groups.locate(positions)
+        numbers, within = self._groups.locate(positions)
         rows, left_out = np.zeros((len(positions), self.windows.length), np.intp), []
         with self._using(numbers.tolist()) as groups:
             missing = [group for group in dict.fromkeys(groups) if group.rows is None]
             at_once = min(len(missing), REQUESTS_AT_ONCE) if self.windows.is_remote else 1
             list(map_ahead(self._load, _unclaimed_first(missing), at_once))
-            for slot, (group, member) in enumerate(zip(groups, members.tolist(), strict=True)):
+            for slot, (group, window) in enumerate(zip(groups, within.tolist(), strict=True)):
                 if group.rows is None:
                     left_out.append(slot)
                 else:
-                    rows[slot] = group.rows[member]
+                    rows[slot] = group.rows[window]
             for key, values in out.items():
                 self._frames[key].take(rows, 0, values, "clip")  # The default would copy twice.
         if left_out:
@@ -114,7 +144,7 @@ class Pool:
         with group.lock:
             if group.rows is not None:
                 return
-            frames = self.windows.distinct_frames(self._groups.members(group.number))
+            frames = self.windows.distinct_frames(self._groups.windows_in(group.number))
             if len(group.places) or self._make_room(group, frames.num_frames):
                 for key, values in frames.decode().items():
                     self._frames[key][group.places] = values

@@ -7,9 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from dsbuild.reading.loaders.memory import memory_limit
-from dsbuild.reading.loaders.permutations import seed_key, subkeys
-from dsbuild.reading.loaders.pool import Pool
+from dsbuild.reading.loaders.order import seed_key, subkeys
+from dsbuild.reading.loaders.pool import Pool, memory_limit
 from dsbuild.reading.loaders.shuffle import MANY, PERFECT, Shuffle, pool_for_a_pass
 from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.windows.reader import WindowReader
@@ -122,7 +121,7 @@ class Schedule:
         windows = self.windows
         if wanted is None:  # Where little is decoded, a second thread would mostly pass the GIL.
             is_pooled = self.is_shuffled and self._shuffle.windows_per_record >= MANY
-            wanted = 1 if (windows.is_random_access or is_pooled) and not windows.is_remote else 2
+            wanted = 2 if windows.is_remote or (windows.decoded_columns and not is_pooled) else 1
         if not wanted or not windows.is_remote:
             return wanted
         threads = -(-REQUESTS_AT_ONCE // self.batch_size)

@@ -2,9 +2,8 @@
 
 import math
 
-from dsbuild.reading.loaders.memory import POOL_BYTES, memory_for_pool
 from dsbuild.reading.loaders.order import Groups, Order
-from dsbuild.reading.loaders.pool import Pool, bytes_for_a_frame
+from dsbuild.reading.loaders.pool import POOL_BYTES, Pool, bytes_for_a_frame, memory_for_pool
 from dsbuild.reading.sources.sequence import spread
 from dsbuild.reading.windows.reader import WindowReader
 
@@ -80,7 +79,7 @@ def pool_for_a_pass(windows: WindowReader, step: int, host_count: int) -> Pool:
 
 
 def _default_per_record(windows: WindowReader) -> int:
-    if windows.is_random_access:
+    if not windows.decoded_columns:
         return PERFECT
     group_bytes = _bytes_in(windows, _groups_giving(windows, MANY))
     return MANY if group_bytes * _GROUPS_IN_A_LARGE_POOL <= POOL_BYTES else FEW
@@ -107,7 +106,7 @@ def _groups(windows: WindowReader, size: int, spacing: int = 1) -> Groups:
 def _bytes_in(windows: WindowReader, groups: Groups) -> int:
     """What a group takes in a pool, on average over a few."""
     some = spread(max(1, groups.total // groups.size), 16)
-    frames = sum(windows.distinct_frames(groups.members(group)).num_frames for group in some)
+    frames = sum(windows.distinct_frames(groups.windows_in(group)).num_frames for group in some)
     return max(frames * bytes_for_a_frame(windows) // len(some), _LEAST_GROUP_BYTES)
 
 

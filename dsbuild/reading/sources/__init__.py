@@ -1,1 +1,1 @@
-"""The first room: what holds each column of a split, and which episodes are read together."""
+"""What holds each column of a split, and which episodes are read together."""

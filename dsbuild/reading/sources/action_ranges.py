@@ -6,6 +6,7 @@ import numpy as np
 
 from dsbuild.format.episodes import decode_actions
 from dsbuild.format.receipt import Receipt
+from dsbuild.reading.sources.mixture import traits
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Actions, EnvInfo
 from dsbuild.system.errors import UsageError
@@ -13,28 +14,29 @@ from dsbuild.system.errors import UsageError
 
 def require_actions_in_range(sources: Sequence[Source]) -> None:
     """It reads all the receipts of a source that has actions, but no action space."""
-    known = next((source for source in sources if source.info.has("action space")), None)
+    spaces = [source for source in sources if source.info.has("action space")]
     for source in sources:
-        if known and source.info.action_type:
-            _require_within(source, known)
+        if spaces and source.info.action_type:
+            _require_within(source, spaces[0])
 
 
 def _require_within(source: Source, known: Source) -> None:
     info, space = source.info, known.info
+    low, high = _bounds(space)
     problem = f"{source.folder} can't be mixed with {known.folder}"
-    problem += f", whose actions are {known.traits['actions']}"
+    problem += f", whose actions are {traits(space)['actions']}"
     if (info.action_dtype, info.action_shape) != (space.action_dtype, space.action_shape):
         raise UsageError(f"{problem}: its own are {info.action_dtype} of shape {info.action_shape}")
-    bounds = (
-        (space.action_low, space.action_high)
-        if space.continuous
-        else (0, (space.num_actions or 0) - 1)
-    )
-    low, high = np.array(bounds, info.action_dtype)
     for receipt in source.receipts:
         actions = _actions_in(receipt, info)
         if len(outside := np.argwhere((actions < low) | (actions > high))):
             raise UsageError(f"{problem}: it has the action {actions[outside[0, 0]]}")
+
+
+def _bounds(info: EnvInfo) -> Actions:
+    """The lowest action and the highest."""
+    bounds = (0, info.num_actions - 1) if info.num_actions else (info.action_low, info.action_high)
+    return np.array(bounds, info.action_dtype)
 
 
 def _actions_in(receipt: Receipt, info: EnvInfo) -> Actions:

@@ -60,8 +60,6 @@ _SECONDS_WITHOUT_MENDING = 60
 class Cache:
     """The provider of all that the `decoder` would otherwise decode or draw."""
 
-    is_random_access = True
-
     def __init__(
         self,
         root: Path,
@@ -82,15 +80,15 @@ class Cache:
         if member.folder.storage.is_remote and not replay:
             self._downloads = Downloads(member.folder, receipts.summary.files)
 
-    def prepare(self, keys: Collection[str], episodes: EpisodeNumbers | None = None) -> None:
+    def fill(self, episodes: EpisodeNumbers | None) -> None:
         """Fill in these episodes, or else all. Every column is filled, since all get decoded."""
-        if self._is_full or not keys:
+        if self._is_full:
             return
         count = self._receipts.index.first_chunks[-1]
         records = np.arange(count) if episodes is None else self._records_of(episodes)
         self._use()
         if work := self._missing(records):
-            self._fill(np.concatenate([own for _, own in work]))
+            self._fill_missing(np.concatenate([own for _, own in work]))
         self._is_full = episodes is None
 
     def gather(self, frames: FrameNumbers, out: Arrays) -> None:
@@ -107,7 +105,7 @@ class Cache:
 
     @cached_property
     def _files(self) -> dict[str, ColumnFiles]:
-        self._use()  # Episodes and chunks are read without `prepare`.
+        self._use()  # Episodes and chunks are read without `fill`.
         return {key: ColumnFiles([e.files[key] for e in self._entries]) for key in self.columns}
 
     def _use(self) -> None:
@@ -143,15 +141,12 @@ class Cache:
                 missing.append((entry, own))
         return missing
 
-    def _fill(self, records: RecordNumbers) -> None:
+    def _fill_missing(self, records: RecordNumbers) -> None:
         """Fill what nobody has claimed, and then what others, perhaps killed, have left."""
         from dsbuild.system.bar import Bar  # Importing tqdm would slow every reader's start.
 
         missing = functools.partial(self._missing, records)
         self._make_room(missing)
-        if np.ptp(self._receipts.index.episodes_of_chunks(records)) == 0:  # just one episode
-            self._fill_records(self._by_entry(records)[0][0], records)
-            return
         label = f"caching {self._member.prefix}{self._receipts.split}"
         done, counted_at, lock = 0, 0.0, threading.Lock()
 

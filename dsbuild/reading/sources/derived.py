@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
@@ -22,7 +22,7 @@ from dsbuild.locations.derived_columns import (
 )
 from dsbuild.locations.members import Member
 from dsbuild.reading.sources.cache_folder import COLUMNS, CacheFolder
-from dsbuild.reading.sources.provider import EpisodeNumbers, FrameNumbers
+from dsbuild.reading.sources.provider import FrameNumbers
 from dsbuild.spec.episode import Split
 from dsbuild.system.errors import DataError, FileError, counted
 from dsbuild.system.local_storage import LocalStorage
@@ -43,12 +43,12 @@ class ColumnVersions:
         self._parents = [columns_folder(member, elsewhere), own] if elsewhere else [own]
         self._found: dict[str, _Published] = {}
         self._problems: dict[str, str] = {}
-        self._found = self._others(self._parents)
+        self._found = self._unchosen(self._parents)
 
     def found(self) -> Mapping[str, _Published]:
         """A local folder is listed each time, since `derive` may add a column."""
         local = [parent for parent in self._parents if not parent.storage.is_remote]
-        for name, (folder, column) in self._others(local).items():
+        for name, (folder, column) in self._unchosen(local).items():
             # Another copy of the dataset may have read its first version, so no other will do.
             first = column.model_copy(update={"id": column.lineage[0], "replaces": ()})
             self._found = {name: (folder, first)} | self._found
@@ -68,7 +68,7 @@ class ColumnVersions:
             )
         return folder, now
 
-    def copies(self) -> list[str]:
+    def cache_entries(self) -> list[str]:
         """The entries that these versions have in a cache, if they are remote."""
         return [f"{COLUMNS}/{name}/{column.id}" for name, (_, column) in self.found().items()]
 
@@ -76,10 +76,10 @@ class ColumnVersions:
         """A copy that has the current version of this column."""
         new = copy.copy(self)
         new._found = {key: found for key, found in self._found.items() if key != name}
-        new._found |= {key: f for key, f in new._others(self._parents).items() if key == name}
+        new._found |= {key: f for key, f in new._unchosen(self._parents).items() if key == name}
         return new
 
-    def _others(self, parents: Sequence[Folder]) -> dict[str, _Published]:
+    def _unchosen(self, parents: Sequence[Folder]) -> dict[str, _Published]:
         """The published columns for which no version is chosen yet."""
         others: dict[str, _Published] = {}
         folders: list[ColumnFolder] = []
@@ -100,15 +100,13 @@ class ColumnVersions:
 class DerivedColumns:
     """The provider of a split's derived columns."""
 
-    is_random_access = True
-
     def __init__(
         self, versions: ColumnVersions, split: Split, taken: Collection[str], cache: Path | None
     ) -> None:
         """`taken` are the dataset's own columns, which hide derived ones of the same names."""
         self.versions, self._member, self._split = versions, versions.member, split
         self._taken, self._where = set(taken), f"the {split} split of {self._member.folder}"
-        self._cache = CacheFolder(cache, versions.copies) if cache else None
+        self._cache = CacheFolder(cache, versions.cache_entries) if cache else None
         self._files: dict[str, ColumnFiles] = {}
         self._originals: dict[ColumnFile, ColumnFile] = {}
         """The remote file of each copy in the cache."""
@@ -122,20 +120,21 @@ class DerivedColumns:
         """The columns that have all of the split's episodes. The others get a warning."""
         complete = []
         for name in self.columns:
-            if name in self._files or not self._num_missing(self.versions.current(name)[1]):
+            if name in self._files or not self._num_missing(name):
                 complete.append(name)
             else:
                 problem = f"the column {name!r} lacks episodes of {self._where}, and is left out"
                 warnings.warn(f"{problem}. `dsbuild.derive` adds them.", stacklevel=1)
         return complete
 
-    def prepare(self, keys: Collection[str], episodes: EpisodeNumbers | None = None) -> None:
+    def open(self, keys: Iterable[str]) -> None:
+        """Check that these columns are whole, and copy remote ones into the cache."""
         for key in keys:
             if key not in self._files:
-                self._files[key] = self._open(key)
+                self._files[key] = self._files_of(key)
 
     def gather(self, frames: FrameNumbers, out: Arrays) -> None:
-        self.prepare(out)
+        self.open(out)
         if self._cache:
             self._cache.note_read()
         for key, values in out.items():
@@ -148,14 +147,16 @@ class DerivedColumns:
                 _download(original, file)
                 mended.add(file)
 
-    def _num_missing(self, column: DerivedColumn) -> int:
+    def _num_missing(self, name: str) -> int:
+        _, column = self.versions.current(name)
         return num_missing(self._member, column, [self._split])
 
-    def _open(self, key: str) -> ColumnFiles:
-        member, splits, (folder, column) = self._member, [self._split], self.versions.current(key)
+    def _files_of(self, key: str) -> ColumnFiles:
+        member, splits = self._member, [self._split]
+        folder, column = self.versions.current(key)
         if not fits(member, column, splits):
-            raise folder.not_of(member)
-        if missing := self._num_missing(column):
+            raise folder.wrong_dataset(member)
+        if missing := num_missing(member, column, splits):
             raise DataError(
                 f"the column {key!r} lacks {counted(missing, 'episode')} of {self._where}, as it "
                 "does after `dsbuild extend`.\nCall `dsbuild.derive` again, which adds only those."

@@ -38,15 +38,16 @@ class Index:
         self.episodes = episodes
         """A row for each episode: `receipt`, `length`, `outcome` and `policy`."""
         self._size, self._tail = spec.chunk_size, spec.tail
-        self._shared = int(INDEXINGS[spec.indexing].dummy_row)
-        self._step = self._size - self._shared
+        self._repeated = int(INDEXINGS[spec.indexing].dummy_row)
+        """The rows of a chunk that the next one has again."""
+        self._step = self._size - self._repeated
         self.lengths = episodes["length"].astype(np.int64)
         """Each episode's number of actions."""
         frames = self.lengths + 1
         self.origins = running_total(frames)
         """Each episode's first frame, and then the number of all frames."""
         rounding, fewest = (0, 0) if self._tail == "drop" else (self._step - 1, 1)
-        counts = np.maximum((frames - self._shared + rounding) // self._step, fewest)
+        counts = np.maximum((frames - self._repeated + rounding) // self._step, fewest)
         self.first_chunks = running_total(counts)
         """Each episode's first chunk, and then the number of all chunks."""
 
@@ -60,7 +61,7 @@ class Index:
         if self._tail != "drop":
             return Extents(self.origins[:-1], np.diff(self.origins))
         counts = self.num_chunks
-        return Extents(self.origins[:-1], counts * self._step + self._shared * (counts > 0))
+        return Extents(self.origins[:-1], counts * self._step + self._repeated * (counts > 0))
 
     def chunk_extents(self, chunks: RecordNumbers) -> Extents:
         episodes = self.episodes_of_chunks(chunks)

@@ -3,7 +3,6 @@
 A single dataset is a mixture of one, and a whole split is a selection of everything.
 """
 
-import hashlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,10 +11,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.format.columns import STEP_COLUMNS, Column
+from dsbuild.format.columns import STEP_COLUMNS, Column, columns_of
+from dsbuild.format.document import sha256_hex
 from dsbuild.reading.sources.index import Numbers
+from dsbuild.reading.sources.rows import reserved_keys
 from dsbuild.reading.sources.sequence import find_part
 from dsbuild.reading.sources.source import Source
+from dsbuild.spec.environment import EnvInfo
 from dsbuild.spec.episode import OUTCOMES
 from dsbuild.system.arguments import Names, known
 from dsbuild.system.errors import UsageError, printable
@@ -35,7 +37,7 @@ class Filters(NamedTuple):
 class WeightedGroup(NamedTuple):
     """Datasets whose windows each count once, and together get a fraction of all draws."""
 
-    members: range
+    datasets: range
     fraction: float
 
 
@@ -48,12 +50,12 @@ class Mixture:
     """The episodes that were selected, as rows of the table of all the datasets' episodes."""
 
     def __post_init__(self) -> None:
-        first_with: dict[str, Source] = {}
+        first_with: dict[str, tuple[Source, str]] = {}
         for source in self.sources:
-            for trait, value in source.traits.items():
-                first = first_with.setdefault(trait, source)
-                if value != first.traits[trait]:
-                    raise _unlike(trait, (first, first.traits[trait]), (source, value))
+            for trait, value in traits(source.info).items():
+                first, expected = first_with.setdefault(trait, (source, value))
+                if value != expected:
+                    raise _unlike(trait, (first, expected), (source, value))
 
     @classmethod
     def of(cls, sources: Sequence[Source], names: Sequence[str] = ()) -> Self:
@@ -67,18 +69,15 @@ class Mixture:
     @cached_property
     def identity(self) -> str:
         """The same wherever the datasets lie. Saved states of batches hold it."""
-        if self.selection is None:
-            return self._identity_of_all()
-        rows = hashlib.sha256(self.selection.astype("<i8").tobytes()).hexdigest()
-        return f"selection {rows[:16]} of {self._identity_of_all()}"
-
-    def _identity_of_all(self) -> str:
         first, *others = self.sources
-        if not others:
-            return first.identity
-        groups = [(len(group.members), f"{group.fraction:.12g}") for group in self.groups]
-        described = repr(([source.identity for source in self.sources], groups))
-        return f"{first.split} of mixture {hashlib.sha256(described.encode()).hexdigest()[:16]}"
+        whole = first.identity
+        if others:
+            groups = [(len(group.datasets), f"{group.fraction:.12g}") for group in self.groups]
+            described = repr(([source.identity for source in self.sources], groups))
+            whole = f"{first.split} of mixture {sha256_hex(described.encode())[:16]}"
+        if self.selection is None:
+            return whole
+        return f"selection {sha256_hex(self.selection.astype('<i8').tobytes())[:16]} of {whole}"
 
     @cached_property
     def first_chunks(self) -> list[int]:
@@ -163,8 +162,8 @@ def common_keys(sources: Sequence[Source], with_derived: bool = False) -> list[s
     """The keys that all these sources supply, in the same type and shape."""
 
     def keys_of(source: Source) -> Mapping[str, Column | None]:
-        derived = source.derived if with_derived else None
-        return source.keys() if derived is None else {**derived.columns, **source.keys()}
+        derived = source.derived.columns if with_derived and source.derived else {}
+        return {**derived, **columns_of(source.info), **dict.fromkeys(reserved_keys(source.info))}
 
     first, *others = sources
     keys = dict(keys_of(first))
@@ -176,6 +175,18 @@ def common_keys(sources: Sequence[Source], with_derived: bool = False) -> list[s
                 raise _unlike(key, *zip((first, other), described, strict=True))
         keys = {key: column for key, column in keys.items() if theirs.get(key, ()) == column}
     return list(keys)
+
+
+def traits(info: EnvInfo) -> dict[str, str]:
+    """What datasets must have in common to be mixed, as far as it is known."""
+    traits = {"frames": "{}x{}".format(*info.frame_shape)}
+    if info.num_actions:
+        traits["actions"] = f"{info.num_actions} discrete"
+    elif info.has("action space"):
+        traits["actions"] = f"continuous, from {info.action_low} to {info.action_high}"
+    if info.action_names:
+        traits["action names"] = ", ".join(info.action_names)
+    return traits
 
 
 def _unlike(trait: str, *values: tuple[Source, str]) -> UsageError:

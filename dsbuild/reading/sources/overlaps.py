@@ -1,6 +1,5 @@
 """Mixed datasets that hold each other's held-out levels, or the same episodes."""
 
-import itertools
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
-from dsbuild.spec.episode import SPLITS
 from dsbuild.system.errors import counted
 
 _Game: TypeAlias = Mapping[int, Source]
@@ -49,28 +47,22 @@ def holding_out(mixture: Mixture, later: Sequence[Mixture]) -> Mixture:
 def warn_of_shared_episodes(splits: Sequence[Mixture]) -> None:
     """`splits` are a mixture's train, val and test."""
     for game in zip(*map(_games, splits), strict=True):
-        sources = [list(own.values()) for own in game]
-        labels = [[source.receipts.labels_at_hand() for source in own] for own in sources]
-        shared = [_repeated([table["play_hash"] for table in own]) for own in labels]
-        if not any(shared):
-            continue
-        total = sum(source.summary.num_episodes for source in itertools.chain(*sources))
-        bound = "at least " if sum(map(len, itertools.chain(*labels))) < total else ""
-        folders = [str(source.folder) for source in sources[0]]
-        named = " and ".join(folders) if len(folders) == 2 else f"{len(folders)} of these datasets"
-        where = ", ".join(f"{n:,} in {split}" for split, n in zip(SPLITS, shared, strict=True) if n)
-        warnings.warn(
-            f"{named} share {bound}{counted(sum(shared), 'episode')} ({where}), which "
-            "this mixture has more than once. Build each with a `seed` of its own, or grow one of "
-            "them with `dsbuild extend`.",
-            stacklevel=1,
-        )
+        count = sum(_num_repeated(own.values()) for own in game)
+        if count:
+            folders = [str(source.folder) for source in game[0].values()]
+            named = " and ".join(folders) if len(folders) == 2 else f"{len(folders)} datasets"
+            warnings.warn(
+                f"{named} share at least {counted(count, 'episode')}, which this mixture has more "
+                "than once. Build each with a `seed` of its own, or grow one of them with "
+                "`dsbuild extend`.",
+                stacklevel=1,
+            )
 
 
 def _games(mixture: Mixture) -> list[_Game]:
     """The games that have several datasets with a weight, since only those can overlap."""
     games = defaultdict[object, dict[int, Source]](dict)
-    for number in (n for group in mixture.groups if group.fraction for n in group.members):
+    for number in (n for group in mixture.groups if group.fraction for n in group.datasets):
         if (source := mixture.sources[number]).info.has("levels"):
             games[source.spec.env, source.spec.distribution_mode][number] = source
     return [game for game in games.values() if len(game) > 1]
@@ -86,9 +78,11 @@ def _on_levels_of(source: Source, others: Iterable[Source]) -> NDArray[np.bool_]
     return found
 
 
-def _repeated(hashes: Sequence[NDArray[np.uint64]]) -> int:
-    """How many episodes are also in an earlier dataset."""
-    earlier = itertools.accumulate(hashes, lambda before, own: np.concatenate([before, own]))
-    return sum(
-        int(np.isin(own, before).sum()) for own, before in zip(hashes[1:], earlier, strict=False)
-    )
+def _num_repeated(sources: Iterable[Source]) -> int:
+    """How many episodes are also in an earlier source. Without an index, not all are compared."""
+    count, earlier = 0, np.empty(0, np.uint64)
+    for source in sources:
+        hashes = source.receipts.labels_at_hand()["play_hash"]
+        count += int(np.isin(hashes, earlier).sum())
+        earlier = np.concatenate([earlier, hashes])
+    return count

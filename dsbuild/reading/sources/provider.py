@@ -1,8 +1,8 @@
-"""The seam between readers and whatever holds a column: receipts, records, replay or a store."""
+"""The seam between readers and what holds a column of frames, such as records or the cache."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -31,13 +31,6 @@ class Provider(Protocol):
 
     @property
     def columns(self) -> Mapping[str, Column]: ...
-
-    @property
-    def is_random_access(self) -> bool:
-        """Whether a row costs the same whichever other rows are read with it."""
-
-    def prepare(self, keys: Collection[str], episodes: EpisodeNumbers | None = None) -> None:
-        """Do now what reading these episodes, or all, needs once, so that workers needn't."""
 
     def gather(self, frames: FrameNumbers, out: Arrays) -> None:
         """Fill `out[key][i, j]` with the row of `frames[i, j]`, for each key of `out`.

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +13,7 @@ from dsbuild.format.columns import Arrays, frame_columns_of, frame_row_bytes
 from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.riegeli import Packed
 from dsbuild.format.unpickle import RecordError
-from dsbuild.reading.sources.provider import EpisodeNumbers, FrameNumbers, Piece, scatter
+from dsbuild.reading.sources.provider import FrameNumbers, Piece, scatter
 from dsbuild.reading.sources.receipts import Receipts
 from dsbuild.reading.sources.split_shards import SplitShards
 from dsbuild.reading.sources.steps import Steps
@@ -37,8 +37,6 @@ class Records:
     them. If that has the right digest, they are the right pixels. If not, the record is unpickled.
     """
 
-    is_random_access = False
-
     def __init__(self, receipts: Receipts, steps: Steps, max_record_bytes: int) -> None:
         self._receipts, self._steps = receipts, steps
         self._spec, self._info = receipts.frozen.spec, receipts.frozen.environment
@@ -51,9 +49,6 @@ class Records:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_last": {}}
-
-    def prepare(self, keys: Collection[str], episodes: EpisodeNumbers | None = None) -> None:
-        pass
 
     def gather(self, frames: FrameNumbers, out: Arrays) -> None:
         is_batch, held = len(frames) > 1, self._last

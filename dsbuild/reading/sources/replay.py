@@ -3,7 +3,7 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from dsbuild.format.episodes import Trajectory
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.play.playback import DivergenceError, Playback, shared_playback
 from dsbuild.play.requirements import require_engine
-from dsbuild.reading.sources.provider import EpisodeNumbers, FrameNumbers, Piece, scatter
+from dsbuild.reading.sources.provider import FrameNumbers, Piece, scatter
 from dsbuild.reading.sources.receipts import Receipts
 from dsbuild.reading.sources.split_shards import SplitShards
 from dsbuild.spec import Spec
@@ -30,8 +30,6 @@ class Replay:
     Each reward and ending on the way is checked against the receipt. Where the engine's frames can
     differ all the same, it draws whole chunks, and checks those against their digests.
     """
-
-    is_random_access = False
 
     def __init__(
         self, receipts: Receipts, spec: Spec, drawing: Mapping[str, Any], allowed: Iterable[str]
@@ -60,9 +58,6 @@ class Replay:
         if self._loaded_in != os.getpid():
             self._load_engine()
             self._loaded_in = os.getpid()
-
-    def prepare(self, keys: Collection[str], episodes: EpisodeNumbers | None = None) -> None:
-        pass
 
     def gather(self, frames: FrameNumbers, out: Arrays) -> None:
         self.warm_up()
@@ -128,7 +123,7 @@ class _DrawnFrames(NamedTuple):
 
 
 @contextlib.contextmanager
-def playback_for(receipts: Any, spec: Spec) -> Iterator[Playback]:
+def playback_for(receipts: Receipts, spec: Spec) -> Iterator[Playback]:
     """An episode that goes differently in it raises `DataError`."""
     with shared_playback(spec) as playback:
         try:

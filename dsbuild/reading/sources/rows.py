@@ -1,4 +1,4 @@
-"""Chunks as the dicts of arrays that trainers get."""
+"""The dicts of arrays that trainers get, and their keys."""
 
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -20,12 +20,10 @@ else:
     # PyTorch's `DataLoader` takes any sequence, but its annotation asks for a subclass.
     TorchDataset = object
 
-PLACE_KEYS = ("is_first", "is_last", "is_terminal", "valid", "episode_index", "start_step")
-REQUESTED_KEYS = ("level_seed", "policy_index", "outcome_index", "step", "return_to_go")
-"""What a window holds only if it is asked for."""
-RESERVED_KEYS = (*PLACE_KEYS, *REQUESTED_KEYS, "dataset_index")
-"""The keys that are no columns."""
-
+_PLACE_KEYS = ("is_first", "is_last", "is_terminal", "valid", "episode_index", "start_step")
+_LABEL_KEYS = ("level_seed", "policy_index", "outcome_index", "dataset_index")
+RESERVED_KEYS = (*_PLACE_KEYS, *_LABEL_KEYS, "step", "return_to_go")
+"""The keys that are worked out from where a window lies, and not read from a column."""
 
 _NEEDS: dict[str, tuple[Fact, ...]] = {
     "is_terminal": ("endings",),
@@ -34,34 +32,26 @@ _NEEDS: dict[str, tuple[Fact, ...]] = {
 }
 
 
-def other_keys(info: EnvInfo) -> list[str]:
+def reserved_keys(info: EnvInfo) -> list[str]:
     """The keys besides the columns that these episodes can give. None is made up."""
-    keys = (*PLACE_KEYS, *REQUESTED_KEYS)
-    return [key for key in keys if all(map(info.has, _NEEDS.get(key, ())))]
+    return [key for key in RESERVED_KEYS if all(map(info.has, _NEEDS.get(key, ())))]
 
 
 def default_keys(info: EnvInfo) -> list[str]:
     """Where endings are unknown, an episode's first and last frame need not be the game's."""
-    return [*columns_of(info), *(PLACE_KEYS if info.has("endings") else ["valid"])]
+    return [*columns_of(info), *(_PLACE_KEYS if info.has("endings") else ["valid"])]
 
 
-def chunk_rows(chunk: Chunk) -> Rows:
-    """The rows as they are stored, and where they lie in their episode."""
-    header, rows = chunk.header, np.arange(len(chunk.frames))
-    is_last = header.start_step + rows == header.episode_length
-    return {name: values[:] for name, values in chunk.columns.items()} | {
-        "is_first": header.start_step + rows == 0,
+def chunk_rows(chunk: Chunk, info: EnvInfo) -> Rows:
+    """A copy of the rows as they are stored, and where they lie in their episode."""
+    header, numbers = chunk.header, np.arange(len(chunk.frames))
+    is_last = header.start_step + numbers == header.episode_length
+    rows = {name: values.copy() for name, values in chunk.columns.items()} | {
+        "is_first": header.start_step + numbers == 0,
         "is_last": is_last,
         "is_terminal": is_last & header.terminated,
-        "valid": rows < header.valid_length,
+        "valid": numbers < header.valid_length,
         "episode_index": np.array(header.episode_index, np.int64),
         "start_step": np.array(header.start_step, np.int64),
     }
-
-
-def copy_rows(rows: Rows) -> Rows:
-    """A copy that the user may change, and that doesn't keep a whole record in memory.
-
-    An array that is no view was made for these rows, and needs none.
-    """
-    return {key: value if value.base is None else value.copy() for key, value in rows.items()}
+    return rows if info.has("endings") else {key: rows[key] for key in default_keys(info)}

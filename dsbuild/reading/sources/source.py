@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dsbuild.format import records
 from dsbuild.format.chunks import Chunk, chunk_of, num_rows, spans
-from dsbuild.format.columns import Arrays, Column, columns_of, frame_columns_of
+from dsbuild.format.columns import Arrays, frame_columns_of
 from dsbuild.format.episodes import EpisodeEntry, Trajectory
 from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.layout import RECEIPTS
@@ -18,14 +18,10 @@ from dsbuild.locations.members import Member
 from dsbuild.reading.sources.cache import Cache
 from dsbuild.reading.sources.derived import ColumnVersions, DerivedColumns
 from dsbuild.reading.sources.foreign import ForeignRecords, ImpliedReceipts
-from dsbuild.reading.sources.index import Extents as Extents
-from dsbuild.reading.sources.index import Index
-from dsbuild.reading.sources.index import Numbers as Numbers
-from dsbuild.reading.sources.index import running_total as running_total
-from dsbuild.reading.sources.provider import FrameNumbers, Provider
+from dsbuild.reading.sources.index import Extents, Index
+from dsbuild.reading.sources.provider import EpisodeNumbers, FrameNumbers, Provider
 from dsbuild.reading.sources.receipts import Receipts
 from dsbuild.reading.sources.records import Records
-from dsbuild.reading.sources.rows import Rows, chunk_rows, default_keys, other_keys
 from dsbuild.reading.sources.steps import Steps
 from dsbuild.spec.environment import Fact
 from dsbuild.spec.episode import OUTCOMES, Split
@@ -94,39 +90,13 @@ class Source:
             raise UsageError(f"{purpose} needs the {fact}, and {self.folder} {lack}")
 
     @property
-    def traits(self) -> dict[str, str]:
-        """What datasets must have in common to be mixed, as far as it is known."""
-        info, (height, width, _) = self.info, self.frame_shape
-        traits = {"frames": f"{height}x{width}"}
-        if info.num_actions:
-            traits["actions"] = f"{info.num_actions} discrete"
-        elif info.has("action space"):
-            traits["actions"] = f"continuous, from {info.action_low} to {info.action_high}"
-        if info.action_names:
-            traits["action names"] = ", ".join(info.action_names)
-        return traits
-
-    @property
     def frame_shape(self) -> tuple[int, int, int]:
         return self.info.frame_shape
-
-    @property
-    def num_actions(self) -> int | None:
-        return self.info.num_actions
 
     @property
     def class_names(self) -> tuple[str, ...]:
         """What the numbers in a mask stand for."""
         return truth.classes if (truth := self.info.ground_truth) else ()
-
-    def keys(self) -> Mapping[str, Column | None]:
-        """The keys of windows, other than derived columns. A column has its type and shape."""
-        return {**columns_of(self.info), **dict.fromkeys(other_keys(self.info))}
-
-    @property
-    def default_keys(self) -> list[str]:
-        """The keys of its chunks, and of its windows unless others are asked for."""
-        return default_keys(self.info)
 
     # Its episodes.
 
@@ -136,11 +106,8 @@ class Source:
 
     @property
     def labels(self) -> NDArray[np.void]:
-        """The index's other row for each episode, which datasets of older releases don't store."""
+        """Each episode's level, return and ending. An older index lacks these labels."""
         return self.receipts.table("labels")
-
-    def entry(self, index: int) -> EpisodeEntry:
-        return self.receipts.entry(index)
 
     def entries(self) -> Iterator[EpisodeEntry]:
         return self.receipts.entries()
@@ -164,7 +131,7 @@ class Source:
 
     @property
     def decoder(self) -> Provider:
-        """The columns that only records or replay hold."""
+        """The provider of the frames and of all that describes them: the records, or replay."""
         return self._replay or self._records
 
     @property
@@ -193,35 +160,35 @@ class Source:
         if self._replay:
             self._replay.warm_up()
 
-    def add_stores(self, columns: ColumnVersions, cache: Path | None) -> None:
-        """Give it its derived columns and its cache. No row is read until they are used."""
+    def add_columns_and_cache(self, columns: ColumnVersions, cache: Path | None) -> None:
+        """No row of either is read until it is used."""
         self.derived = DerivedColumns(columns, self.split, self.decoder.columns, cache)
         if cache is not None:
             self.cache = Cache(cache, self.member, self.receipts, self.decoder, self._replay)
             self.receipts.keep_copies_in(cache / RECEIPTS)
 
     def provider(self, key: str) -> Provider:
-        """Whatever serves a column most cheaply."""
-        if key in self.steps.columns:
-            return self.steps
-        if self.derived is not None and key not in self.decoder.columns:
+        """Whatever serves a column most cheaply. Actions and rewards come from `steps` instead."""
+        if self.derived and key not in self.decoder.columns:
             return self.derived
-        return self.decoder if self.cache is None else self.cache
+        return self.cache or self.decoder
 
-    def providers(self, keys: Iterable[str]) -> list[tuple[Provider, list[str]]]:
-        """The providers of these columns, each with its own."""
-        found: dict[int, tuple[Provider, list[str]]] = {}
-        for key in keys:
-            provider = self.provider(key)
-            found.setdefault(id(provider), (provider, []))[1].append(key)
-        return list(found.values())
+    def prepare(self, keys: Collection[str], episodes: EpisodeNumbers | None) -> None:
+        """Do now what reading these episodes, or all, needs once, so that workers needn't."""
+        if self.derived:
+            self.derived.open([key for key in keys if key not in self.decoder.columns])
+        if self.cache and any(key in self.cache.columns for key in keys):
+            self.cache.fill(episodes)
 
     # Its rows.
 
     def gather(self, frames: FrameNumbers, out: Arrays) -> None:
         """`Provider.gather`, for columns of any providers. Each of those is asked once."""
-        for provider, keys in self.providers(out):
-            provider.gather(frames, {key: out[key] for key in keys})
+        by_provider: dict[Provider, Arrays] = {}
+        for key, values in out.items():
+            by_provider.setdefault(self.provider(key), {})[key] = values
+        for provider, own in by_provider.items():
+            provider.gather(frames, own)
 
     def read(self, start: int, stop: int, keys: Iterable[str]) -> Arrays:
         """These columns of frames `start` to `stop - 1`, which are of one episode."""
@@ -239,18 +206,13 @@ class Source:
         if self.provider("frames") is self._records:
             return self._records.chunk(number)
         episode = int(self.index.episodes_of_chunks(np.array(number)))
-        played = self.trajectory(episode).with_frames(EpisodeFrames(self, episode))
+        played = self.receipts.trajectory(episode).with_frames(_EpisodeFrames(self, episode))
         position = number - self.index.first_chunks.item(episode)
         span = spans(played.length, self.spec)[position]
         return chunk_of(played, self.spec, self.info, position, span, num_rows(span, self.spec))
 
-    def stored_rows(self, number: int) -> Rows:
-        """A chunk as it is stored, with its special rows and its padding."""
-        rows = chunk_rows(self.chunk(number))
-        return rows if self.info.has("endings") else {key: rows[key] for key in self.default_keys}
 
-
-class EpisodeFrames(NamedTuple):
+class _EpisodeFrames(NamedTuple):
     """A `FrameSource` over one of a source's episodes."""
 
     source: Source

@@ -1,10 +1,13 @@
 """The records in a split's shards, by their number in the split."""
 
 import contextlib
+import functools
 import itertools
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,21 +17,25 @@ from dsbuild.format.folder import Folder
 from dsbuild.format.receipt import ShardFile
 from dsbuild.format.unpickle import RecordError
 from dsbuild.locations.members import Member
-from dsbuild.reading.sources import library
 from dsbuild.reading.sources.provider import RecordNumbers
 from dsbuild.reading.sources.sequence import find_part
 from dsbuild.system.errors import DataError, FileError, MissingFileError
+from dsbuild.system.interpreter import Interpreter
 from dsbuild.system.storage import Storage
+
+if TYPE_CHECKING:
+    from dsbuild.format.shards import ShardReader
 
 _DOWNLOAD_BYTES = 32 << 20
 """About the most that one thread holds of a shard."""
-_SHARE_WORTH_A_DOWNLOAD = 0.25
+_FRACTION_WORTH_A_DOWNLOAD = 0.25
 _RECORDS_WORTH_A_PIECE = 12
 """To fetch a piece of a shard takes three more requests, for its index."""
-
+_MAX_OPEN_SHARDS = 64
 
 _downloaded: dict[tuple[str, int], bytes] = {}
 """What `Downloads` holds just now, by its shard's hash and its offset there."""
+_interpreter: Interpreter | None = None
 
 
 @dataclass(frozen=True)
@@ -54,9 +61,6 @@ class SplitShards:
         self._folder, self._files, self._limit = folder, files, max_record_bytes
         self._firsts = [0, *itertools.accumulate(file.num_chunks for file in files)]
         self._offsets: dict[str, NDArray[np.integer[Any]]] = {}
-
-    def __len__(self) -> int:
-        return self._firsts[-1]
 
     def locate(self, number: int) -> tuple[ShardFile, int]:
         """A record's shard, and its position there."""
@@ -88,7 +92,7 @@ class SplitShards:
         with contextlib.suppress(ValueError):
             if packed:
                 return packed.unpack()
-        return library.read_record(self._folder, *self.locate(number), self._limit)
+        return _read_by_library(self._folder, *self.locate(number), self._limit)
 
     def damage(self, number: int, error: RecordError | FileError) -> DataError:
         """An error about this record, as one that says where it is, and what to do."""
@@ -148,8 +152,45 @@ class Downloads(SplitShards):
 
 
 def _is_dense(numbers: RecordNumbers, among: int) -> bool:
-    return len(numbers) >= _SHARE_WORTH_A_DOWNLOAD * among
+    return len(numbers) >= _FRACTION_WORTH_A_DOWNLOAD * among
 
 
 def damaged(folder: Folder, problem: object) -> DataError:
     return DataError(f"{problem}\n`dsbuild validate {folder.quoted}` says how to fix it.")
+
+
+def _read_by_library(folder: Folder, file: ShardFile, position: int, max_bytes: int) -> bytes:
+    """Raises `FileError` if the shard is missing or damaged.
+
+    ArrayRecord's library doesn't survive a fork: its first read or write starts a thread that waits
+    on a lock, with the condition on its own stack. A forked child gives that stack to its next
+    thread, and then crashes or hangs in its next read. So a child that has inherited the library
+    calls it in a fresh interpreter.
+    """
+    if _interpreter:
+        return _interpreter.call(_read_by_library, folder, file, position, max_bytes)
+    try:
+        return _open(folder, file, max_bytes)[position]
+    except FileError:
+        _open.cache_clear()  # A repair will put another file there.
+        raise
+
+
+@functools.lru_cache(_MAX_OPEN_SHARDS)  # An evicted reader closes when its last user is done.
+def _open(folder: Folder, file: ShardFile, max_bytes: int) -> "ShardReader":
+    from dsbuild.format.shards import ShardReader  # Late, so that a fork seldom inherits it.
+
+    folder.check_size(file)
+    if len(reader := ShardReader(folder.storage, file.path, max_bytes)) != file.num_chunks:
+        problem = f"has {len(reader):,} records, not {file.num_chunks:,}"
+        raise FileError(folder.where(file.path), problem)
+    return reader
+
+
+def _after_fork() -> None:
+    global _interpreter
+    is_inherited = "array_record.python.array_record_module" in sys.modules
+    _interpreter = Interpreter() if is_inherited else None
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -3,7 +3,6 @@
 import itertools
 import math
 import mmap
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -33,8 +32,6 @@ class Steps:
     values, and mark an episode as loaded last.
     """
 
-    is_random_access = True
-
     def __init__(self, receipts: Receipts) -> None:
         self._receipts, self._info = receipts, receipts.frozen.environment
         self.columns = step_columns_of(self._info)
@@ -42,15 +39,11 @@ class Steps:
     def __reduce__(self) -> tuple[Any, ...]:
         return Steps, (self._receipts,)
 
-    def prepare(self, keys: Collection[str], episodes: EpisodeNumbers | None = None) -> None:
+    def allocate(self) -> None:
+        """Make the arrays now, so that processes which are forked later share them."""
         self.load(np.empty(0, np.int64))
 
-    def gather(self, frames: FrameNumbers, out: Arrays) -> None:
-        arrays = self.load(self._receipts.index.episodes_of(frames[:, 0]))
-        for key, values in out.items():
-            values[...] = arrays[key].take(frames, axis=0)
-
-    def gather_aligned(
+    def gather(
         self,
         key: str,
         alignment: Alignment,

@@ -1,1 +1,1 @@
-"""The second room: which rows of the sources make an item."""
+"""Which rows of the sources make an item."""

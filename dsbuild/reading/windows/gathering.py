@@ -1,5 +1,6 @@
 """One dataset's windows in a batch: from where its windows start to their rows, key by key."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.format.columns import STEP_COLUMNS, Column
-from dsbuild.reading.sources.mixture import Mixture
+from dsbuild.reading.sources.mixture import Mixture, common_keys
 from dsbuild.reading.sources.provider import EpisodeNumbers, FrameNumbers, StepNumbers
-from dsbuild.reading.sources.rows import RESERVED_KEYS, Rows
+from dsbuild.reading.sources.rows import RESERVED_KEYS, Rows, default_keys
+from dsbuild.reading.sources.source import Source
 from dsbuild.reading.sources.steps import Returns
-from dsbuild.reading.windows.sampling import Sampling
+from dsbuild.reading.windows.starts import Sampling
+from dsbuild.system.arguments import Names, known
+from dsbuild.system.errors import UsageError
 
 _ROW_TYPES = {
     **dict.fromkeys(("is_first", "is_last", "is_terminal", "valid"), np.dtype(np.bool_)),
@@ -21,7 +25,7 @@ _ROW_TYPES = {
 """The other reserved keys have one int64 for a whole window."""
 
 
-class _Rows(NamedTuple):
+class _RowSteps(NamedTuple):
     """Where the rows of some windows lie in their episodes. Each array is `(windows, length)`."""
 
     spaced: StepNumbers
@@ -43,25 +47,25 @@ class Gatherer:
         discount: float,
     ) -> None:
         self.source = source = mixture.sources[dataset]
-        self._dataset, self._sampling, self._extents = dataset, sampling, source.episode_extents()
+        self._dataset, self._sampling = dataset, sampling
+        self._extents = source.index.episode_extents()
         self._offsets = np.arange(0, sampling.span, sampling.frame_skip) - sampling.lead
         """How far each row lies from the frame by which its window is numbered."""
         self._policies = np.array([mixture.policies.index(label) for label in source.policies])
-        self._providers = source.providers(key for key in keys if key not in RESERVED_KEYS)
         self._returns = (
             Returns(source.steps, source.index, discount) if "return_to_go" in keys else None
         )
         self.columns = {key: self._column(key) for key in keys}
         """The type and the shape of each key in one window."""
-        self.decoded_keys = [k for p, own in self._providers if not p.is_random_access for k in own]
-        self.is_random_access = not self.decoded_keys
+        self._frame_keys = [key for key in keys if key not in (*RESERVED_KEYS, *STEP_COLUMNS)]
+        self.decoded_keys = [k for k in self._frame_keys if source.provider(k) is source.decoder]
         self.is_remote = source.folder.storage.is_remote and source.cache is None
 
     def prepare(self, chosen: NDArray[np.bool_]) -> None:
         """Get ready to read these episodes: fill the cache, or refuse an unfinished column."""
-        episodes = None if chosen.all() else np.flatnonzero(chosen)
-        for provider, keys in self._providers:
-            provider.prepare(keys, episodes)
+        if any(key in STEP_COLUMNS for key in self.columns):
+            self.source.steps.allocate()
+        self.source.prepare(self._frame_keys, None if chosen.all() else np.flatnonzero(chosen))
 
     def gather(self, starts: FrameNumbers, out: Rows) -> None:
         """Fill each `out[key][i]` with the window that `starts[i]` numbers."""
@@ -85,21 +89,19 @@ class Gatherer:
         episodes, rows = self._locate(starts)
         return self._extents.origins.take(episodes)[:, None] + rows.shown
 
-    def _locate(self, starts: FrameNumbers) -> tuple[EpisodeNumbers, _Rows]:
+    def _locate(self, starts: FrameNumbers) -> tuple[EpisodeNumbers, _RowSteps]:
         episodes = self._extents.origins.searchsorted(starts, "right") - 1
-        return episodes, self._rows(episodes, starts - self._extents.origins[episodes])
-
-    def _rows(self, episodes: EpisodeNumbers, starts: StepNumbers) -> _Rows:
-        sampling, spaced = self._sampling, starts[:, None] + self._offsets
+        sampling, first_steps = self._sampling, starts - self._extents.origins[episodes]
+        spaced = first_steps[:, None] + self._offsets
         if not sampling.pad:
-            return _Rows(spaced, spaced, np.ones(spaced.shape, np.bool_))
+            return episodes, _RowSteps(spaced, spaced, np.ones(spaced.shape, np.bool_))
         last = self._extents.lengths[episodes, None] - 1
         # A skip that passes an end of the episode lands there. If a tail was dropped, or the ending
         # is unknown, the last stored frame is not where the skip's actions led.
         is_whole = last == self.source.index.lengths[episodes, None]
         is_whole &= self.source.info.has("endings")
         valid = (-sampling.margin <= spaced) & (spaced <= last + sampling.margin * is_whole)
-        return _Rows(spaced, np.minimum(np.maximum(spaced, 0), last), valid)
+        return episodes, _RowSteps(spaced, np.minimum(np.maximum(spaced, 0), last), valid)
 
     def _gather_steps(
         self, key: str, episodes: EpisodeNumbers, rows: StepNumbers, out: NDArray[Any]
@@ -107,21 +109,19 @@ class Gatherer:
         """A row has the steps up to the next row's frame, or else those since the row before."""
         skip, alignment = self._sampling.frame_skip, self._sampling.indexing.alignments[key]
         if skip == 1:
-            self.source.steps.gather_aligned(key, alignment, episodes, rows - alignment.shift, out)
+            self.source.steps.gather(key, alignment, episodes, rows - alignment.shift, out)
             return
         steps = rows[:, :1] - alignment.shift * skip + np.arange(rows.shape[1] * skip)
         if key == "actions":
             each = out.reshape(*steps.shape, *out.shape[3:])
-            self.source.steps.gather_aligned(key, alignment, episodes, steps, each)
+            self.source.steps.gather(key, alignment, episodes, steps, each)
             return
         rewards = np.empty((*rows.shape, skip), out.dtype)
-        self.source.steps.gather_aligned(
-            key, alignment, episodes, steps, rewards.reshape(steps.shape)
-        )
+        self.source.steps.gather(key, alignment, episodes, steps, rewards.reshape(steps.shape))
         no_step = np.isnan(rewards).all(axis=-1)  # a dummy row, which stays one
         out[...] = np.where(no_step, rewards[..., 0], np.nansum(rewards, axis=-1))
 
-    def _worked_out(self, key: str, episodes: EpisodeNumbers, rows: _Rows) -> Any:
+    def _worked_out(self, key: str, episodes: EpisodeNumbers, rows: _RowSteps) -> Any:
         """A reserved key's values."""
         source = self.source
         match key:
@@ -158,6 +158,44 @@ class Gatherer:
             return Column(_ROW_TYPES[key], (length,))
         if key in RESERVED_KEYS:
             return Column(np.dtype(np.int64), ())
-        dtype, shape = self.source.provider(key).columns[key]
+        holder = self.source.steps if key in STEP_COLUMNS else self.source.provider(key)
+        dtype, shape = holder.columns[key]
         rows = (length, skip) if key == "actions" and skip > 1 else (length,)
         return Column(dtype, (*rows, *shape))
+
+
+def settle_keys(wanted: Names, sources: Sequence[Source]) -> list[str]:
+    """The keys of the windows. Raises `UsageError` unless every source has those that are named."""
+    if wanted is None:
+        return _default_keys(sources)
+    keys = [wanted] if isinstance(wanted, str) else list(dict.fromkeys(wanted))
+    choices = common_keys(sources)
+    if not keys:
+        raise UsageError(f"keys is empty; choose from {', '.join(choices)}")
+    if any(key not in choices for key in keys):  # Only then are the columns' folders listed.
+        choices = common_keys(sources, with_derived=True)
+    for key in (key for key in keys if key not in choices):
+        lacking = [s for s in sources if key not in common_keys([s], with_derived=True)]
+        if not lacking:
+            raise UsageError(f"the datasets have {key!r} in different types or shapes")
+        if len(lacking) < len(sources):
+            raise UsageError(f"{key!r} is missing from {lacking[0]}, and only others have it")
+    known("key", keys, choices)
+    return keys
+
+
+def _default_keys(sources: Sequence[Source]) -> list[str]:
+    """Those that all the sources give by default. Actions and rewards never go without a word."""
+    defaults = [default_keys(source.info) for source in sources]
+    keys = [key for key in common_keys(sources) if all(key in own for own in defaults)]
+    for fact in ("actions", "rewards"):
+        lacking = [source for source in sources if not source.info.has(fact)]
+        if 0 < len(lacking) < len(sources):
+            problem = (
+                f"{lacking[0].folder} has no {fact}, so this mixture's windows can't have any.\n"
+                f"Pass `keys={keys}` to do without them, or leave that dataset out."
+            )
+            if fact == "actions":
+                raise UsageError(problem)
+            warnings.warn(problem, stacklevel=1)
+    return keys

@@ -11,18 +11,16 @@ from numpy.typing import NDArray
 
 from dsbuild.format.columns import Arrays, Column
 from dsbuild.reading.sources.index import Numbers
-from dsbuild.reading.sources.mixture import Filters, Mixture, common_keys
+from dsbuild.reading.sources.mixture import Filters, Mixture
 from dsbuild.reading.sources.provider import FrameNumbers
 from dsbuild.reading.sources.rows import Rows
 from dsbuild.reading.sources.sequence import find_part
 from dsbuild.reading.sources.source import Source
-from dsbuild.reading.windows.gathering import Gatherer
-from dsbuild.reading.windows.preference import Preference, preferring
-from dsbuild.reading.windows.sampling import MAX_WINDOWS, Sampling
-from dsbuild.reading.windows.shortfalls import explain_no_windows, warn_of_short_episodes
-from dsbuild.reading.windows.starts import NumberedStarts, PreferredStarts
+from dsbuild.reading.windows.gathering import Gatherer, settle_keys
+from dsbuild.reading.windows.preference import Preference, PreferredStarts, preferring
+from dsbuild.reading.windows.starts import MAX_WINDOWS, NumberedStarts, Sampling, unknown_rows
 from dsbuild.spec.model import MAX_CHUNK_BYTES
-from dsbuild.system.arguments import Names, known
+from dsbuild.system.arguments import Names
 from dsbuild.system.errors import UsageError
 from dsbuild.system.storage import REQUESTS_AT_ONCE, map_ahead
 
@@ -32,6 +30,8 @@ _Request: TypeAlias = tuple[Gatherer, NDArray[np.intp], FrameNumbers]
 
 _BYTES_FOR_A_WINDOW, _BYTES_FOR_A_STEP = 256, 64
 """About what it takes to work out where they lie, which is most of a read without frames."""
+_SHORT_FRACTION = 0.1
+"""If more of a dataset's episodes than this are shorter than a window, the user is told."""
 
 
 class DistinctFrames(NamedTuple):
@@ -85,7 +85,7 @@ class WindowReader:
         discount: float,
     ) -> None:
         self._mixture, self._sampling = mixture, sampling
-        self._choice = filters, prefer, share
+        self._filters, self._prefer, self._share = filters, prefer, share
         weighted = [(datasets, fraction) for datasets, fraction in mixture.groups if fraction]
         self._chosen = {
             n: mixture.sources[n].matching(*filters) & mixture.chosen(n)
@@ -93,12 +93,12 @@ class WindowReader:
             for n in datasets
         }
         self._blocks = _repeated_by_weight(
-            [(self._blocks_of(datasets, prefer, share), weight) for datasets, weight in weighted]
+            [(self._blocks_of(datasets), fraction) for datasets, fraction in weighted]
         )
         self._firsts = [0, *itertools.accumulate(block.size for block in self._blocks)]
 
         datasets = [block.dataset for block in self._blocks]
-        keys = _settle_keys(keys, [mixture.sources[n] for n in datasets])
+        keys = settle_keys(keys, [mixture.sources[n] for n in datasets])
         if discount != 1 and "return_to_go" not in keys:
             raise UsageError("discount changes only `return_to_go`: add that to `keys`")
         self._gatherers = own = [Gatherer(mixture, n, sampling, keys, discount) for n in datasets]
@@ -109,9 +109,7 @@ class WindowReader:
             for key, column in self.columns.items()
             if any(key in gatherer.decoded_keys for gatherer in own)
         }
-        """One row of each key that has to be decoded or drawn."""
-        self.is_random_access = all(gatherer.is_random_access for gatherer in own)
-        """Whether no key needs a record to be decoded."""
+        """One row of each key that has to be decoded or drawn. Others can be read at random."""
         self.is_remote = any(gatherer.is_remote for gatherer in own)
 
         size = sum(column.row_bytes for column in self.columns.values())
@@ -122,7 +120,7 @@ class WindowReader:
         self.window_bytes = size + _BYTES_FOR_A_WINDOW + _BYTES_FOR_A_STEP * steps
         """About the memory that reading one window takes."""
 
-        warn_of_short_episodes(mixture, self._chosen, sampling)
+        self._warn_of_short_episodes()
         for dataset, gatherer in zip(datasets, own, strict=True):
             gatherer.prepare(self._chosen[dataset])
 
@@ -200,16 +198,15 @@ class WindowReader:
 
     def _described(self, sampling: Sampling) -> str:
         """All that decides the windows. An option is named only if it is used."""
-        filters, prefer, share = self._choice
         options = {
-            f"{share} with {prefer}": prefer is not None,
+            f"{self._share} with {self._prefer}": self._prefer is not None,
             "across records": sampling.across_records,
             f"stride {sampling.stride}": sampling.stride > 1,
             f"frame_skip {sampling.frame_skip}": sampling.frame_skip > 1,
             f"padded at the {sampling.pad}": sampling.pad is not None,
         }
         words = [sampling.indexing.name, *(text for text, is_used in options.items() if is_used)]
-        for kind, names in zip(("outcome", "policy"), filters, strict=True):
+        for kind, names in zip(("outcome", "policy"), self._filters, strict=True):
             if names is not None:
                 words.append(f"{kind} {' or '.join(sorted(set(names)))}")
         return f"windows of {sampling.length} rows in {self._mixture.identity}, {', '.join(words)}"
@@ -226,22 +223,54 @@ class WindowReader:
             starts = self._blocks[block].first_frames(positions[slots] - self._firsts[block])
             yield self._gatherers[block], slots, starts
 
-    def _blocks_of(self, datasets: range, prefer: Preference | None, share: float) -> list[_Block]:
+    def _blocks_of(self, datasets: range) -> list[_Block]:
         """A block for each of these datasets that has a window. It is an error if none has."""
         sources, sampling, chosen = self._mixture.sources, self._sampling, self._chosen
         numbered = {n: NumberedStarts(sources[n], sampling, chosen[n]) for n in datasets}
         if not (numbered := {n: starts for n, starts in numbered.items() if len(starts)}):
-            reasons = [explain_no_windows(self._mixture, n, sampling, chosen[n]) for n in datasets]
+            reasons = [self._why_no_windows(n) for n in datasets]
             if len(self._mixture.groups) > 1:
                 reasons.append("To do without it, give it the weight 0.")
             raise UsageError("\n".join(reasons))
         starts: Sequence[NumberedStarts | PreferredStarts] = list(numbered.values())
-        if prefer is not None:
+        if self._prefer is not None:
             used = [sources[n] for n in numbered]
-            starts = preferring(used, list(numbered.values()), sampling, prefer, share)
+            starts = preferring(used, list(numbered.values()), sampling, self._prefer, self._share)
         return [
             _Block(n, own, len(own)) for n, own in zip(numbered, starts, strict=True) if len(own)
         ]
+
+    def _why_no_windows(self, dataset: int) -> str:
+        source, sampling = self._mixture.sources[dataset], self._sampling
+        if not len(source):
+            return f"{source} is empty, so it has no windows"
+        if not (chosen := self._chosen[dataset]).any():
+            return f"no episode in {source} is selected and passes the filters"
+        lengths = source.index.episode_extents().lengths[chosen]
+        kind, longest = "episode", lengths.max() - sum(unknown_rows(source, sampling))
+        advice = 'pass pad="start" or pad="end"'
+        if not sampling.across_records and longest > source.spec.chunk_size:
+            kind, longest, advice = "record", source.spec.chunk_size, "leave out across_records"
+        problem = f"no {kind} in {source} can supply a window that spans {sampling.span} rows"
+        if longest >= sampling.span:
+            return f"with stride {sampling.stride}, {problem}"
+        return f"{problem}: the longest has {longest}.\nAsk for shorter windows, or {advice}."
+
+    def _warn_of_short_episodes(self) -> None:
+        span, losses = self._sampling.span, []
+        for dataset, chosen in self._chosen.items():
+            source = self._mixture.sources[dataset]
+            if source.info.has("endings") and not self._sampling.pad:
+                lengths = source.index.episode_extents().lengths[chosen]
+                if (short := int((lengths < span).sum())) > _SHORT_FRACTION * len(lengths):
+                    count = f"{short:,} of {len(lengths):,} ({short / len(lengths):.0%})"
+                    losses.append(f"{count} in {self._mixture.names[dataset]}")
+        if losses:
+            warnings.warn(
+                f"episodes with fewer than {span} frames give no window: {', '.join(losses)}. "
+                'To use them, pass pad="start" or pad="end".',
+                stacklevel=1,
+            )
 
 
 def _repeated_by_weight(groups: Sequence[tuple[list[_Block], float]]) -> list[_Block]:
@@ -255,37 +284,3 @@ def _repeated_by_weight(groups: Sequence[tuple[list[_Block], float]]) -> list[_B
         for count, (blocks, fraction) in zip(counts, groups, strict=True)
         for block in blocks
     ]
-
-
-def _default_keys(sources: Sequence[Source]) -> list[str]:
-    """Those that all the sources give by default. Actions and rewards never go without a word."""
-    keys = [key for key in common_keys(sources) if all(key in s.default_keys for s in sources)]
-    for fact in ("actions", "rewards"):
-        lacking = [source for source in sources if not source.info.has(fact)]
-        if 0 < len(lacking) < len(sources):
-            problem = (
-                f"{lacking[0].folder} has no {fact}, so this mixture's windows can't have any.\n"
-                f"Pass `keys={keys}` to do without them, or leave that dataset out."
-            )
-            if fact == "actions":
-                raise UsageError(problem)
-            warnings.warn(problem, stacklevel=1)
-    return keys
-
-
-def _settle_keys(wanted: Names, sources: Sequence[Source]) -> list[str]:
-    if wanted is None:
-        return _default_keys(sources)
-    keys, choices = [wanted] if isinstance(wanted, str) else list(wanted), common_keys(sources)
-    if not keys:
-        raise UsageError(f"keys is empty; choose from {', '.join(choices)}")
-    if any(key not in [*choices, "dataset_index"] for key in keys):
-        choices = [*common_keys(sources, with_derived=True), "dataset_index"]
-        for key in (key for key in keys if key not in choices):
-            lacking = [s for s in sources if key not in common_keys([s], with_derived=True)]
-            if not lacking:
-                raise UsageError(f"the datasets have {key!r} in different types or shapes")
-            if len(lacking) < len(sources):
-                raise UsageError(f"{key!r} is missing from {lacking[0]}, and only others have it")
-        known("key", keys, choices)
-    return list(dict.fromkeys(keys))

@@ -1,18 +1,50 @@
-"""Where windows can start. Frames are numbered through a whole split, as in its index."""
+"""Which rows make a window, and where windows can start.
 
-from typing import NamedTuple, TypeAlias
+Frames are numbered through a whole split, as in its index.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dsbuild.format.indexings import Indexing
+from dsbuild.reading.sources.index import Extents, Numbers
 from dsbuild.reading.sources.provider import FrameNumbers, RecordNumbers
-from dsbuild.reading.sources.source import Extents, Numbers, Source, running_total
-from dsbuild.reading.windows.sampling import Sampling
+from dsbuild.reading.sources.source import Source
 
-_CHUNKS_AT_ONCE = 1 << 15
+MAX_WINDOWS = 2**48
+CHUNKS_AT_ONCE = 1 << 15
 
+Padding: TypeAlias = Literal["start", "end"]
 WindowNumbers: TypeAlias = NDArray[np.int64]
 """Windows, numbered through one dataset's split."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    length: int
+    indexing: Indexing
+    across_records: bool = True
+    stride: int = 1
+    frame_skip: int = 1
+    pad: Padding | None = None
+
+    @property
+    def span(self) -> int:
+        """The rows from a window's first frame to its last."""
+        return (self.length - 1) * self.frame_skip + 1
+
+    @property
+    def margin(self) -> int:
+        """The steps that a window needs besides those in its span."""
+        return self.frame_skip - 1
+
+    @property
+    def lead(self) -> int:
+        """The rows that come before the frame by which a window is numbered."""
+        return self.span - 1 if self.pad == "start" else 0
 
 
 class Starts(NamedTuple):
@@ -55,9 +87,9 @@ class NumberedStarts:
         self._first = np.empty(len(source), np.int64)
         self.offsets = np.zeros(len(source) + 1, np.int64)
         """The number of each record's first window, and then the number of all windows."""
-        episodes = source.episode_extents()
-        for start in range(0, len(source), _CHUNKS_AT_ONCE):
-            stop = min(start + _CHUNKS_AT_ONCE, len(source))
+        episodes = source.index.episode_extents()
+        for start in range(0, len(source), CHUNKS_AT_ONCE):
+            stop = min(start + CHUNKS_AT_ONCE, len(source))
             # A record's run depends on the one before.
             chunks = source.index.chunk_extents(np.arange(max(start - 1, 0), stop))
             first, counts = _sampled_starts(chunks, episodes, unknown, chosen, sampling)
@@ -112,46 +144,3 @@ def _sampled_starts(
     first, counts = window_starts(origins, stops - origins, sampling.span)
     skipped = np.minimum((episode_origins - first) % sampling.stride, counts)
     return Starts(first + skipped, -((skipped - counts) // sampling.stride) * chosen[episode])
-
-
-class PreferredStarts:
-    """The windows of some `NumberedStarts`, with the preferred ones repeated."""
-
-    def __init__(self, starts: NumberedStarts, first: Numbers, stops: Numbers) -> None:
-        """A window is preferred if it starts within one of these ranges of frames."""
-        self._starts, order = starts, np.argsort(first, kind="stable")
-        # They become disjoint runs of windows' numbers. One more run is never reached.
-        self._stops = np.append(np.maximum.accumulate(starts.below(stops[order])), 2**62)
-        first = np.append(starts.below(first[order]), 2**62)
-        self._first = np.maximum(first, np.concatenate([[0], self._stops[:-1]]))
-        self._before = running_total(self._stops - self._first)
-        self.num_preferred = int(self._before[-1])
-        self.offsets, self._keeps_all = starts.offsets, True
-
-    def __len__(self) -> int:
-        return int(self.offsets[-1])
-
-    def repeat(self, times: float | None) -> None:
-        """Add each preferred window this many more times. None leaves only them, once each."""
-        plain, self._keeps_all = self._starts.offsets, times is not None
-        self.offsets = np.empty_like(plain)
-        for start in range(0, len(plain), _CHUNKS_AT_ONCE):
-            part = slice(start, start + _CHUNKS_AT_ONCE)
-            held = self._below(plain[part])
-            self.offsets[part] = held if times is None else plain[part] + np.rint(held * times)
-
-    def frames(self, records: RecordNumbers, numbers: WindowNumbers) -> FrameNumbers:
-        """The first frames of some windows. A record's own come first, and then its repeats."""
-        first, stop = self._starts.offsets[records], self._starts.offsets[records + 1]
-        rank = numbers - self.offsets[records]
-        repeat = rank - (stop - first) * self._keeps_all
-        held_before = self._below(first)
-        preferred = held_before + repeat % np.maximum(self._below(stop) - held_before, 1)
-        run = self._before[:-1].searchsorted(preferred, "right") - 1
-        repeated = self._first[run] + preferred - self._before[run]
-        return self._starts.frames(records, np.where(repeat < 0, first + rank, repeated))
-
-    def _below(self, numbers: Numbers) -> Numbers:
-        """How many preferred windows come before each of these."""
-        run = self._stops.searchsorted(numbers, "right")
-        return np.asarray(self._before[run] + np.maximum(numbers - self._first[run], 0))

@@ -40,7 +40,7 @@ class ColumnWriter:
                 raise DataError(f"{error}\nDerive it anew with `replace=True`.") from None
             return False
         if published and not fits(self._member, published):
-            raise self.folder.not_of(self._member)
+            raise self.folder.wrong_dataset(self._member)
         if published is None or is_replaced:
             return False
         there = (p for p in published.parts if self.folder.file(published, p).has_its_size())
@@ -64,7 +64,7 @@ class ColumnWriter:
         if draft.replaces != self._lineage:
             return False
         if draft.spec_sha256 != self._spec_sha256 or not fits(self._member, draft):
-            raise self.folder.not_of(self._member)
+            raise self.folder.wrong_dataset(self._member)
         self._add_to(draft)
         return True
 

@@ -12,7 +12,7 @@ from dsbuild.format.derived import NAME, TypeName
 from dsbuild.format.folder import Folder
 from dsbuild.locations.derived_columns import ColumnFolder, columns_folder
 from dsbuild.reading.chunks import Chunks, sources_of
-from dsbuild.reading.dataset import Dataset, take_up_column
+from dsbuild.reading.dataset import Dataset, reopen_column
 from dsbuild.reading.episodes import Episode, require_whole_episodes
 from dsbuild.reading.sources.cache_folder import require_room
 from dsbuild.reading.sources.rows import RESERVED_KEYS
@@ -71,9 +71,9 @@ def derive(
             f"letters, digits, _ and -; got {name!r}"
         )
     writers = _writers(dataset, name, None if columns is None else Folder.at(columns).absolute())
-    caller = _Caller(function, name, dataset, allow_nonfinite)
+    checked = _CheckedFunction(function, name, dataset, allow_nonfinite)
 
-    check = FunctionCheck(writers, caller.compute, tolerance)
+    check = FunctionCheck(writers, checked.compute, tolerance)
     check.begin(replace)
     splits = [parts for writer in writers for parts in writer.splits]
     work = [(parts, run) for parts in splits for run in parts.to_write(host_index, host_count)]
@@ -83,7 +83,7 @@ def derive(
     check.agree_with_other_hosts()
     with Bar(f"deriving {name}", sum(len(episodes) for _, episodes in work), "episodes") as bar:
         for parts, episodes in work:
-            with contextlib.closing(caller.results(parts, episodes, bar)) as results:
+            with contextlib.closing(checked.results(parts, episodes, bar)) as results:
                 parts.write(episodes, results)
 
     # A collection's games change together, so that they never hold two functions' results.
@@ -91,10 +91,10 @@ def derive(
         for writer, column in [(writer, writer.completed()) for writer in writers]:
             writer.publish(column)
         if dataset is path:
-            take_up_column(dataset, name)
+            reopen_column(dataset, name)
 
 
-class _ReadEpisode(Episode):
+class _PrefetchedEpisode(Episode):
     """An episode that keeps the columns which were read ahead, and notes which ones are used."""
 
     def __init__(self, source: Source, index: int, used: set[str]) -> None:
@@ -110,7 +110,7 @@ class _ReadEpisode(Episode):
         return self._read[key]
 
 
-class _Caller:
+class _CheckedFunction:
     """The user's function, with the checks on what it returns."""
 
     def __init__(
@@ -125,7 +125,7 @@ class _Caller:
         """The columns that the function has asked for. Only those are read ahead."""
 
     def compute(self, source: Source, index: int) -> FunctionResult:
-        return self._call(source, _ReadEpisode(source, index, self._used))
+        return self._call(source, _PrefetchedEpisode(source, index, self._used))
 
     def results(self, parts: SplitParts, episodes: range, bar: Bar) -> Generator[Values]:
         """Each episode's rows: those that a stopped run has left, or else the function's."""
@@ -133,7 +133,7 @@ class _Caller:
 
         def read(index: int) -> Values | Episode:
             left = next(parts.rows(index, unfinished), None)
-            return _ReadEpisode(source, index, self._used) if left is None else left
+            return _PrefetchedEpisode(source, index, self._used) if left is None else left
 
         longest = int(np.diff(source.index.origins[episodes.start : episodes.stop + 1]).max())
         room = _READ_AHEAD_BYTES // (longest * frame_row_bytes(source.info))
@@ -194,9 +194,9 @@ def _writers(dataset: Dataset, name: str, columns: Folder | None) -> list[Column
     """One for each dataset with episodes. Raises `UsageError` unless all can take the column."""
     writers: list[ColumnWriter] = []
     for own in zip(*(sources_of(dataset[split]) for split in SPLITS), strict=True):
-        sources = [require_whole_episodes(source, "`derive`") for source in own]
-        source = sources[0]
-        if name in {*source.keys(), *STEP_COLUMNS, *RESERVED_KEYS, *_DRAWN_KEYS}:
+        source = own[0]
+        require_whole_episodes(source, "`derive`")
+        if name in {*source.decoder.columns, *STEP_COLUMNS, *RESERVED_KEYS, *_DRAWN_KEYS}:
             raise UsageError(f"the name {name!r} is taken by one of dsbuild's own keys")
         assert source.derived
         parent = columns_folder(source.member, columns or source.derived.versions.elsewhere)
@@ -213,6 +213,6 @@ def _writers(dataset: Dataset, name: str, columns: Folder | None) -> list[Column
                 f"{there} is not a folder that you can write to.\n"
                 f"Name another with `columns=`, here and in `open`."
             )
-        if sources := [source for source in sources if len(source.index.episodes)]:
+        if sources := [split for split in own if split.summary.num_episodes]:
             writers.append(ColumnWriter(sources, ColumnFolder(parent, name)))
     return writers
