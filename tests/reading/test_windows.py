@@ -174,3 +174,12 @@ def test_unknown_endings_cannot_be_preferred(tmp_path):
     adopt(tmp_path)
     with pytest.raises(dsbuild.UsageError, match="doesn't say where or how the game ended"):
         dsbuild.open(tmp_path)["train"].windows(2, prefer="ending")
+
+
+def test_an_export_of_adopted_data_in_another_indexing_gives_no_made_up_step(tmp_path):
+    clips = adopt(tmp_path / "theirs", keys=("actions", "rewards"))
+    indexing = "action_t_reward_t-1"  # A first frame's reward was not stored.
+    dsbuild.export(tmp_path / "theirs", tmp_path / "ours", format="array_record", indexing=indexing)
+    windows = dsbuild.open(tmp_path / "ours")["train"].windows(1, keys="rewards")
+    expected = [reward for clip in clips for reward in clip["rewards"][:-1]]
+    assert [window["rewards"][0] for window in windows] == expected

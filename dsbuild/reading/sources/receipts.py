@@ -144,7 +144,7 @@ class Receipts:
     def wrong_index(self) -> DataError:
         return DataError(
             f"{self.folder.where(INDEX)} disagrees with the receipts of {self}.\n"
-            f"Write it again with `dsbuild repair {self.folder.quoted}`."
+            f"Write it again with `dsbuild merge {self.folder.quoted}`."
         )
 
     def table(self, name: Table) -> NDArray[Any]:

@@ -121,10 +121,12 @@ def unknown_rows(source: Source, sampling: Sampling) -> tuple[int, int]:
     if source.info.has("endings"):
         return 0, 0
     stored, margin = source.indexing.alignments, sampling.margin
-    moved = {
-        a.shift for key, a in sampling.indexing.alignments.items() if margin or a != stored[key]
+    shifts = {
+        alignment.shift
+        for key, alignment in sampling.indexing.alignments.items()
+        if margin or alignment != stored[key] or key in source.frozen.made_up_steps
     }
-    return (1 + margin) * (1 in moved), (1 + margin) * (0 in moved)
+    return (1 + margin) * (1 in shifts), (1 + margin) * (0 in shifts)
 
 
 def _sampled_starts(
