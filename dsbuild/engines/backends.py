@@ -60,7 +60,7 @@ def open_renderer(spec: Spec) -> Engine:
     """An engine that records the frames that the spec stores, and not those that policies see."""
     module = backend(spec)
     if (spec.drawing_fields or spec.resize) and capabilities_here(spec).can("draw"):
-        from dsbuild.engines.procgen.camera import ProcgenRenderer
+        from dsbuild.engines.procgen.renderer import ProcgenRenderer
 
         return ProcgenRenderer(spec)
     engine = module.open_engine(spec)
@@ -82,7 +82,7 @@ def warm_up_for(spec: Spec) -> Callable[[], None]:
     """
     if spec.game:
         return functools.partial(backend(spec).warm_up, spec)
-    from dsbuild.engines.gym.registry import RegisterEnvironment
+    from dsbuild.engines.gym.engine import RegisterEnvironment
 
     return RegisterEnvironment(spec)
 

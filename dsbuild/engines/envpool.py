@@ -15,7 +15,7 @@ from dsbuild.system.user_code import stdout_to_stderr
 
 
 class EnvPoolEngine(Engine):
-    """It makes a pool per level, as a pool's levels can't be changed."""
+    """A pool of one game. It makes a new pool for each level, as a pool's levels are fixed."""
 
     info = games.PROCGEN_INFO
 

@@ -1,4 +1,4 @@
-"""The interface that every engine implements, and what Procgen's two engines share."""
+"""The interface that every engine implements, and the functions that engines share."""
 
 import functools
 import mmap
@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.engines.scaling import scaled
 from dsbuild.format.columns import Arrays, frame_columns_of, unpacked
 from dsbuild.spec.environment import Action, EnvInfo, Frames
 from dsbuild.spec.episode import FAILURE, SUCCESS, TIMEOUT, Ending
@@ -103,6 +102,17 @@ class Engine(ABC):
 
     def _columns(self, rows: list[Any]) -> Arrays:
         return unpacked(rows, frame_columns_of(self.info))
+
+
+def scaled(frame: Frames, size: tuple[int, int]) -> Frames:
+    """The frame at `size`, as the spec's `resize` stores it."""
+    if frame.shape[:2] == size:
+        return frame
+    import cv2
+
+    shrinks = size[0] <= frame.shape[0] and size[1] <= frame.shape[1]
+    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR_EXACT
+    return np.asarray(cv2.resize(frame, size[::-1], interpolation=method), np.uint8)
 
 
 def procgen_ending(level_complete: bool, out_of_time: bool) -> Ending:

@@ -14,8 +14,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from dsbuild.engines.backends import open_renderer
 from dsbuild.engines.gym.engine import Env, GymEngine, one_number
-from dsbuild.engines.interface import Engine
-from dsbuild.engines.scaling import scaled
+from dsbuild.engines.interface import Engine, scaled
 from dsbuild.spec import Spec
 from dsbuild.spec.environment import Frames
 from dsbuild.spec.games import OBSERVATION_SIZE

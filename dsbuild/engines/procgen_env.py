@@ -9,8 +9,7 @@ from gymnasium import spaces
 from gymnasium.utils import EzPickle
 
 from dsbuild.engines.backends import backend, open_renderer
-from dsbuild.engines.interface import Engine
-from dsbuild.engines.scaling import scaled
+from dsbuild.engines.interface import Engine, scaled
 from dsbuild.spec import EngineName, Spec
 from dsbuild.spec.environment import Frames
 from dsbuild.spec.level_sets import ALL_LEVELS, LEVEL_RANGES

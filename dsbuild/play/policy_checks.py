@@ -90,35 +90,27 @@ def try_environment(spec: Spec, info: EnvInfo) -> list[str]:
         return []
     from dsbuild.engines.gym.trials import check_environment, nondeterminism
 
-    own = _own_policies(spec, info)
-    check_environment(spec, info, is_batched=any(p.batch_size > 1 for p in own.values()))
-    for label, policy in own.items():
-        _require_held_out_episodes(spec, label, policy)
-    return [*filter(None, [nondeterminism(spec, info)])]
+    check_environment(spec, info)
+    require_held_out_splits(spec)
+    problem = nondeterminism(spec, info)
+    return [problem] if problem else []
 
 
 def require_held_out_splits(spec: Spec) -> None:
-    """Raises if a policy would fill several splits with copies of one episode."""
-    if not spec.capabilities.is_deterministic:
-        for label, policy in _own_policies(spec, backend(spec).describe(spec)).items():
-            _require_held_out_episodes(spec, label, policy)
-
-
-def _own_policies(spec: Spec, info: EnvInfo) -> dict[str, Policy[Any]]:
-    own = {label: policy for label, policy in spec.policies.items() if policy.kind != "builtin"}
-    return {label: load_policy(policy, spec, info) for label, policy in own.items()}
-
-
-def _require_held_out_episodes(spec: Spec, label: str, policy: Policy[Any]) -> None:
-    """Raises if the policy plays one and the same episode in several splits."""
+    """Raises if a policy of the user's would fill several splits with copies of one episode."""
     splits = [split for split in SPLITS if spec.total_episodes(split)][:2]
-    if len(splits) == 2 and all(_repeats(spec, splits, label, policy, *size) for size in _COMPARED):
-        raise UsageError(
-            f"{splits[1]} would be a copy of {splits[0]}: {spec.env} ignores its seed, and policy "
-            f"{label} played the same episode in every trial.\n"
-            "Add noise, like `--epsilon 0.1` or more, or have the policy sample its actions from "
-            "`episode.rng`, or have the environment's `reset` use its seed."
-        )
+    own = {label: named for label, named in spec.policies.items() if named.kind != "builtin"}
+    if spec.capabilities.is_deterministic or len(splits) < 2:
+        return
+    for label, named in own.items():
+        policy = load_policy(named, spec, backend(spec).describe(spec))
+        if all(_repeats(spec, splits, label, policy, *size) for size in _COMPARED):
+            raise UsageError(
+                f"{splits[1]} would be a copy of {splits[0]}: {spec.env} ignores its seed, and "
+                f"policy {label} played the same episode in every trial.\n"
+                "Add noise, like `--epsilon 0.1` or more, or have the policy sample its actions "
+                "from `episode.rng`, or have the environment's `reset` use its seed."
+            )
 
 
 def _repeats(

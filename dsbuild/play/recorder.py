@@ -9,8 +9,7 @@ from typing import IO, Self
 import numpy as np
 
 from dsbuild.engines.backends import backend, copies_are_independent, layout_hasher
-from dsbuild.engines.interface import Engine, Observed
-from dsbuild.engines.scaling import scaled
+from dsbuild.engines.interface import Engine, Observed, scaled
 from dsbuild.format.columns import Arrays, Column, observation_columns_of, unpacked
 from dsbuild.format.episodes import FrameSource, PlayedEpisode, Trajectory
 from dsbuild.play.playback import FramesInMemory, Playback, fits_in_memory

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dsbuild
-from dsbuild.engines.procgen import camera
+from dsbuild.engines.procgen import renderer
 from dsbuild.format import records
 from dsbuild.format.chunks import Chunk
 from dsbuild.format.shards import shard_writer
@@ -63,7 +63,7 @@ def test_a_changed_or_missing_column_is_found_and_repaired(original, copy, key):
 
 def test_validation_by_replay_draws_the_masks_again(original, monkeypatch):
     assert not codes(original, "replay")
-    monkeypatch.setattr(camera, "scaled_mask", lambda mask, _: np.zeros_like(mask))
+    monkeypatch.setattr(renderer, "scaled_mask", lambda mask, _: np.zeros_like(mask))
     assert codes(original, "replay") == {"replay-mismatch"}
 
 

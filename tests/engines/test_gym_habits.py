@@ -32,8 +32,7 @@ def build(tmp_path):
 
 @pytest.mark.parametrize("habit", ["global_generator", "only_copy"])
 def test_copies_that_disturb_each_other_play_one_at_a_time(build, habit):
-    with pytest.warns(UserWarning, match="disturb each other.*one episode at a time"):
-        build({"policy": ["random", BATCHED]}, habit=habit)
+    build({"policy": ["random", BATCHED]}, habit=habit)
     assert Batched.largest_batch == 1
 
 

@@ -10,7 +10,7 @@ from dsbuild.outputs.preview.overlays import Overlay
 from dsbuild.spec import Spec
 from dsbuild.spec.classes import classes_of
 from tests.engines.playing import GAMES, wander
-from tests.engines.test_procgen_camera import film, number_of
+from tests.engines.test_procgen_renderer import film, number_of
 
 pytestmark = pytest.mark.official_engine
 

@@ -11,7 +11,7 @@ from dsbuild.engines.procgen.state import read_world
 from dsbuild.spec import Spec, games
 from dsbuild.system.errors import UsageError
 from tests.engines.playing import GAMES, wander
-from tests.engines.test_procgen_camera import film
+from tests.engines.test_procgen_renderer import film
 
 pytestmark = [pytest.mark.official_engine, pytest.mark.filterwarnings("ignore:chaser has one")]
 

@@ -2,14 +2,19 @@
 
 import contextlib
 import math
+import pickle
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs import registration
 from pydantic import ValidationError
 
 from dsbuild.engines.gym.observations import (
@@ -18,16 +23,20 @@ from dsbuild.engines.gym.observations import (
     RENDER,
     STATE,
     Observable,
-    ObservationError,
     chosen,
     info_parts,
     observed_parts,
     rendered_part,
 )
-from dsbuild.engines.gym.registry import registration_of
-from dsbuild.engines.gym.spaces import NotAPictureError, PixelFormat, action_decoder, action_fields
+from dsbuild.engines.gym.spaces import (
+    CannotStoreError,
+    NotAPictureError,
+    PixelFormat,
+    action_decoder,
+    action_fields,
+)
 from dsbuild.engines.interface import Engine, Observed, Step
-from dsbuild.spec import Spec
+from dsbuild.spec import GYMNASIUM_PREFIX, Spec
 from dsbuild.spec.environment import Action, Actions, EnvInfo, Frames
 from dsbuild.spec.episode import ENDED, FAILURE, TIMEOUT, Ending
 from dsbuild.spec.values import describe_problems
@@ -39,13 +48,13 @@ Env: TypeAlias = gymnasium.Env[Any, Any]
 _EXTRAS = {"ale_py": "atari", "gym_pusht": "pusht"}
 TRIAL_STEPS = 1000
 
-
-class _NotANumberError(ValueError):
-    pass
+_received: dict[str, bytes] = {}
+"""Pickled registrations. Loading one may import a library that starts threads, so it waits until
+after the fork."""
 
 
 class GymEngine(Engine):
-    """It keeps the spec's `observations`, or else one picture."""
+    """One Gymnasium environment. It keeps the spec's `observations`, or else one picture."""
 
     observed: Observed
 
@@ -55,7 +64,7 @@ class GymEngine(Engine):
             self.env = _make(spec)
             try:
                 self._choose_parts(spec)
-            except (ObservationError, NotAPictureError, ValidationError) as error:
+            except (CannotStoreError, ValidationError) as error:
                 self.env.close()
                 problem = describe_problems(error) if isinstance(error, ValidationError) else error
                 raise UsageError(f"{spec.env} can't be recorded: {problem}") from None
@@ -64,16 +73,13 @@ class GymEngine(Engine):
     def _choose_parts(self, spec: Spec) -> None:
         self.parts = observed_parts(self.env)
         """The parts of the observation, kept or not."""
-        try:
-            actions = action_fields(self.env)
-        except ValueError as error:
-            raise ObservationError(error) from None
+        actions = action_fields(self.env)
         self.decode = action_decoder(self.env.action_space)
         kept = self._named_parts(spec, actions) if spec.observations else [self._usual_part(spec)]
         pictures = [(part, part.pixels) for part in kept if isinstance(part.pixels, PixelFormat)]
         if not pictures:
             reasons = "".join(f"\n  {part.name}: {part.pixels}" for part in kept)
-            raise ObservationError(
+            raise CannotStoreError(
                 f"its observations name no picture to be the frames{reasons}\n"
                 f"Add one, or `{RENDER}` for its rendering."
             )
@@ -160,7 +166,7 @@ class GymEngine(Engine):
             raise
         except NotAPictureError as error:
             raise kind(f"{self._name} {what}: a frame is no picture: {error}") from error
-        except (_NotANumberError, ObservationError) as error:
+        except CannotStoreError as error:
             raise kind(f"{self._name} {what}: {error}") from error
         except (Exception, SystemExit) as error:
             raise kind(f"{self._name} {what}: {explain(error)}") from error
@@ -210,7 +216,7 @@ def one_number(reward: Any) -> float:
     if not (shape := np.shape(reward)):
         return float(reward)
     if math.prod(shape) != 1:
-        raise _NotANumberError(
+        raise CannotStoreError(
             f"its reward has the shape {tuple(shape)}, where one number is stored for each step. "
             "Register a wrapper that adds the values up, or chooses one."
         )
@@ -225,8 +231,52 @@ def _make(spec: Spec, **more: str) -> Env:
     elif spec.env_module:
         search(Path.cwd())  # as `python -m dsbuild` does by itself
     options: dict[str, Any] = {"disable_env_checker": True, **spec.env_options, **more}
+    received = _received.get(spec.env)
+    env_id = pickle.loads(received) if received else spec.env.removeprefix(GYMNASIUM_PREFIX)
     try:
-        return gymnasium.make(registration_of(spec), **options)
+        return gymnasium.make(env_id, **options)
     except gymnasium.error.UnregisteredEnv as error:
         hint = "\nIf a module registers it, name that too: gymnasium:MODULE:ID."
         raise UsageError(f"{spec.env}: {error}{'' if spec.env_module else hint}") from None
+
+
+@dataclass(frozen=True)
+class RegisterEnvironment:
+    """Hands an environment that a script or a notebook registered to other processes.
+
+    Calling it does nothing here. Unpickled elsewhere, it is a function that registers it there.
+    """
+
+    spec: Spec
+
+    def __call__(self) -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        pickled = _received.get(self.spec.env) or _pickle_registration(self.spec)
+        return partial, (_receive, self.spec.env, pickled)
+
+
+def _receive(env: str, pickled: bytes | None) -> None:
+    if pickled:
+        _received[env] = pickled
+
+
+def _pickle_registration(spec: Spec) -> bytes | None:
+    if spec.env_module not in (None, "__main__"):
+        return None  # Importing the module registers it.
+    namespace, name, version = registration.parse_env_id(spec.env.rpartition(":")[2])
+    if version is None:
+        version = registration.find_highest_version(namespace, name)
+    if not (found := gymnasium.registry.get(registration.get_env_id(namespace, name, version))):
+        return None
+    try:
+        if isinstance(found.entry_point, str) and found.entry_point.startswith("__main__:"):
+            creator: Any = registration.load_env_creator(found.entry_point)
+            found = replace(found, entry_point=creator)
+        return bytes(cloudpickle.dumps(found))
+    except Exception as error:
+        raise UsageError(
+            f"{spec.env} can't be handed to other processes: {explain(error)}\n"
+            "Register it in a module and name that, as in gymnasium:MODULE:ID, or use one job."
+        ) from error

@@ -20,7 +20,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from dsbuild.engines.gym.spaces import NotAPictureError, PixelFormat
+from dsbuild.engines.gym.spaces import CannotStoreError, NotAPictureError, PixelFormat
 from dsbuild.spec.environment import RESERVED_NAMES, ObservationColumn
 from dsbuild.system.errors import suggest
 
@@ -28,10 +28,6 @@ STATE, RENDER, INFO = "state", "render", "info"
 PIXELS = "pixels"  # Gymnasium's name for the picture in a dictionary of observations.
 
 _Path: TypeAlias = tuple[Any, ...]
-
-
-class ObservationError(ValueError):
-    """A part can't be kept. The message is a clause about the environment."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +45,12 @@ class Observable:
     @property
     def column(self) -> ObservationColumn:
         if self.is_blank:
-            raise ObservationError(
+            raise CannotStoreError(
                 f"its {self.name} was None or empty throughout a trial of random actions, so its "
                 "type and shape are unknown. Have `reset` return zeros of that type and shape."
             )
         if self.example is None or not self.example.size:
-            raise ObservationError(f"its {self.name} is no array of numbers")
+            raise CannotStoreError(f"its {self.name} is no array of numbers")
         name = re.sub(r"^\W|[^\w.:-]", "_", self.name)  # Exports use it for files and groups.
         fields = {"dtype": self.example.dtype.name, "shape": self.example.shape}
         return ObservationColumn.model_validate(
@@ -73,7 +69,7 @@ class Observable:
         else:
             stored = _like(due, _numbers(value := self.find(roots)))
         if stored is None:
-            raise ObservationError(
+            raise CannotStoreError(
                 f"its {self.name} is {value!r:.100}, which doesn't fit a column of {due.dtype} "
                 f"and shape {due.shape}. Register a wrapper that gives it one type and shape."
             )
@@ -85,7 +81,7 @@ class Observable:
             if not isinstance(info, Mapping):
                 if _is_blank(info) or _is_placeholder(_numbers(info)):
                     return None
-                raise ObservationError(
+                raise CannotStoreError(
                     f"its {_name(self.path[:depth])} is {info!r:.100}, where {self.name} needs a "
                     "dict. Register a wrapper that always makes it a dict or None."
                 )
@@ -149,7 +145,7 @@ def chosen(names: Sequence[str], parts: Mapping[str, Observable]) -> list[Observ
     """The parts with these names. The name of a dict or a tuple stands for all that it holds."""
     for name in names:
         if not _under(name, parts):
-            raise ObservationError(f"it has no {name!r}; {suggest(name, [*parts, RENDER])}")
+            raise CannotStoreError(f"it has no {name!r}; {suggest(name, [*parts, RENDER])}")
     return list({part.name: part for name in names for part in _under(name, parts)}.values())
 
 

@@ -18,7 +18,11 @@ from dsbuild.spec.environment import Action, Frames
 _CHANNELS = (1, 3)
 
 
-class NotAPictureError(ValueError):
+class CannotStoreError(ValueError):
+    """What an environment gives or takes can't be stored. The message is a clause about that."""
+
+
+class NotAPictureError(CannotStoreError):
     """An array can't be read as a picture. The message is a clause, such as "its shape is..."."""
 
 
@@ -85,7 +89,7 @@ def _channels_first(shape: tuple[int, ...]) -> bool:
 
 
 def action_fields(env: gymnasium.Env[Any, Any]) -> dict[str, Any]:
-    """The `EnvInfo` fields that describe actions. Raises ValueError for an unsupported space."""
+    """The `EnvInfo` fields that describe actions."""
     space = env.action_space
     if isinstance(space, spaces.Discrete):
         names = _action_names(env, int(space.n))
@@ -94,11 +98,11 @@ def action_fields(env: gymnasium.Env[Any, Any]) -> dict[str, Any]:
     if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
         return {"num_actions": math.prod(_component_sizes(space))}
     if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
-        raise ValueError(
+        raise CannotStoreError(
             f"its actions are {space}, not Discrete, MultiDiscrete, MultiBinary or a Box of floats"
         )
     if max(np.abs(space.low).max(), np.abs(space.high).max()) > np.finfo(np.float32).max:
-        raise ValueError(f"its actions, {space}, need finite bounds")
+        raise CannotStoreError(f"its actions, {space}, need finite bounds")
     low, high = space.low.ravel().tolist(), space.high.ravel().tolist()
     return {"num_actions": None, "action_low": low, "action_high": high}
 

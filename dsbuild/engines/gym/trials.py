@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -27,21 +27,14 @@ _FAILED = "failed in the episode with seed 0"
 _Digests = dict[str, object]
 
 
-def check_environment(spec: Spec, info: EnvInfo, *, is_batched: bool) -> None:
-    """Raise or warn. `is_batched` says whether a policy would play several episodes at once."""
+def check_environment(spec: Spec, info: EnvInfo) -> None:
+    """Raise or warn if the stored frames or actions would not be what the user expects."""
     actions = _trial_actions(spec, info)
     with closing(GymEngine(spec)) as engine:
         _check_brightness(spec, engine, actions)
         _warn_of_what_is_left_out(spec, engine)
         _warn_of_still_frames(spec, engine, actions)
         _warn_of_sticky_actions(spec, engine)
-    if is_batched and not copies_are_independent(spec, info):
-        warnings.warn(
-            f"copies of {spec.env} in one process disturb each other, as they do if they use "
-            "NumPy's global generator instead of `self.np_random`. So each worker plays one "
-            "episode at a time, which is slower with a network.",
-            stacklevel=2,
-        )
 
 
 def copies_are_independent(spec: Spec, info: EnvInfo) -> bool:
@@ -181,20 +174,13 @@ def _step_digests(engine: GymEngine, level_seed: int, actions: Actions) -> Itera
             return
 
 
-class _TrialStep(NamedTuple):
-    number: int
-    terminated: bool
-    truncated: bool
-    success: bool | None
-
-
 def time_limit(spec: Spec) -> int | None:
     """A number of steps that cuts none of the environment's episodes, if it has a limit."""
     with closing(GymEngine(spec)) as engine, engine.wrap_errors(RunError, _FAILED):
         if clocks := _clocks(engine.env):
             return min(clocks)
-        last = _trial_episode(engine, _LONGEST_TRIAL)[-1]
-        longest = max(last.number if last.truncated else 0, _max_steps(engine.env))
+        successes, _, truncated = _trial_episode(engine, _LONGEST_TRIAL)
+        longest = max(len(successes) if truncated else 0, _max_steps(engine.env))
     # Neither need be a clock, so neither may shorten what an episode would be allowed otherwise.
     return max(longest, USUAL_LENGTH_LIMIT) if longest else None
 
@@ -202,10 +188,10 @@ def time_limit(spec: Spec) -> int | None:
 def reports_success(spec: Spec) -> bool | None:
     """Whether a trial episode's `info` speaks of success. None if it may yet, at a real ending."""
     with closing(GymEngine(spec)) as engine, engine.wrap_errors(RunError, _FAILED):
-        steps = _trial_episode(engine, min(spec.length_limit, TRIAL_STEPS))
-    if any(step.success is not None for step in steps):
+        successes, terminated, _ = _trial_episode(engine, min(spec.length_limit, TRIAL_STEPS))
+    if any(success is not None for success in successes):
         return True
-    return False if steps[-1].terminated else None
+    return False if terminated else None
 
 
 def _clocks(env: Env) -> list[int]:
@@ -231,13 +217,13 @@ def _is_limit(value: Any) -> bool:
     return isinstance(value, int | float | np.number) and bool(0 < value < math.inf)
 
 
-def _trial_episode(engine: GymEngine, length: int) -> list[_TrialStep]:
-    """The steps of an episode of random actions. Nothing is rendered."""
+def _trial_episode(engine: GymEngine, length: int) -> tuple[list[bool | None], bool, bool]:
+    """Each random step's reported success, and the last one's `terminated` and `truncated`."""
     engine.env.reset(seed=0)
-    steps: list[_TrialStep] = []
+    successes = []
     for action in trial_actions(engine.info, length):
         _, _, terminated, truncated, info = engine.env.step(engine.decode(action))
-        steps.append(_TrialStep(len(steps) + 1, terminated, truncated, reported_success(info)))
+        successes.append(reported_success(info))
         if terminated or truncated:
             break
-    return steps
+    return successes, terminated, truncated

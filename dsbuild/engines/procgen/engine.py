@@ -13,10 +13,7 @@ from dsbuild.engines.procgen import offsets
 from dsbuild.engines.procgen.hooks import Hooks
 from dsbuild.engines.procgen.libenv import LIBRARY, Libenv, library_address, load_library
 from dsbuild.engines.procgen.memory import Game
-from dsbuild.engines.procgen.state import (
-    layout_hash,
-    read_world,
-)
+from dsbuild.engines.procgen.state import layout_hash, read_world
 from dsbuild.spec import Spec, games
 from dsbuild.spec.environment import Action, EnvInfo, Frames
 from dsbuild.spec.episode import Ending
@@ -82,7 +79,7 @@ def library_options(
 
 
 class ProcgenEngine(Engine):
-    """It draws only when it is asked to, and can save and restore a game."""
+    """One game in the library. It draws only when asked to, and can be saved and restored."""
 
     info = games.PROCGEN_INFO
 
@@ -197,7 +194,7 @@ class ProcgenEngine(Engine):
                 if direction := fields.action_vx:
                     agent.is_reflected = direction < 0
 
-        self._hooks.replace_step(library_address(offsets.COMMON_STEP))
+        self._hooks.stop_at_end(library_address(offsets.COMMON_STEP))
         try:
             return self._take(with_coinruns_part())
         finally:

@@ -156,14 +156,9 @@ class Cells:
         """`numbers` has the id of the object in each cell, or is empty if ids are not followed."""
         self._game, self._numbers, self.has_objects = game, numbers, name in CELL_OBJECTS
         self._templates = templates = np.zeros(_CELL_TYPES, ENTITY)
-        for kind, (image, vy) in CELL_OBJECTS.get(name, {}).items():
-            templates[["image", "vy", "rx", "ry", "alpha"]][kind] = (
-                image,
-                vy,
-                _CELL_RADIUS,
-                _CELL_RADIUS,
-                1,
-            )
+        for kind, image_and_vy in CELL_OBJECTS.get(name, {}).items():
+            templates[["image", "vy"]][kind] = image_and_vy
+            templates[["rx", "ry", "alpha"]][kind] = _CELL_RADIUS, _CELL_RADIUS, 1
         self._is_object = templates["alpha"] > 0
         self._grid = self._entities = b""
         self.objects = np.empty(0, ENTITY)

@@ -25,7 +25,7 @@ from ctypes import c_void_p
 
 from dsbuild.engines.procgen import offsets
 from dsbuild.engines.procgen.libenv import Libenv, library_address
-from dsbuild.engines.procgen.offsets import WORD, word_at
+from dsbuild.engines.procgen.offsets import GAME_RESET, GAME_STEP, OBSERVE, WORD, word_at
 from dsbuild.engines.procgen.state import with_next_level, without_generators
 
 _HEADER = 2  # words of type information before a method table
@@ -36,71 +36,47 @@ class Hooks:
     """The switch for what one game does at an episode's end. Other steps draw only by `draw`."""
 
     def __init__(self, env: Libenv) -> None:
-        game = env.game
-        original = word_at(game)
-        do_nothing = library_address(offsets.LIBENV_VERSION, env.library)  # only returns a constant
         self._env, self._initial_state = env, without_generators(env.get_state())
-        self._original, self._do_nothing = original, do_nothing
-        self._table_pointer = c_void_p.from_address(game)
-        self._advancing, self._stopping, observe = _edited_tables(original, do_nothing)
-        self.draw = functools.partial(ctypes.CFUNCTYPE(None, c_void_p)(observe), game)
+        self._original = word_at(env.game)
+        self._table_pointer = c_void_p.from_address(env.game)
+        self._nothing = library_address(offsets.LIBENV_VERSION, env.library)  # returns a constant
+        self._observe = self._own(OBSERVE)
+        self.draw = functools.partial(ctypes.CFUNCTYPE(None, c_void_p)(self._observe), env.game)
         """Draw the current frame, and report the last step's reward and `done`."""
 
     def start_level(self, level_seed: int) -> None:
         """Start a level from the initial state, as some games carry state from level to level."""
-        self._use(self._advancing)  # Action -1 starts the next level, and nothing else happens.
+        # A step in the abandoned level could affect the next: Miner keeps its count of diamonds.
+        self._replace({GAME_STEP: self._nothing})
         self._env.set_state(with_next_level(self._initial_state, level_seed))
-        self._env.act(-1)
+        self._env.act(-1)  # This starts the next level, and nothing else happens.
 
-    def stop_at_end(self) -> None:
-        """Make the step that ends an episode draw its last frame."""
-        self._use(self._stopping)
-
-    def replace_step(self, function: int) -> None:
-        """Do as `stop_at_end` does, with another function as `game_step`."""
-        self._use(_table_with_step(ctypes.addressof(self._stopping) + _HEADER * WORD, function))
+    def stop_at_end(self, game_step: int | None = None) -> None:
+        """Make the step that ends an episode draw its last frame. `game_step` replaces its own."""
+        self._replace({GAME_RESET: self._observe, GAME_STEP: game_step or self._own(GAME_STEP)})
 
     def never_draw(self, shift: int) -> None:
         """Make no step draw, and have states saved and restored by other code.
 
         That code lies `shift` bytes after the game's own.
         """
-        self._use(_searching_table(self._original, self._do_nothing, shift))
+        saving = offsets.SERIALIZE, offsets.DESERIALIZE
+        shifted = {method: self._own(method) + shift for method in saving}
+        self._replace({GAME_RESET: self._nothing, **shifted})
 
-    def _use(self, table: ctypes.Array[c_void_p]) -> None:
+    def _own(self, method: int) -> int:
+        return word_at(self._original + method * WORD)
+
+    def _replace(self, methods: dict[int, int]) -> None:
+        """Give the game these functions for its methods. `observe` always does nothing."""
+        table = _edited_table(self._original, (OBSERVE, self._nothing), *methods.items())
         self._table_pointer.value = ctypes.addressof(table) + _HEADER * WORD
 
 
 @functools.cache  # Also keeps the tables alive: a game's destructor is called through them.
-def _edited_tables(
-    original: int, do_nothing: int
-) -> tuple[ctypes.Array[c_void_p], ctypes.Array[c_void_p], int]:
-    advancing = _copy_table(original)
-    observe = word_at(original + offsets.OBSERVE * WORD)
-    advancing[_HEADER + offsets.OBSERVE] = do_nothing
-    stopping = type(advancing).from_buffer_copy(advancing)
-    stopping[_HEADER + offsets.GAME_RESET] = observe
-    # A step in the abandoned level could affect the next: Miner keeps its count of diamonds.
-    advancing[_HEADER + offsets.GAME_STEP] = do_nothing
-    return advancing, stopping, observe
-
-
-@functools.cache
-def _searching_table(original: int, do_nothing: int, shift: int) -> ctypes.Array[c_void_p]:
-    table = _copy_table(original)
-    table[_HEADER + offsets.OBSERVE] = table[_HEADER + offsets.GAME_RESET] = do_nothing
-    for method in (offsets.SERIALIZE, offsets.DESERIALIZE):
-        table[_HEADER + method] = word_at(original + method * WORD) + shift
+def _edited_table(original: int, *replacements: tuple[int, int]) -> ctypes.Array[c_void_p]:
+    kind = c_void_p * (_HEADER + _METHODS)
+    table = kind.from_buffer_copy(kind.from_address(original - _HEADER * WORD))
+    for method, function in replacements:
+        table[_HEADER + method] = function
     return table
-
-
-@functools.cache
-def _table_with_step(original: int, function: int) -> ctypes.Array[c_void_p]:
-    table = _copy_table(original)
-    table[_HEADER + offsets.GAME_STEP] = function
-    return table
-
-
-def _copy_table(original: int) -> ctypes.Array[c_void_p]:
-    table = c_void_p * (_HEADER + _METHODS)
-    return table.from_buffer_copy(table.from_address(original - _HEADER * WORD))

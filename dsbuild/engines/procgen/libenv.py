@@ -3,9 +3,10 @@
 import ctypes
 import functools
 import mmap
+import os
 import weakref
 from collections.abc import Mapping
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_size_t, c_ubyte, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_long, c_size_t, c_ubyte, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[impor
 
 from dsbuild.engines.interface import require_room_for_assets
 from dsbuild.engines.procgen import offsets
-from dsbuild.engines.procgen.pictures import load_sprites, stand_ins
+from dsbuild.engines.procgen.pictures import load_sprites
 from dsbuild.system.errors import RunError
 from dsbuild.system.failures import LibraryError, raise_if_exhausted
 
@@ -24,6 +25,9 @@ ASSETS = BUNDLE / "assets"
 
 MAX_STATE_BYTES = 1 << 20
 _UINT8, _INT32 = 1, 2
+_MEMFD_CREATE = 319  # on x86-64 Linux, the only platform of OpenAI's engine
+_CLOSE_ON_EXEC = 1
+_ONE_PIXEL = b"P6 1 1 255 \0\0\0"
 _NO_OPERATION = 0x90  # the x86 instruction
 
 
@@ -105,6 +109,23 @@ def _remove_locks(base: int) -> None:
         protect(page, mmap.PAGESIZE, code)
 
 
+def memory_file(name: str, content: bytes | bytearray) -> int:
+    """The descriptor of a new file with this content, which the caller is to close.
+
+    It is for what the library and the loader accept only as a path. A temporary file would not do:
+    clusters often forbid running code from their temporary folders.
+    """
+    # A Python that was built for a glibc before 2.27, as conda's are, has no `os.memfd_create`.
+    signature = ctypes.CFUNCTYPE(c_long, c_long, c_char_p, c_long, use_errno=True)
+    syscall = signature(("syscall", ctypes.CDLL(None)))
+    descriptor: int = syscall(_MEMFD_CREATE, name.encode(), _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(content)
+    return descriptor
+
+
 def _has_avx() -> bool:
     # NumPy asks the processor. In an x86-64 container on Arm, /proc/cpuinfo may describe the host.
     return bool(__cpu_features__["AVX"])
@@ -148,7 +169,10 @@ class Libenv:
         library = load_library()
         # Address space for the game with the most pictures, and for OpenCV, which is loaded next.
         require_room_for_assets("procgen", megabytes=700)
-        with stand_ins() as resource_root:
+        with os.fdopen(memory_file("stand-in", _ONE_PIXEL), "rb") as stand_in:
+            # The library appends a picture's name to this, and then reads the path up to its first
+            # zero byte. So every picture is the stand-in.
+            resource_root = b"/proc/self/fd/%d\0" % stand_in.fileno()
             self._make(library, {**options, "resource_root": resource_root})
         self.load_background = load_sprites(self.game, library_address(0), ASSETS)
         """Load the background of the current level, unless that has been done."""
@@ -158,9 +182,7 @@ class Libenv:
         items = (_Option * len(options))(*(_option(*item) for item in options.items()))
         self.library, self.handle = library, library.libenv_make(1, _Options(items, len(items)))
         self.close = weakref.finalize(self, library.libenv_close, self.handle)
-        self.game = (
-            POINTER(ctypes.c_size_t).from_address(self.handle + offsets.GAMES).contents.value
-        )
+        self.game = offsets.word_at(offsets.word_at(self.handle + offsets.GAMES))
         """The address of the library's `Game` object."""
 
     def act(self, action: int) -> None:
@@ -169,15 +191,11 @@ class Libenv:
         self.library.libenv_act(self.handle)
 
     def get_state(self) -> bytes:
-        buffer = _state_buffer()
-        return ctypes.string_at(
-            buffer, self.library.get_state(self.handle, 0, buffer, MAX_STATE_BYTES)
-        )
+        # NumPy allocates the buffer because ctypes would zero the whole megabyte on every call.
+        memory = np.empty(MAX_STATE_BYTES, np.uint8)
+        buffer = (ctypes.c_char * MAX_STATE_BYTES).from_buffer(memory.data)
+        size = self.library.get_state(self.handle, 0, buffer, MAX_STATE_BYTES)
+        return ctypes.string_at(buffer, size)
 
     def set_state(self, state: bytes) -> None:
         self.library.set_state(self.handle, 0, state, len(state))
-
-
-def _state_buffer() -> ctypes.Array[ctypes.c_char]:
-    # NumPy allocates the buffer because ctypes would zero the whole megabyte on every call.
-    return (ctypes.c_char * MAX_STATE_BYTES).from_buffer(np.empty(MAX_STATE_BYTES, np.uint8).data)

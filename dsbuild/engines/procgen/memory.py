@@ -4,7 +4,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 from ctypes import c_bool, c_double, c_int, c_size_t, c_void_p
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,13 +62,6 @@ class EntityVector:
         self._pointers = np.zeros((count, 2), np.intp)
         self._pointers[:, 0] = self._entities.ctypes.data + ENTITY.itemsize * np.arange(count)
         self._start = self._pointers.ctypes.data
-
-
-class Rectangle(NamedTuple):
-    left: float
-    top: float
-    width: float
-    height: float
 
 
 class Game:
@@ -137,11 +130,10 @@ class Game:
     def should_draw(self, entity: int) -> bool:
         return bool(self._should_draw(self.fields.entities + entity * SHARED_POINTER))
 
-    def image_area(self, image: int) -> Rectangle:
-        """Where an image is drawn, for an entity that spans -1 to 1 in both directions."""
+    def image_area(self, image: int) -> list[float]:
+        """The left, top, width and height of an image, for an entity that spans -1 to 1."""
         result, given = (c_double * 4)(), (c_double * 4)(-1, -1, 2, 2)
         signature = ctypes.PYFUNCTYPE(None, c_void_p, c_void_p, c_int, c_void_p)
-        signature(self.fields.methods[offsets.ADJUSTED_IMAGE_RECT])(
-            result, self._address, image, given
-        )
-        return Rectangle(*result)
+        adjust = signature(self.fields.methods[offsets.ADJUSTED_IMAGE_RECT])
+        adjust(result, self._address, image, given)
+        return list(result)

@@ -9,7 +9,6 @@ The pixels lie in shared memory, so what one forked worker decodes serves all th
 no lock: two that decode the same picture write the same bytes, and only then mark it as ready.
 """
 
-import contextlib
 import ctypes
 import functools
 import mmap
@@ -23,7 +22,6 @@ from pathlib import Path
 from typing import Any
 
 from dsbuild.engines.procgen import offsets
-from dsbuild.engines.procgen.memory_file import memory_file
 from dsbuild.engines.procgen.offsets import SHARED_POINTER, WORD, GameFields, word_at
 from dsbuild.system.errors import RunError
 
@@ -153,16 +151,6 @@ def load_sprites(game: int, base: int, folder: Path) -> Callable[[], None]:
     """
     with _setting_up:
         return _pictures_of(base, folder).prepare(game)
-
-
-@contextlib.contextmanager
-def stand_ins() -> Iterator[bytes]:
-    """A `resource_root` under which every picture is a single pixel.
-
-    The library appends a picture's name to it, and then reads the path up to its first zero byte.
-    """
-    with os.fdopen(memory_file("stand-in", b"P6 1 1 255 \0\0\0"), "rb") as file:
-        yield b"/proc/self/fd/%d\0" % file.fileno()
 
 
 def _items(vector: int, size: int) -> range:

@@ -15,9 +15,14 @@ from typing import NamedTuple
 from dsbuild.engines.procgen import offsets
 from dsbuild.engines.procgen.engine import library_options
 from dsbuild.engines.procgen.hooks import Hooks
-from dsbuild.engines.procgen.libenv import LIBRARY, MAX_STATE_BYTES, Libenv, library_address
+from dsbuild.engines.procgen.libenv import (
+    LIBRARY,
+    MAX_STATE_BYTES,
+    Libenv,
+    library_address,
+    memory_file,
+)
 from dsbuild.engines.procgen.memory import Game
-from dsbuild.engines.procgen.memory_file import memory_file
 from dsbuild.engines.procgen.state import World
 
 _RETURN = 0xC3  # the x86 instruction

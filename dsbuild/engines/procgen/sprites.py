@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dsbuild.engines.procgen import offsets
 from dsbuild.engines.procgen.engine import ProcgenEngine
 from dsbuild.engines.procgen.libenv import library_address
-from dsbuild.engines.procgen.memory import Entities, Game, Rectangle
+from dsbuild.engines.procgen.memory import Entities, Game
 from dsbuild.engines.procgen.pictures import PREMULTIPLIED, SOLID, TYPES
 from dsbuild.spec.classes import classes_of
 
@@ -123,11 +123,12 @@ def _pixels(image: int) -> NDArray[np.uint32]:
     return np.ndarray((height, width), np.uint32, ctypes.string_at(bits, 4 * width * height))
 
 
-def _outline(shape: NDArray[np.bool_], area: Rectangle) -> NDArray[np.float64]:
+def _outline(shape: NDArray[np.bool_], area: list[float]) -> NDArray[np.float64]:
     """The corners of the shape's pixels that lie furthest in each of some directions."""
     height, width = shape.shape
     rows = np.flatnonzero(shape.any(axis=1))
     left, right = shape[rows].argmax(axis=1), width - shape[rows, ::-1].argmax(axis=1)
     corners = np.hstack([(x, y) for x in (left, right) for y in (rows, rows + 1)])
     x, y = corners[:, (_DIRECTIONS * (height, width) @ corners).argmax(axis=1)]
-    return np.array([area.left + x / width * area.width, area.top + y / height * area.height])
+    area_left, area_top, area_width, area_height = area
+    return np.array([area_left + x / width * area_width, area_top + y / height * area_height])

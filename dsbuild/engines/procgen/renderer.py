@@ -7,14 +7,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.engines.interface import Engine, Observed, Step, Steps
+from dsbuild.engines.interface import Engine, Observed, Step, Steps, scaled
 from dsbuild.engines.procgen.engine import ProcgenEngine
 from dsbuild.engines.procgen.entities import Cells, FrameState, States
 from dsbuild.engines.procgen.identities import Identities
-from dsbuild.engines.procgen.instances import Drawing, Instances
-from dsbuild.engines.procgen.masks import Masks
+from dsbuild.engines.procgen.masks import Drawing, Instances, Masks
 from dsbuild.engines.procgen.sprites import sprites_of
-from dsbuild.engines.scaling import scaled, scaled_mask
 from dsbuild.format.columns import Arrays, stacked
 from dsbuild.format.frozen import stored_info
 from dsbuild.spec import Spec, games
@@ -116,3 +114,14 @@ class ProcgenRenderer(Engine):
                 drawings, columns["entity_ids"]
             )
         return columns
+
+
+def scaled_mask(mask: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
+    """The mask at `size`. Classes can't be blended, so a pixel takes the one at its centre."""
+    if mask.shape == size:
+        return mask
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new)
+        for old, new in zip(mask.shape, size, strict=True)
+    )
+    return np.asarray(mask.take(rows, axis=0).take(columns, axis=1))

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 import pytest
 
-from dsbuild.engines.procgen.camera import ProcgenRenderer
 from dsbuild.engines.procgen.engine import ProcgenEngine
+from dsbuild.engines.procgen.renderer import ProcgenRenderer
 from dsbuild.engines.procgen.state import read_world
 from dsbuild.spec import Spec
 from dsbuild.spec.classes import classes_of
