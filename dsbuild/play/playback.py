@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.engines.backends import backend, copies_are_independent, open_renderer
-from dsbuild.engines.interface import Rollout
+from dsbuild.engines.interface import Rollout, scaled
 from dsbuild.format.columns import Arrays
 from dsbuild.format.document import differing_keys
 from dsbuild.format.episodes import EpisodeEntry, PlayedEpisode, Trajectory
@@ -21,8 +21,6 @@ from dsbuild.spec.environment import Actions
 from dsbuild.spec.episode import CUT, TIMEOUT, Ending
 from dsbuild.spec.model import REDRAWN_FIELDS
 from dsbuild.system.errors import RunError
-
-Footage = Rollout
 
 
 class DivergenceError(RunError):
@@ -146,12 +144,21 @@ def fits_in_memory(spec: Spec) -> bool:
 
 
 class FramesInMemory(NamedTuple):
-    """One episode's frames, where the engine put them: a `FrameSource` that copies nothing."""
+    """An episode's frames from frame `first` on: a `FrameSource` that copies nothing."""
 
     columns: Arrays
+    first: int = 0
 
     def read(self, start: int, stop: int) -> Arrays:
-        return {name: values[start:stop] for name, values in self.columns.items()}
+        rows = slice(start - self.first, stop - self.first)
+        return {name: values[rows] for name, values in self.columns.items()}
+
+    def resized(self, size: tuple[int, int] | None) -> Self:
+        """The same frames as a spec with this `resize` stores them. There may be no masks."""
+        if size is None or size == self.columns["frames"].shape[1:3]:
+            return self
+        frames = np.stack([scaled(frame, size) for frame in self.columns["frames"]])
+        return self._replace(columns=self.columns | {"frames": frames})
 
 
 class _FramesOnDemand:
