@@ -327,3 +327,9 @@ def test_a_record_that_is_longer_than_any_episode_is_refused(tmp_path):
     write_shard(tmp_path / "train/long.array_record", [record])
     with pytest.raises(dsbuild.DataError, match="has 1,000,001 frames, and the limit is"):
         dsbuild.merge(tmp_path)
+
+
+def test_metadata_that_names_no_shards_claims_no_episodes_of_them(splits, tmp_path):
+    write_jasmine(tmp_path, splits)
+    (tmp_path / "metadata.json").write_text('{"num_episodes_train": 9}')
+    assert found(tmp_path, severity="warning") == set()

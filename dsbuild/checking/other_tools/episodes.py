@@ -61,8 +61,9 @@ def _by_worker(
     """Each metadata file, the episodes that it states, and its shards. Then all other shards."""
     others = dict(scans)
     for name, worker in metadata.workers.items():
-        paths = [f"{split}/{file.name}" for file in worker.splits[split].episode_metadata]
-        yield name, worker.splits[split].num_episodes, [others.pop(p) for p in paths if p in others]
+        if (stated := worker.splits[split]).names_shards:
+            paths = [f"{split}/{file.name}" for file in stated.episode_metadata]
+            yield name, stated.num_episodes, [others.pop(path) for path in paths if path in others]
     yield SINGLE_METADATA, None, list(others.values())
 
 

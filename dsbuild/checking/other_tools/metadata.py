@@ -51,6 +51,11 @@ class StatedSplit(BaseModel):
             return entries
         return [e for e in entries if not (isinstance(e, dict) and e.get("path") == "")]
 
+    @property
+    def names_shards(self) -> bool:
+        """Whether it says which shards there are, even if there are none."""
+        return "episode_metadata" in self.model_fields_set
+
 
 class Metadata(Document, extra="ignore"):
     """One metadata file."""
@@ -128,8 +133,7 @@ def read_metadata(folder: Folder) -> DatasetMetadata:
         fix = "Restore it, if there was one."
         findings.append(Finding("no-metadata", SINGLE_METADATA, problem, fix))
     gaps = any(finding.code in ("invalid-metadata", "missing-worker") for finding in findings)
-    splits = [split for worker in workers.values() for split in worker.splits.values()]
-    names_shards = any("episode_metadata" in split.model_fields_set for split in splits)
+    names_shards = any(s.names_shards for w in workers.values() for s in w.splits.values())
     return DatasetMetadata(workers, names_shards and not gaps, findings)
 
 
