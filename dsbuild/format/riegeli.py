@@ -130,9 +130,8 @@ def record_offsets(storage: Files, name: str, size: int, count: int) -> NDArray[
     _, entries = _read_list(storage, name, index_start, last_block, _INDEX_BYTES_PER_RECORD * count)
     containers = _varints(entries).reshape(count, 6)  # an offset, a size, and a number of records
     offsets = np.append(containers[:, 1], index_start)
-    if (containers[:, [0, 2, 4, 5]] != (8, 16, 24, 1)).any() or (
-        np.diff(offsets, prepend=0) < 0
-    ).any():
+    is_regular = (containers[:, [0, 2, 4, 5]] == (8, 16, 24, 1)).all()
+    if not is_regular or (np.diff(offsets, prepend=0) < 0).any():
         raise ValueError("the index doesn't list one container for each record")
     return offsets
 

@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from dsbuild.format.chunks import spans, stored_frames
 from dsbuild.format.columns import Arrays, frame_columns_of, rows_per_piece
 from dsbuild.reading import notebook
+from dsbuild.reading.sources.action_ranges import checked_actions
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.sequence import LazySequence
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Actions, Frames
 from dsbuild.spec.episode import CUT, Outcome
 from dsbuild.system.arguments import whole_number
-from dsbuild.system.errors import UsageError, suggest
+from dsbuild.system.errors import DataError, UsageError, suggest
 from dsbuild.system.failures import public
 
 if TYPE_CHECKING:
@@ -213,18 +214,22 @@ class Episode(_WithFrames):
 
         `allow_import` names the module of an environment `gymnasium:MODULE:ID`, if you trust it.
         """
-        from dsbuild.reading.sources.branching import (  # It loads an engine.
-            checked_actions,
-            play_branch,
-        )
+        from dsbuild.reading.sources.replay import play_branch  # It loads an engine.
 
         if (step := whole_number("step", step, 0)) > self.length:
             raise UsageError(f"episode {self.index} has frames 0 to {self.length}, and no {step}")
-        self._source.spec.capabilities.require("play", "a branch")
-        checked = checked_actions(actions, self._source.info)
-        allowed = self._source.imports_with(allow_import)
-        rollout = play_branch(self._source, self.index, step, checked, allowed)
-        return Branch(self._source, checked, rollout)
+        source, spec = self._source, self._source.spec
+        spec.capabilities.require("play", "a branch")
+        checked, allowed = checked_actions(actions, source.info), source.imports_with(allow_import)
+        rollout = play_branch(source.receipts, spec, self.index, step, checked, allowed)
+        if spec.capabilities.frames_can_differ:
+            stored = source.frame_columns(self.index, step, step + 1)["frames"]
+            if not np.array_equal(rollout.columns["frames"][:1], stored):
+                raise DataError(
+                    f"episode {self.index} of {source} can't branch: played again, it has another "
+                    f"frame {step}, so {spec.env} is not deterministic, or has changed"
+                )
+        return Branch(source, checked, rollout)
 
     def _column(self, key: str) -> NDArray[Any]:
         origin = self._source.index.origins.item(self.index)

@@ -1,8 +1,9 @@
-"""Whether actions without a known space fit the space of the datasets that they are mixed with."""
+"""Whether actions fit an action space: a branch's, and those of a dataset that is mixed in."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dsbuild.format.episodes import decode_actions
 from dsbuild.format.receipt import Receipt
@@ -10,6 +11,27 @@ from dsbuild.reading.sources.mixture import traits
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Actions, EnvInfo
 from dsbuild.system.errors import UsageError
+
+
+def checked_actions(given: ArrayLike, info: EnvInfo) -> Actions:
+    """A copy with the dataset's type, or a `UsageError`."""
+    try:
+        actions = np.array(given)
+    except ValueError:
+        raise UsageError("the actions don't all have the same shape") from None
+    if actions.shape == (0,):
+        return np.empty((0, *info.action_shape), info.action_dtype)
+    kinds, shape = "iuf" if info.continuous else "iu", info.action_shape
+    if actions.dtype.kind not in kinds or not actions.ndim or actions.shape[1:] != shape:
+        wanted = f"vectors of {shape[0]} numbers" if info.continuous else "integers"
+        found = f"{actions.dtype} of shape {actions.shape}"
+        raise UsageError(f"actions should be a sequence of {wanted}, not {found}")
+    actions = actions.astype(info.action_dtype)
+    low, high = _bounds(info)
+    if len(wrong := np.argwhere(~((low <= actions) & (actions <= high)))):
+        position = wrong[0, 0]
+        raise UsageError(f"action {position} is {actions[position]}, outside {low} to {high}")
+    return actions
 
 
 def require_actions_in_range(sources: Sequence[Source]) -> None:

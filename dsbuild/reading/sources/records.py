@@ -140,12 +140,11 @@ class Records:
         level, terminated = (steps[key].item(piece.episode) for key in ("level_seed", "terminated"))
         header, indexing = self._header(piece, level, terminated), INDEXINGS[self._spec.indexing]
         origin = piece.origin - header.start_step
-        count, rows = self._spec.chunk_size if self._spec.tail == "pad" else piece.length, {}
+        count = self._spec.chunk_size if self._spec.tail == "pad" else piece.length
+        rows = {}
         for key, column in self._steps.columns.items():
-            alignment, own = (
-                indexing.alignments[key],
-                steps[key][origin : origin + header.episode_length],
-            )
+            alignment = indexing.alignments[key]
+            own = steps[key][origin : origin + header.episode_length]
             rows[key] = alignment.rows(own, header.start_step, count, self._info, column.dtype)
             if indexing.dummy_row:
                 rows[key][0] = alignment.filler(self._info)

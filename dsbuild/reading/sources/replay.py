@@ -5,11 +5,13 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from dsbuild.engines.backends import warm_up_for
+from dsbuild.engines.interface import Rollout
 from dsbuild.format import records
 from dsbuild.format.chunks import chunk_of, num_rows
 from dsbuild.format.columns import Arrays, frame_columns_of, omitted_entities, rows_per_piece
@@ -21,7 +23,12 @@ from dsbuild.reading.sources.provider import FrameNumbers, Piece, scatter
 from dsbuild.reading.sources.receipts import Receipts
 from dsbuild.reading.sources.split_shards import SplitShards
 from dsbuild.spec import Spec
+from dsbuild.spec.environment import Actions
 from dsbuild.system.errors import DataError
+
+_Modules: TypeAlias = tuple[str, ...]
+_allowed_before = WeakKeyDictionary[Receipts, _Modules]()
+"""The imports with which each split's engine was found usable. Finding out can take a second."""
 
 
 class Replay:
@@ -94,10 +101,8 @@ class Replay:
         receipts, index = self._receipts, self._receipts.index
         spec, trajectory = receipts.frozen.spec, receipts.trajectory(piece.episode)
         episode = trajectory.with_frames(_DrawnFrames(receipts, spec, trajectory))
-        start, number = (
-            piece.origin - index.origins.item(piece.episode),
-            piece.record - index.first_chunks.item(piece.episode),
-        )
+        start = piece.origin - index.origins.item(piece.episode)
+        number = piece.record - index.first_chunks.item(piece.episode)
         span = range(start, start + piece.length)
         chunk = chunk_of(
             episode, spec, receipts.frozen.environment, number, span, num_rows(span, spec)
@@ -118,12 +123,23 @@ class _DrawnFrames(NamedTuple):
     trajectory: Trajectory
 
     def read(self, start: int, stop: int) -> Arrays:
-        with playback_for(self.receipts, self.spec) as playback:
+        with _playback(self.receipts, self.spec) as playback:
             return playback.read(self.trajectory, start, stop)
 
 
+def play_branch(
+    receipts: Receipts, spec: Spec, episode: int, step: int, actions: Actions, allowed: _Modules
+) -> Rollout:
+    """What would have followed from one of an episode's frames, had these actions been taken."""
+    if _allowed_before.get(receipts) != allowed:
+        require_engine(receipts.folder, receipts.frozen, allowed)
+        _allowed_before[receipts] = allowed
+    with _playback(receipts, spec) as playback:
+        return playback.branch(receipts.trajectory(episode), step, actions)
+
+
 @contextlib.contextmanager
-def playback_for(receipts: Receipts, spec: Spec) -> Iterator[Playback]:
+def _playback(receipts: Receipts, spec: Spec) -> Iterator[Playback]:
     """An episode that goes differently in it raises `DataError`."""
     with shared_playback(spec) as playback:
         try:

@@ -57,13 +57,10 @@ class Source:
         self.content_sha256 = manifest.content_sha256
         self.receipts = (ImpliedReceipts if manifest.lacks_receipts else Receipts)(member, split)
         self.policies, self.steps = self.receipts.policies, Steps(self.receipts)
-        self._records = (
-            ForeignRecords(self.receipts, self.steps, records.MAX_FOREIGN_RECORD_BYTES)
-            if manifest.adopted
-            else Records(
-                self.receipts, self.steps, records.size_limit(self.spec.chunk_size, self.info)
-            )
-        )
+        kind, limit = Records, records.size_limit(self.spec.chunk_size, self.info)
+        if manifest.adopted:
+            kind, limit = ForeignRecords, records.MAX_FOREIGN_RECORD_BYTES
+        self._records = kind(self.receipts, self.steps, limit)
         self._replay: Replay | None = None
         self.allowed_imports: tuple[str, ...] = ()
         """The modules that the user has allowed its environment to import."""

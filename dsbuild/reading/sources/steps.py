@@ -53,10 +53,8 @@ class Steps:
     ) -> None:
         """Fill `out[i, j]` with step `steps[i, j]` of `episodes[i]`, or else with the filler."""
         index, arrays = self._receipts.index, self.load(episodes)
-        frames, lengths = (
-            index.origins.take(episodes)[:, None] + steps,
-            index.lengths.take(episodes),
-        )
+        frames = index.origins.take(episodes)[:, None] + steps
+        lengths = index.lengths.take(episodes)
         out[...] = arrays[key].take(frames, axis=0, mode="clip")
         is_outside = (steps < 0) | (steps >= lengths[:, None])
         if np.count_nonzero(is_outside):
