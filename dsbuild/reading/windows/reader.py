@@ -129,7 +129,7 @@ class WindowReader:
 
     def __repr__(self) -> str:
         """Saved states of batches hold this text, so it must not change."""
-        return f"<{len(self):,} {self._described(self._sampling)}>"
+        return f"<{len(self):,} {self._in_words(self._sampling)}>"
 
     def read(self, position: int) -> Rows:
         """One window. This is faster than a batch of one."""
@@ -187,7 +187,7 @@ class WindowReader:
             return None
         difference = f"{saved} there, {self!r} here"
         other = replace(self._sampling, across_records=not self._sampling.across_records)
-        if not str(saved).endswith(f" {self._described(other)}>"):
+        if not str(saved).endswith(f" {self._in_words(other)}>"):
             return difference
         # Windows across records include those within records, so as many are the same ones.
         if self._num_starts(other) == self._num_starts(self._sampling):
@@ -196,7 +196,7 @@ class WindowReader:
             f"{difference}\nTo resume it, pass across_records={other.across_records} to `windows`."
         )
 
-    def _described(self, sampling: Sampling) -> str:
+    def _in_words(self, sampling: Sampling) -> str:
         """All that decides the windows. An option is named only if it is used."""
         options = {
             f"{self._share} with {self._prefer}": self._prefer is not None,

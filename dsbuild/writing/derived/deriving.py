@@ -71,10 +71,10 @@ def derive(
             f"letters, digits, _ and -; got {name!r}"
         )
     writers = _writers(dataset, name, None if columns is None else Folder.at(columns).absolute())
-    checked = _CheckedFunction(function, name, dataset, allow_nonfinite)
+    calls = _CheckedCalls(function, name, dataset, allow_nonfinite)
 
-    check = FunctionCheck(writers, checked.compute, tolerance)
-    check.begin(replace)
+    check = FunctionCheck(writers, calls.compute, tolerance)
+    check.join_or_start(replace)
     splits = [parts for writer in writers for parts in writer.splits]
     work = [(parts, run) for parts in splits for run in parts.to_write(host_index, host_count)]
     if work:
@@ -83,7 +83,7 @@ def derive(
     check.agree_with_other_hosts()
     with Bar(f"deriving {name}", sum(len(episodes) for _, episodes in work), "episodes") as bar:
         for parts, episodes in work:
-            with contextlib.closing(checked.results(parts, episodes, bar)) as results:
+            with contextlib.closing(calls.results(parts, episodes, bar)) as results:
                 parts.write(episodes, results)
 
     # A collection's games change together, so that they never hold two functions' results.
@@ -110,16 +110,15 @@ class _PrefetchedEpisode(Episode):
         return self._read[key]
 
 
-class _CheckedFunction:
-    """The user's function, with the checks on what it returns."""
+class _CheckedCalls:
+    """Calls the user's function, and checks what it returns."""
 
     def __init__(
         self, function: Callable[[Episode], Any], name: str, dataset: Dataset, allow_nonfinite: bool
     ) -> None:
         self._function, self._name, self._allow_nonfinite = function, name, allow_nonfinite
-        self._dataset_indices = {
-            id(s.member): n for n, s in enumerate(sources_of(dataset["train"]))
-        }
+        sources = sources_of(dataset["train"])
+        self._dataset_indices = {id(source.member): n for n, source in enumerate(sources)}
         self._column: Column | None = None
         self._used: set[str] = set()
         """The columns that the function has asked for. Only those are read ahead."""

@@ -17,7 +17,7 @@ from dsbuild.writing.derived.parts import SplitParts
 
 Compute: TypeAlias = Callable[[Source, int], FunctionResult]
 """The user's function, for an episode's index."""
-_Place: TypeAlias = tuple[SplitParts, int]
+_Episode: TypeAlias = tuple[SplitParts, int]
 """An episode in one version of a column."""
 
 _SAMPLE_SIZE = 8
@@ -30,17 +30,17 @@ class FunctionCheck:
 
     def __init__(self, writers: Sequence[ColumnWriter], compute: Compute, tolerance: float) -> None:
         self._writers, self._compute, self._tolerance = writers, compute, tolerance
-        self._compared: set[_Place] = set()
+        self._compared: set[_Episode] = set()
 
-    def begin(self, replace: bool) -> None:
+    def join_or_start(self, replace: bool) -> None:
         """Go on with the column or a draft, if the function made it, or else start a draft."""
         kept = [writer for writer in self._writers if writer.join_published(replace)]
         if (found := self._largest_difference(kept)).size > self._tolerance:
-            raise self._taken(found)
+            raise self._name_taken(found)
         for writer in kept:
             writer.forget_lost_parts()
         if others := [writer for writer in self._writers if writer not in kept]:
-            self._begin_drafts(others, replace)
+            self._join_or_start_drafts(others, replace)
 
     def agree_with_other_hosts(self) -> None:
         """Compute the episodes that every host begins with, and compare them with the first's.
@@ -62,7 +62,7 @@ class FunctionCheck:
                         f"`replace=True`.{_advice(found)}"
                     )
 
-    def _begin_drafts(self, writers: Sequence[ColumnWriter], replace: bool) -> None:
+    def _join_or_start_drafts(self, writers: Sequence[ColumnWriter], replace: bool) -> None:
         """Join the first drafts that this function made, which have one number in all games."""
         number, passed_over = 0, list[Difference]()
         while True:
@@ -77,7 +77,7 @@ class FunctionCheck:
             if passed_over and not begun:
                 nearest = min(passed_over)
                 if not replace:
-                    raise self._taken(nearest)
+                    raise self._name_taken(nearest)
                 problem = (
                     f"another function has begun {writers[0].folder}, and its work is not used"
                 )
@@ -92,7 +92,7 @@ class FunctionCheck:
     def _differences(self, writer: ColumnWriter) -> list[Difference]:
         """One for each episode in a sample of the stored ones, whether published or not."""
         untried = {parts: parts.stored_episodes() for parts in writer.splits}
-        first, found = _first_episodes(writer), dict[_Place, Difference]()
+        first, found = _first_episodes(writer), dict[_Episode, Difference]()
         for _ in range(_MAX_SAMPLES):
             for parts, index in [*_sample(untried), *first]:
                 untried[parts][index] = False
@@ -110,7 +110,7 @@ class FunctionCheck:
         size, text = max(found, default=Difference())
         return Difference(size, f"for episode {index} of {parts.source}, {text}")
 
-    def _taken(self, found: Difference) -> UsageError:
+    def _name_taken(self, found: Difference) -> UsageError:
         return UsageError(
             f"the name {self._writers[0].folder.name!r} is taken by another function's results: "
             f"{found.text}.\nChoose another name, or pass `replace=True`. A function that draws "
@@ -128,12 +128,12 @@ def _advice(found: Difference) -> str:
     )
 
 
-def _first_episodes(writer: ColumnWriter) -> list[_Place]:
+def _first_episodes(writer: ColumnWriter) -> list[_Episode]:
     """A sample of the episodes that the column doesn't have yet. It is the same on every host."""
-    return _sample({parts: parts.undescribed_episodes() for parts in writer.splits})
+    return _sample({parts: parts.new_episodes() for parts in writer.splits})
 
 
-def _sample(among: Mapping[SplitParts, NDArray[np.bool_]]) -> list[_Place]:
+def _sample(among: Mapping[SplitParts, NDArray[np.bool_]]) -> list[_Episode]:
     """At least eight of these episodes, or else all, chosen to be unlike each other.
 
     It has each split, each outcome of each policy, the longest episode, and returns from the

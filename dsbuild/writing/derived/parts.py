@@ -40,7 +40,8 @@ class SplitParts:
         """Whether each episode has rows in any file, finished or not."""
         return self._mask(itertools.starmap(self._written, self._files()))
 
-    def undescribed_episodes(self) -> NDArray[np.bool_]:
+    def new_episodes(self) -> NDArray[np.bool_]:
+        """Whether each episode is in none of the parts that are described already."""
         return ~self._mask(self._described)
 
     def unfinished(self) -> list[tuple[range, ColumnFile]]:
