@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from dsbuild.building.freeze import opencv_version
-from dsbuild.exporting.interface import (
-    Conversion,
-    Destination,
-    Format,
-    Request,
-    warn_of_lost_rewards,
-)
+from dsbuild.exporting.interface import Format, Request, warn_of_lost_rewards
 from dsbuild.exporting.listing import STORAGE_FIELDS, Listing
 from dsbuild.format.chunks import spans
 from dsbuild.format.columns import frame_columns_of
@@ -41,11 +35,10 @@ from dsbuild.writing.manifests import merge_member
 from dsbuild.writing.shares import ShareWriter
 
 
-def _plan(request: Request) -> Conversion:
+def _write(request: Request) -> None:
     changes = dict(request.options)
     jobs = changes.pop("jobs", None) or usable_cpus()
-    source = request.sources[0]
-    frozen = _new_spec(source, changes, request.target)
+    frozen = _new_spec(request.sources[0], changes, request.target)
     listing = Listing(request.splits)
     if not listing.is_whole_dataset:
         frozen = listing.frozen(frozen)
@@ -62,7 +55,17 @@ def _plan(request: Request) -> Conversion:
             f"left out: {', '.join(derived)}, which `--tail drop` can't hold", stacklevel=1
         )
         derived = []
-    return Conversion(request.counts, partial(_write, listing, frozen, derived, jobs))
+
+    folder = Folder.at(request.folder)
+    folder.publish(frozen, SPEC)
+    task = partial(_write_share, listing, folder, frozen)
+    name, warm_up = "worker {}".format, listing.sources[0].warm_up
+    workers, advance = frozen.worker_ids, request.advance
+    for _ in run_tasks(task, workers, jobs=jobs, warm_up=warm_up, on_event=advance, name=name):
+        pass
+    warn_of_contents([merge_member(Member(folder), TaskPool(jobs))])
+    for column in derived:
+        derive(request.folder, column, partial(_copy_column, listing, column), allow_nonfinite=True)
 
 
 def _new_spec(source: Source, changes: Mapping[str, Any], target: Path) -> FrozenSpec:
@@ -85,21 +88,6 @@ def _new_spec(source: Source, changes: Mapping[str, Any], target: Path) -> Froze
     )
 
 
-def _write(
-    listing: Listing, frozen: FrozenSpec, derived: Sequence[str], jobs: int, to: Destination
-) -> None:
-    folder = Folder.at(to.folder)
-    folder.publish(frozen, SPEC)
-    task = partial(_write_share, listing, folder, frozen)
-    name, warm_up = "worker {}".format, listing.sources[0].warm_up
-    workers = frozen.worker_ids
-    for _ in run_tasks(task, workers, jobs=jobs, warm_up=warm_up, on_event=to.advance, name=name):
-        pass
-    warn_of_contents([merge_member(Member(folder), TaskPool(jobs))])
-    for column in derived:
-        derive(to.folder, column, partial(_copy_column, listing, column), allow_nonfinite=True)
-
-
 def _copy_column(listing: Listing, name: str, new: Episode) -> NDArray[Any]:
     return Episode(*listing.find(new._source.split, new.index)).columns[name]
 
@@ -109,7 +97,7 @@ def _write_share(
 ) -> None:
     def episodes(split: Split, indices: range, _: object) -> Iterator[PlayedEpisode]:
         for index in indices:
-            emit(1)
+            emit(split)
             yield listing.episode(split, index, frozen)
 
     origin_of = listing.origin if frozen.is_listed else None
@@ -119,14 +107,15 @@ def _write_share(
         raise RunError(f"worker {worker_id} can't write: {error}") from error
 
 
-def _write_collection(folder: Path, _: Mapping[str, Request]) -> None:
+def _write_collection(folder: Path, _games: object) -> None:
     members = members_of(folder)
     publish_entries(members, {member.name: member.manifest for member in members})
 
 
 FORMAT = Format(
+    name="array_record",
     description="a new dsbuild dataset",
-    plan=_plan,
+    write=_write,
     finish=_write_collection,
     shared_options=[*STORAGE_FIELDS, "jobs"],
     is_dataset=True,

@@ -1,13 +1,12 @@
 """Test sets for world models: the `cases` that `score` takes, and `branches` for other metrics."""
 
-import itertools
 import json
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from dsbuild.exporting.interface import Conversion, Destination, Format, Request
+from dsbuild.exporting.interface import Format, Request
 from dsbuild.format.columns import Arrays, columns_of
 from dsbuild.format.npz import NUMPY_LEVEL, NpzWriter
 from dsbuild.measuring.cases.case import write_cases
@@ -31,50 +30,42 @@ def _choosers(request: Request, settings: Settings) -> dict[Split, Chooser]:
     }
 
 
-def _plan_cases(request: Request) -> Conversion:
+def _write_cases(request: Request) -> None:
     if len(request.splits) > 1:
         raise UsageError("cases come from one split, so give --split once")
     [(split, chooser)] = _choosers(request, Settings(**request.options)).items()
     cases = ChosenCases(chooser)
-
-    def write(to: Destination) -> None:
-        write_cases(itertools.chain(cases.recorded(), cases.events()), to.folder, to.advance)
-        cases.description.write(to.folder)
-
-    return Conversion({split: len(cases)}, write)
+    write_cases(cases.recorded(), request.folder, lambda: request.advance(split))
+    write_cases(cases.events(), request.folder)
+    cases.description.write(request.folder)
 
 
-def _plan_branches(request: Request) -> Conversion:
+def _write_branches(request: Request) -> None:
     settings = Settings(**{"count": BRANCHES_COUNT, **request.options}, difference=_DIFFERENCE)
     source = request.sources[0]
     source.spec.capabilities.require("play", "exporting to branches")
     columns = set(columns_of(source.info))
     for name in columns.intersection(f"context_{column}" for column in columns):
         raise UsageError(f"branches has a {name!r} of its own, so it can't hold that column")
-    choosers = _choosers(request, settings)
-
-    def write(to: Destination) -> None:
-        for split, chooser in choosers.items():
-            _write_branches(chooser, to._replace(folder=to.folder / split))
-        description = {name: getattr(settings, name) for name in NUMBERS} | {
-            "content_sha256": source.content_sha256,
-            "spec": source.spec.model_dump(mode="json"),
-            "environment": source.info.model_dump(mode="json"),
-        }
-        (to.folder / "branches.json").write_text(json.dumps(description, indent=2) + "\n")
-
-    return Conversion(dict.fromkeys(choosers, settings.count), write)
+    for split, chooser in _choosers(request, settings).items():
+        _write_split(request, split, chooser)
+    description = {name: getattr(settings, name) for name in NUMBERS} | {
+        "content_sha256": source.content_sha256,
+        "spec": source.spec.model_dump(mode="json"),
+        "environment": source.info.model_dump(mode="json"),
+    }
+    (request.folder / "branches.json").write_text(json.dumps(description, indent=2) + "\n")
 
 
-def _write_branches(chooser: Chooser, to: Destination) -> None:
+def _write_split(request: Request, split: Split, chooser: Chooser) -> None:
     """The first contexts that have enough futures. Raises `UsageError` when they run out."""
-    to.folder.mkdir()
+    (folder := request.folder / split).mkdir()
     settings, tried, found, failures = chooser.settings, 0, 0, 0
     for place in chooser.contexts():
         tried += 1
-        if _write_futures(chooser, place, to.folder / f"{found:06}.npz"):
+        if _write_futures(chooser, place, folder / f"{found:06}.npz"):
             found, failures = found + 1, 0
-            to.advance(1)
+            request.advance(split)
             if found == settings.count:
                 return
         elif (failures := failures + 1) == _MAX_FAILURES_IN_A_ROW:
@@ -116,19 +107,22 @@ def _arrays(branch: Branch) -> Arrays:
 
 
 CASES = Format(
+    name="cases",
     description="a model's inputs, for `dsbuild score`",
-    plan=_plan_cases,
+    write=_write_cases,
     numbers=NUMBERS,
     shared_options=["allow_import"],
-    unit="cases",
+    num_cases=Settings.count,
     default_splits=["test"],
     needs_whole_episodes=False,
     only_frames=True,
 )
 BRANCHES = replace(
     CASES,
+    name="branches",
     description="contexts, each with true futures that differ",
-    plan=_plan_branches,
+    write=_write_branches,
+    num_cases=BRANCHES_COUNT,
     needs_whole_episodes=True,
     only_frames=False,
     own_columns=["episode_index", "level_seed", "step", "terminated"],

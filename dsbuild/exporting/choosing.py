@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from dsbuild.exporting.episode_file import named_in
+from dsbuild.exporting.interface import Format
 from dsbuild.format.columns import Column
-from dsbuild.reading.episodes import Episode
+from dsbuild.outputs.showing import Selections
+from dsbuild.reading.episodes import Episode, require_whole_episodes
 from dsbuild.reading.selections import sources_in
 from dsbuild.reading.sources.action_ranges import require_actions_in_range
 from dsbuild.reading.sources.mixture import Filters, Mixture, common_keys
@@ -23,7 +25,7 @@ _STEP_FACTS: tuple[Fact, ...] = ("actions", "rewards", "endings")
 
 
 def choose_episodes(
-    splits: Mapping[Split, Mixture], asked: Sequence[Split], filters: Mapping[str, Any]
+    splits: Selections, asked: Sequence[Split], filters: Mapping[str, Any], declared: Format
 ) -> dict[str, dict[Split, Mixture]]:
     """The episodes that pass the filters, by the game's folder and by split.
 
@@ -36,10 +38,15 @@ def choose_episodes(
     labels = list(dict.fromkeys(label for source in sources for label in source.policies))
     wanted = Filters.of(filters.get("outcome"), filters.get("policy"), labels)
     is_collection, shortest = _is_collection(sources), filters.get("min_length", 0)
+    fewest_steps, stepless = (1 if "actions" in declared.needs else 0), 0
     games: dict[str, dict[Split, Mixture]] = {}
     for name in (name for name in asked if name in splits):
         selection = splits[name]
         kept = selection.where(selection.lengths >= shortest).matching(wanted)
+        for dataset in kept.used:
+            _require_enough(selection.sources[dataset], declared)
+        stepless += int((kept.lengths < fewest_steps).sum())
+        kept = kept.where(kept.lengths >= fewest_steps)
         folders = [source.spec.env if is_collection else "" for source in selection.sources]
         for game in dict.fromkeys(folders[dataset] for dataset in selection.used):
             chosen = games.setdefault(game, {})
@@ -57,24 +64,21 @@ def choose_episodes(
     for chosen in games.values():
         _require_alike(sources_in(chosen))
         _require_held_out(chosen)
+    if stepless:
+        episodes = f"{counted(stepless, 'episode')} of one frame"
+        warnings.warn(f"left out: {episodes}, since {declared.name} holds only steps", stacklevel=1)
+    if any(len(selection.groups) > 1 for selection in splits.values()):
+        warnings.warn("weights are not used: an export has each episode once", stacklevel=1)
     return games
 
 
-def with_steps(
-    splits: Mapping[Split, Mixture], asked: Sequence[Split], format_name: str
-) -> dict[Split, Mixture]:
-    """The selections without their episodes of one frame, from which no action was taken."""
-    if count := sum(int((splits[name].lengths == 0).sum()) for name in asked if name in splits):
-        problem = f"{counted(count, 'episode')} of one frame, since {format_name} holds only steps"
-        warnings.warn(f"left out: {problem}", stacklevel=1)
-    return {name: selection.where(selection.lengths > 0) for name, selection in splits.items()}
-
-
-def common_columns(splits: Mapping[Split, Mixture]) -> list[str]:
-    """The frame columns that all sources have, in one type and shape.
+def columns_for(splits: Selections, declared: Format) -> list[str]:
+    """The frame columns to write: those that all sources have, in one type and shape.
 
     It warns of those that only some have, and likewise of actions, rewards and endings.
     """
+    if declared.only_frames:
+        return ["frames"]
     found: defaultdict[str, list[Column]] = defaultdict(list)
     for selection in splits.values():
         for dataset, source in enumerate(selection.sources):
@@ -83,9 +87,13 @@ def common_columns(splits: Mapping[Split, Mixture]) -> list[str]:
                 found[name].append(Column(values.dtype, values.shape[1:]))
     sources = sources_in(splits)
     common = [name for name, columns in found.items() if columns == columns[:1] * len(sources)]
+    for name in set(common).intersection(declared.own_columns):
+        raise UsageError(f"{declared.name} has a {name!r} of its own, so it can't hold that column")
     uneven = [fact for fact in _STEP_FACTS if len({s.info.has(fact) for s in sources}) > 1]
     if others := [*uneven, *(name for name in found if name not in common)]:
-        problem = f"left out: {', '.join(others)}, which the datasets don't all have in one form"
+        problem = (
+            f"left out: {', '.join(others)}, which some datasets lack, or have in another form"
+        )
         warnings.warn(problem, stacklevel=1)
     return common
 
@@ -102,6 +110,13 @@ def _is_collection(sources: Sequence[Source]) -> bool:
     return len(envs) > 1 or any(source.member.name for source in sources)
 
 
+def _require_enough(source: Source, declared: Format) -> None:
+    if declared.needs_whole_episodes:
+        require_whole_episodes(source, f"exporting to {declared.name}")
+    for fact in declared.needs:
+        source.require(fact, f"exporting to {declared.name}")
+
+
 def _require_alike(sources: Sequence[Source]) -> None:
     """Raises unless they can be mixed. Splits that were opened apart have not been compared yet."""
     Mixture.of(sources)
@@ -109,7 +124,7 @@ def _require_alike(sources: Sequence[Source]) -> None:
     require_actions_in_range(sources)
 
 
-def _require_held_out(splits: Mapping[Split, Mixture]) -> None:
+def _require_held_out(splits: Selections) -> None:
     """Raises if a level would be in two splits. One dataset's own splits need no check."""
     sources = [(name, source) for name, split in splits.items() for source in split.sources]
     is_rearranged = any(name != source.split for name, source in sources)

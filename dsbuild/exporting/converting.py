@@ -12,18 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from dsbuild.exporting import array_record, cases, gen_dgrl, hdf5, jafar, lapo, minari, mp4, parquet
-from dsbuild.exporting.choosing import choose_episodes, common_columns, with_steps
-from dsbuild.exporting.interface import (
-    Destination,
-    Format,
-    Request,
-    warn_of_lost_rewards,
-)
-from dsbuild.outputs.showing import locations_of
+from dsbuild.exporting.choosing import choose_episodes, columns_for
+from dsbuild.exporting.interface import Format, Request, warn_of_lost_rewards
+from dsbuild.outputs.showing import folders_of
 from dsbuild.play.playback import close_idle_playbacks
 from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.dataset import Dataset, Location
-from dsbuild.reading.episodes import require_whole_episodes
 from dsbuild.reading.selections import Splits, selections_of, sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
@@ -37,20 +31,12 @@ from dsbuild.system.bar import open_bar, show_progress
 from dsbuild.system.errors import RunError, UsageError
 from dsbuild.system.files import local_path, sync
 
-FORMATS: dict[str, Format] = {
-    "npy": jafar.NPY,
-    "tfrecord": jafar.TFRECORD,
-    "minari": minari.FORMAT,
-    "parquet": parquet.FORMAT,
-    "hdf5": hdf5.FORMAT,
-    "gen_dgrl": gen_dgrl.FORMAT,
-    "lapo": lapo.FORMAT,
-    "mp4": mp4.FORMAT,
-    "array_record": array_record.FORMAT,
-    "branches": cases.BRANCHES,
-    "cases": cases.CASES,
-}
-FORMAT_OPTIONS = list(dict.fromkeys(name for one in FORMATS.values() for name in one.options))
+_DECLARED = (
+    *(jafar.NPY, jafar.TFRECORD, minari.FORMAT, parquet.FORMAT, hdf5.FORMAT, gen_dgrl.FORMAT),
+    *(lapo.FORMAT, mp4.FORMAT, array_record.FORMAT, cases.BRANCHES, cases.CASES),
+)
+FORMATS = {declared.name: declared for declared in _DECLARED}
+FORMAT_OPTIONS = list(dict.fromkeys(name for one in _DECLARED for name in one.options))
 FILTERS = ("split", "outcome", "policy", "min_length", "episodes")
 # `jobs` is the most processes to use, which a format that writes in one process also keeps to.
 _COMMON_OPTIONS = (*FILTERS, "replay", "allow_import", "jobs", *REDRAWN_FIELDS)
@@ -86,59 +72,51 @@ def export(
 def write_export(
     path: Splits, output_dir: Location, format_name: str, options: Mapping[str, Any]
 ) -> dict[str, dict[Split, int]]:
-    """Check everything, and then write. Returns each game's number of episodes or cases by split.
+    """Export, and return how many episodes or cases each game has in each split.
 
     A dataset that stands alone is the game "".
     """
     known("format", format_name := respell(format_name, FORMATS), list(FORMATS))
-    declared, given = FORMATS[format_name], _checked_options(format_name, options)
+    declared = FORMATS[format_name]
+    given = _checked_options(declared, options)
     splits = _drawn_as_asked(selections_of(path), given)
-    sources, truth = sources_in(splits), given.get("ground_truth")
-    if declared.only_frames and Spec.parse({"ground_truth": truth}).ground_truth:
-        raise UsageError(f"{format_name} holds only frames, so it takes no --ground-truth")
-    if any(len(selection.groups) > 1 for selection in splits.values()):
-        warnings.warn("weights are not used: an export has each episode once", stacklevel=1)
-    target = _check_target(local_path(output_dir), sources)
+    target = _check_target(local_path(output_dir), sources_in(splits))
     # Splits that were handed over one by one are wanted, whichever the format usually takes.
     is_picked = isinstance(path, Chunks | Mapping) and not isinstance(path, Dataset)
     usual = SPLITS if is_picked or "episodes" in given else declared.default_splits
     asked = [name for name in SPLITS if name in (given["split"] or usual)]
-    if "actions" in declared.needs and "min_length" not in given:
-        splits = with_steps(splits, asked, format_name)
+    games = choose_episodes(splits, asked, given, declared)
 
-    requests, conversions = {}, {}
     own = {name: given[name] for name in declared.options if name in given}
-    for game, chosen in choose_episodes(splits, asked, given).items():
-        try:
-            # A game's folder may be a link to somewhere outside its collection.
-            place = _check_target(target / game, sources)
-            requests[game] = _request(chosen, format_name, own, place)
-            conversions[game] = declared.plan(requests[game])
-        except UsageError as error:
-            if not game:
-                raise
-            raise UsageError(f"{game}: {error}") from None
-
-    total = sum(sum(conversion.counts.values()) for conversion in conversions.values())
+    cases_each = own.get("count", declared.num_cases)
+    total = sum(cases_each or one.num_episodes for game in games.values() for one in game.values())
+    counts = {game: {name: 0 for name in asked if name in splits} for game in games}
     bar = open_bar("exporting", total, declared.unit)
+
+    def advance(game: str, split: Split) -> None:
+        counts[game][split] += 1
+        bar.advance()
+
     with bar, show_progress(False), _staged_folder(target) as folder:
-        for game, conversion in conversions.items():
+        for game, chosen in games.items():
             close_idle_playbacks()  # those of a collection's other games
             (folder / game).mkdir(exist_ok=True)
-            conversion.write(Destination(folder / game, bar.advance))
+            columns, on_unit = columns_for(chosen, declared), partial(advance, game)
+            request = Request(chosen, columns, own, folder / game, target / game, on_unit)
+            declared.write(request)
+            if not (declared.only_frames or declared.is_dataset):
+                warn_of_lost_rewards(request)
         if declared.finish:
-            declared.finish(folder, requests)
-    zeros = {name: 0 for name in asked if name in splits}
-    return {game: {**zeros, **conversion.counts} for game, conversion in conversions.items()}
+            declared.finish(folder, games)
+    return counts
 
 
 def formats_taking(option: str) -> list[str]:
     return [name for name, declared in FORMATS.items() if option in declared.options]
 
 
-def _checked_options(format_name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+def _checked_options(declared: Format, options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that were given. Raises `UsageError` unless the format takes them all."""
-    declared = FORMATS[format_name]
     known("option", options, list(dict.fromkeys([*_COMMON_OPTIONS, *FORMAT_OPTIONS])))
     given = {name: value for name, value in options.items() if value is not None}
     for name, value in given.items():
@@ -148,6 +126,9 @@ def _checked_options(format_name: str, options: Mapping[str, Any]) -> dict[str, 
             given[name] = whole_number(name, value, 1)
         elif name in declared.numbers:
             given[name] = declared.numbers[name].checked(name, value)
+    truth = given.get("ground_truth")
+    if declared.only_frames and Spec.parse({"ground_truth": truth}).ground_truth:
+        raise UsageError(f"{declared.name} holds only frames, so it takes no --ground-truth")
     return given | {"split": known("split", given.get("split", ()), SPLITS)}
 
 
@@ -159,31 +140,10 @@ def _drawn_as_asked(splits: dict[Split, Mixture], given: Mapping[str, Any]) -> d
     return {name: selection.with_sources(redraw) for name, selection in splits.items()}
 
 
-def _request(
-    splits: Mapping[Split, Mixture], format_name: str, options: Mapping[str, Any], target: Path
-) -> Request:
-    """Raises `UsageError` unless the episodes have all that the format needs."""
-    declared, purpose = FORMATS[format_name], f"exporting to {format_name}"
-    for source in sources_in(splits):
-        if declared.needs_whole_episodes:
-            require_whole_episodes(source, purpose)
-        for fact in declared.needs:
-            source.require(fact, purpose)
-    if declared.only_frames:
-        return Request(splits, ["frames"], options, target)
-    columns = common_columns(splits)
-    for name in set(columns).intersection(declared.own_columns):
-        raise UsageError(f"{format_name} has a {name!r} of its own, so it can't hold that column")
-    request = Request(splits, columns, options, target)
-    if not declared.is_dataset:
-        warn_of_lost_rewards(request)
-    return request
-
-
 def _check_target(target: Path, sources: Iterable[Source]) -> Path:
     """The target's real path, if a folder can be moved there without loss."""
     real = target.resolve()
-    if any(real.is_relative_to(folder.resolve()) for folder in locations_of(sources)):
+    if any(real.is_relative_to(folder.resolve()) for folder in folders_of(sources)):
         raise UsageError(f"{target} is within the dataset; choose a folder outside it")
     if real.exists() and (not real.is_dir() or any(real.iterdir())):
         raise UsageError(f"{target} exists, and is not an empty folder; choose a new one")

@@ -4,16 +4,16 @@ import re
 
 import numpy as np
 
-from dsbuild.exporting.interface import Destination, Format, Request, each_split, total_reward
+from dsbuild.exporting.interface import Format, Request, each_split, total_reward
 from dsbuild.format.npz import NpzWriter
 from dsbuild.spec.episode import Split
 
 _TIME = "19700101T000000"  # Its names start with one, which its loader ignores.
 
 
-def write(request: Request, split: Split, to: Destination) -> None:
+def _write(request: Request, split: Split) -> None:
     game = re.sub(r"[^\w-]", "_", request.sources[0].spec.env.rpartition(":")[2])
-    (folder := to.folder / split / game).mkdir(parents=True)
+    (folder := request.folder / split / game).mkdir(parents=True)
     with NpzWriter(folder) as npz:
         for index, episode in request.episodes(split):
             for piece in request.pieces(episode):
@@ -30,12 +30,13 @@ def write(request: Request, split: Split, to: Destination) -> None:
             # Its loader ranks episodes by the return in their names, so that is not rounded.
             total = np.format_float_positional(total_reward(episode), min_digits=2)
             npz.save(f"{_TIME}_{index}_{steps}_{episode.level_seed}_{total}.npz")
-            to.advance(1)
+            request.advance(split)
 
 
 FORMAT = Format(
+    name="gen_dgrl",
     description="gen_dgrl's layout",
-    plan=each_split(write),
+    write=each_split(_write),
     needs=["actions", "rewards"],
     own_columns=["observations", "dones"],
 )

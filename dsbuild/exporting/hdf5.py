@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsbuild.exporting.interface import Destination, Format, Request, each_split
+from dsbuild.exporting.interface import Format, Request, each_split
 from dsbuild.format.columns import Arrays
 from dsbuild.spec.episode import Split
 from dsbuild.system.errors import import_extra
@@ -18,11 +18,11 @@ from dsbuild.system.errors import import_extra
 _EXACT_IN_FLOAT32 = 2**24  # It holds every whole number up to this one.
 
 
-def write(request: Request, split: Split, to: Destination) -> None:
+def _write(request: Request, split: Split) -> None:
     lengths = request.splits[split].lengths + 1
     offsets, total = np.cumsum(lengths) - lengths, int(lengths.sum())
     action_type = np.float64 if _has_large_actions(request, split) else np.float32
-    with new_file(to.folder / f"{split}.h5", "hdf5") as file:
+    with new_file(request.folder / f"{split}.h5", "hdf5") as file:
         file.create_dataset("ep_len", data=lengths.astype(np.int32), chunks=True)
         file.create_dataset("ep_offset", data=offsets, chunks=True)
         for number, (_, episode) in enumerate(request.episodes(split)):
@@ -37,7 +37,7 @@ def write(request: Request, split: Split, to: Destination) -> None:
             for piece in request.pieces(episode):
                 _put(file, total, row, {"pixels": (frames := piece.pop("frames")), **piece})
                 row += len(frames)
-            to.advance(1)
+            request.advance(split)
 
 
 def _has_large_actions(request: Request, split: Split) -> bool:
@@ -96,8 +96,9 @@ def new_file(path: Path, format_name: str) -> Iterator[Any]:
 
 
 FORMAT = Format(
+    name="hdf5",
     description="for stable-worldmodel",
-    plan=each_split(write),
+    write=each_split(_write),
     own_columns=[
         "pixels",
         "action",

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,16 +30,16 @@ class Request:
     """The frame columns to write."""
     options: Mapping[str, Any]
     """The format's own options, as far as they were given."""
+    folder: Path
+    """Where to write."""
     target: Path
-    """What the folder will be called once it is complete."""
+    """What that folder will be called once it is complete."""
+    advance: Callable[[Split], None]
+    """The function to call for each episode or case that is written."""
 
     @property
     def sources(self) -> list[Source]:
         return sources_in(self.splits)
-
-    @property
-    def counts(self) -> dict[Split, int]:
-        return {split: selection.num_episodes for split, selection in self.splits.items()}
 
     def has(self, fact: Fact) -> bool:
         """Whether all its episodes have that."""
@@ -64,38 +64,25 @@ class Request:
             yield {name: piece[name] for name in self.columns}
 
 
-class Destination(NamedTuple):
-    folder: Path
-    """Where to write."""
-    advance: Callable[[int], None]
-    """The function to tell how many more of the format's units are finished."""
-
-
-class Conversion(NamedTuple):
-    """One dataset's export, which has been checked and has written nothing yet."""
-
-    counts: Mapping[Split, int]
-    """How many of the format's units each split will have."""
-    write: Callable[[Destination], None]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Format:
     """An export format. The flags, the help, the refusals and the summary all derive from it."""
 
+    name: str
     description: str
     """A few words for `--help`."""
-    plan: Callable[[Request], Conversion]
-    """The function that checks a request. It raises `UsageError`, and writes nothing."""
-    finish: Callable[[Path, Mapping[str, Request]], None] | None = None
-    """The last step, which writes what covers the whole folder, such as a card. Its requests are
-    those of a collection's games, or that of one dataset under the name ""."""
+    write: Callable[[Request], None]
+    """The function that writes one game. It never holds all of an episode's frames, and may still
+    raise `UsageError`, since nothing is kept of an export that fails."""
+    finish: Callable[[Path, Mapping[str, Mapping[Split, Mixture]]], None] | None = None
+    """The last step, which writes what covers the whole folder, such as a card. It gets the
+    selections of each game of a collection, or those of one dataset under the name ""."""
     numbers: Mapping[str, Number] = field(default_factory=dict)
     """The options that this format defines. Formats that share a name share its `Number`."""
     shared_options: Sequence[str] = ()
     """The options that it has in common with other commands, such as fields of the spec."""
-    unit: str = "episodes"
-    """What the progress bar and the summary count."""
+    num_cases: int | None = None
+    """If it writes cases in place of episodes, how many each split gets without `count`."""
     default_splits: Sequence[Split] = SPLITS
     is_dataset: bool = False
     """Whether the result is a dsbuild dataset, which gets a build's summary."""
@@ -112,21 +99,19 @@ class Format:
     def options(self) -> tuple[str, ...]:
         return (*self.numbers, *self.shared_options)
 
+    @property
+    def unit(self) -> str:
+        return "cases" if self.num_cases else "episodes"
 
-def each_split(write: Callable[..., None]) -> Callable[[Request], Conversion]:
-    """The `plan` of a format that calls `write(request, split, to, **options)` for each split.
 
-    `write` must not hold all of any episode's frames.
-    """
+def each_split(write_split: Callable[[Request, Split], None]) -> Callable[[Request], None]:
+    """The `write` of a format whose splits are independent."""
 
-    def plan(request: Request) -> Conversion:
-        def write_splits(to: Destination) -> None:
-            for split in request.splits:
-                write(request, split, to, **request.options)
+    def write(request: Request) -> None:
+        for split in request.splits:
+            write_split(request, split)
 
-        return Conversion(request.counts, write_splits)
-
-    return plan
+    return write
 
 
 def total_reward(episode: Episode) -> float:

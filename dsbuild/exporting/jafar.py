@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from dsbuild.exporting.interface import Destination, Format, Request, each_split
+from dsbuild.exporting.interface import Format, Request, each_split
 from dsbuild.spec.episode import Split
 from dsbuild.system.errors import UsageError, import_extra
 
@@ -17,24 +17,24 @@ FILE_BYTES = 128 << 20  # The fork shuffles by interleaving files, so there shou
 _MAX_VIDEO_BYTES = 2**31 - 1024  # Protocol buffers end at 2 GiB.
 
 
-def _write_npy(request: Request, split: Split, to: Destination) -> None:
+def _write_npy(request: Request, split: Split) -> None:
     """Write the frames of each episode to a `.npy` file, and a list of those."""
-    (to.folder / split).mkdir()
+    (request.folder / split).mkdir()
     entries = []
     for index, episode in request.episodes(split):
         name = f"{split}/episode_{index}.npy"
         shape = (episode.length + 1, *request.sources[0].frame_shape)
-        with (to.folder / name).open("wb") as file:
+        with (request.folder / name).open("wb") as file:
             header = {"descr": "|u1", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
             file.writelines(piece["frames"].data for piece in request.pieces(episode))
         # Jafar opens the path as it stands, from whatever its working folder is.
         entries.append({"path": str(request.target / name), "length": shape[0]})
-        to.advance(1)
-    np.save(to.folder / split / "metadata.npy", np.array(entries))
+        request.advance(split)
+    np.save(request.folder / split / "metadata.npy", np.array(entries))
 
 
-def _write_tfrecord(request: Request, split: Split, to: Destination) -> None:
+def _write_tfrecord(request: Request, split: Split) -> None:
     """Write a `tf.train.Example` with the frames of each episode.
 
     The few bytes around the pixels are made here. TensorFlow would be a gigabyte to install, and
@@ -48,10 +48,10 @@ def _write_tfrecord(request: Request, split: Split, to: Destination) -> None:
             f"{request.splits[split]} has an episode of {longest * math.prod(shape):,} bytes, and "
             f"a tf.train.Example can't exceed 2 GiB; choose another format"
         )
-    (to.folder / split).mkdir()
+    (request.folder / split).mkdir()
     remaining = (episode for _, episode in request.episodes(split))
     for number, first in enumerate(remaining):
-        with (to.folder / split / f"shard-{number:05d}.tfrecord").open("wb") as file:
+        with (request.folder / split / f"shard-{number:05d}.tfrecord").open("wb") as file:
             for episode in itertools.chain([first], remaining):
                 frames = episode.length + 1
                 numbers = {"height": height, "width": width, "channels": channels}
@@ -60,7 +60,7 @@ def _write_tfrecord(request: Request, split: Split, to: Destination) -> None:
                 pixels = (piece["frames"].tobytes() for piece in request.pieces(episode))
                 _write_checked(file, [struct.pack("<Q", len(head) + size)], crc)
                 _write_checked(file, itertools.chain([head], pixels), crc)
-                to.advance(1)
+                request.advance(split)
                 if file.tell() >= FILE_BYTES:
                     break
 
@@ -98,5 +98,7 @@ def _varint(value: int) -> bytes:
     return bytes([value]) if value < 128 else bytes([value % 128 + 128]) + _varint(value >> 7)
 
 
-NPY = Format(description="Jafar's layout", plan=each_split(_write_npy), only_frames=True)
-TFRECORD = replace(NPY, description="for Jafar's TFRecord fork", plan=each_split(_write_tfrecord))
+NPY = Format(name="npy", description="for Jafar", write=each_split(_write_npy), only_frames=True)
+TFRECORD = replace(
+    NPY, name="tfrecord", description="for Jafar's TFRecord fork", write=each_split(_write_tfrecord)
+)

@@ -5,14 +5,7 @@ import warnings
 
 import numpy as np
 
-from dsbuild.exporting.interface import (
-    Conversion,
-    Destination,
-    Format,
-    Request,
-    each_split,
-    total_reward,
-)
+from dsbuild.exporting.interface import Format, Request, each_split, total_reward
 from dsbuild.format.columns import Arrays
 from dsbuild.format.npz import NpzWriter
 from dsbuild.reading.episodes import Episode
@@ -23,16 +16,12 @@ FILE_ROWS = {"train": 32_768, "val": 4_096, "test": 4_096}
 _DISCOUNT = 0.999  # as in its PPO
 
 
-def _plan(request: Request) -> Conversion:
+def _write(request: Request, split: Split) -> None:
+    """Write whole files. LAPO's loader takes no others, so the first steps fill up the last."""
     source = request.sources[0]
     if source.frame_shape != (64, 64, 3) or source.info.continuous or source.info.action_shape:
         raise UsageError(f"LAPO takes only 64x64 frames and one discrete action, unlike {source}")
-    return each_split(write)(request)
-
-
-def write(request: Request, split: Split, to: Destination) -> None:
-    """Write whole files. LAPO's loader takes no others, so the first steps fill up the last."""
-    (folder := to.folder / split).mkdir()
+    (folder := request.folder / split).mkdir()
     selection = request.splits[split]
     size, total = FILE_ROWS[split], int(selection.lengths.sum())
     if repeated := -total % size:
@@ -58,7 +47,7 @@ def write(request: Request, split: Split, to: Destination) -> None:
 
         for _, episode in request.episodes(split):
             append(episode, episode.length)
-            to.advance(1)
+            request.advance(split)
         again = itertools.cycle(request.episodes(split))
         while rows := npz.rows("obs"):
             _, episode = next(again)
@@ -78,8 +67,9 @@ def _steps(episode: Episode) -> Arrays:
 
 
 FORMAT = Format(
+    name="lapo",
     description="LAPO's layout",
-    plan=_plan,
+    write=each_split(_write),
     needs=["actions", "rewards"],
     own_columns=["obs", "ta", "done", "ep_returns", "values"],
 )

@@ -13,14 +13,7 @@ import numpy as np
 
 from dsbuild.engines.played_env import env_spec
 from dsbuild.exporting.hdf5 import new_file
-from dsbuild.exporting.interface import (
-    Destination,
-    Format,
-    Request,
-    each_split,
-    endings,
-    total_reward,
-)
+from dsbuild.exporting.interface import Format, Request, each_split, endings, total_reward
 from dsbuild.exporting.listing import require_one_environment
 from dsbuild.reading.episodes import Episode
 from dsbuild.spec.environment import EnvInfo
@@ -30,7 +23,7 @@ _MINARI_VERSION = "0.5.4"  # Its `jpeg_encoding` is what lets frames be lossless
 _BLOCK_BYTES = 1 << 18
 
 
-def write(request: Request, split: Split, to: Destination) -> None:
+def _write(request: Request, split: Split) -> None:
     sources = request.splits[split].sources
     if can_replay := all(source.frozen.can_replay for source in sources):
         require_one_environment(sources)
@@ -39,20 +32,20 @@ def write(request: Request, split: Split, to: Destination) -> None:
     policies = dict.fromkeys(label for source in sources for label in source.policies)
     hashes = " and ".join(dict.fromkeys(source.content_sha256 for source in sources))
     name = f"{split}-v0"
-    (folder := to.folder / name / "data").mkdir(parents=True)
+    (folder := request.folder / name / "data").mkdir(parents=True)
     data_path, steps = folder / "main_data.hdf5", 0
     with new_file(data_path, "minari") as file:
         for number, (index, episode) in enumerate(request.episodes(split)):
             _write_frames(group := file.create_group(f"episode_{number}"), request, episode)
             _write_steps(group, number, index, episode)
             steps += episode.length
-            to.advance(1)
+            request.advance(split)
     metadata = {
         "dataset_id": _dataset_id(request.target / name),
         "minari_version": _MINARI_VERSION,
         "data_format": "hdf5",
         "jpeg_encoding": False,
-        "total_episodes": request.counts[split],
+        "total_episodes": request.splits[split].num_episodes,
         "total_steps": steps,
         "dataset_size": round(data_path.stat().st_size / 1e6, 1),
         "observation_space": json.dumps(_frame_space(info)),
@@ -129,7 +122,8 @@ def _dataset_id(path: Path) -> str:
 
 
 FORMAT = Format(
+    name="minari",
     description="a Minari dataset for each split",
-    plan=each_split(write),
+    write=each_split(_write),
     needs=["actions", "rewards", "action space"],
 )

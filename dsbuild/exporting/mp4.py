@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dsbuild.exporting.interface import Destination, Format, Request, each_split
+from dsbuild.exporting.interface import Format, Request, each_split
 from dsbuild.format.npz import NpzWriter
 from dsbuild.outputs.preview.writing import frame_rate
 from dsbuild.spec.episode import Split
@@ -12,14 +12,15 @@ from dsbuild.system.errors import import_extra
 _KEYFRAME_INTERVAL = 30  # Trainers seek to a random frame, and decode from the keyframe before it.
 
 
-def write(request: Request, split: Split, to: Destination, crf: int = 0, fps: float = 15) -> None:
+def _write(request: Request, split: Split) -> None:
     """Write the videos. A `crf` of 0 is lossless, and takes RGB: YUV would round the colours."""
+    crf, fps = request.options.get("crf", 0), request.options.get("fps", 15)
     av = import_extra("av", extra="video", purpose="exporting to mp4")
     height, width, _ = request.sources[0].frame_shape
     yuv = "yuv444p" if height % 2 or width % 2 else "yuv420p"
     codec, pixels = ("libx264", yuv) if crf else ("libx264rgb", "rgb24")
     options = {"crf": str(crf), "preset": "veryfast", "g": str(_KEYFRAME_INTERVAL)}
-    (folder := to.folder / split).mkdir()
+    (folder := request.folder / split).mkdir()
     with NpzWriter(folder) as npz:
         for index, episode in request.episodes(split):
             with av.open(str(folder / f"{index:05d}.mp4"), "w") as file:
@@ -32,12 +33,13 @@ def write(request: Request, split: Split, to: Destination, crf: int = 0, fps: fl
                 file.mux(stream.encode())
             npz.append(request.steps(episode) | {"level_seed": np.array([episode.level_seed])})
             npz.save(f"{index:05d}.npz")
-            to.advance(1)
+            request.advance(split)
 
 
 FORMAT = Format(
+    name="mp4",
     description="a video of each episode",
-    plan=each_split(write),
+    write=each_split(_write),
     own_columns=["terminated", "truncated", "level_seed"],
     numbers={
         "crf": Number(

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dsbuild.exporting.interface import Destination, Format, Request, each_split
+from dsbuild.exporting.interface import Format, Request, each_split
 from dsbuild.outputs import card
 from dsbuild.reading.episodes import Episode
+from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.spec.episode import Split
 from dsbuild.system.errors import UsageError, import_extra
 
@@ -22,14 +23,14 @@ GROUP_BYTES = 4 << 20  # The viewer reads a whole row group to show one page.
 _SINGULAR = {"actions": "action", "rewards": "reward"}
 
 
-def write(request: Request, split: Split, to: Destination) -> None:
+def _write(request: Request, split: Split) -> None:
     pq = import_extra("pyarrow.parquet", extra="parquet", purpose="exporting to parquet")
-    (folder := to.folder / split).mkdir()
+    (folder := request.folder / split).mkdir()
 
     def tables() -> Iterator[Any]:
         for index, episode in request.episodes(split):
             yield from _tables(request, index, episode)
-            to.advance(1)
+            request.advance(split)
 
     groups = _joined(tables())
     for number, first in enumerate(groups):
@@ -127,15 +128,15 @@ def _joined(tables: Iterable[Any]) -> Iterator[Any]:
         yield pa.concat_tables(waiting)
 
 
-def _write_card(folder: Path, requests: Mapping[str, Request]) -> None:
-    exported = {name: request.splits for name, request in requests.items()}
-    for name, data in card.for_parquet(exported).items():
+def _write_card(folder: Path, games: Mapping[str, Mapping[Split, Mixture]]) -> None:
+    for name, data in card.for_parquet(games).items():
         (folder / name).write_bytes(data)
 
 
 FORMAT = Format(
+    name="parquet",
     description="for the Hugging Face Hub",
-    plan=each_split(write),
+    write=each_split(_write),
     finish=_write_card,
     own_columns=[
         "observation",

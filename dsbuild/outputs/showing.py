@@ -15,14 +15,12 @@ from dsbuild.format.layout import RECEIPTS
 from dsbuild.reading.selections import sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
-from dsbuild.spec import games
 from dsbuild.spec.environment import GroundTruthKind
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import UsageError
 from dsbuild.system.files import local_path
 
 Selections: TypeAlias = Mapping[Split, Mixture]
-_GAMES = [f"{game}/" for game in games.MODES]
 
 
 def by_dataset(splits: Selections) -> dict[str, Selections]:
@@ -71,18 +69,18 @@ def showable(
     return selection.with_sources(with_frames)
 
 
-def locations_of(sources: Iterable[Source]) -> set[Path]:
-    """The folders that were opened for them, which what is written must leave alone."""
-    return {source.member.location.storage.local_path() for source in sources}
+def folders_of(sources: Iterable[Source]) -> set[Path]:
+    """Their collections' folders and their own, which may be links to somewhere else."""
+    folders = (folder for one in sources for folder in (one.member.location, one.folder))
+    return {folder.storage.local_path() for folder in folders}
 
 
-def output_file(given: str | os.PathLike[str], *datasets: Path) -> Path:
-    """The path, if a file can be written there without harm to these datasets."""
+def output_file(given: str | os.PathLike[str], sources: Iterable[Source] = ()) -> Path:
+    """The path, if a file can be written there without harm to these sources' datasets."""
     path = local_path(given)
     if path.is_dir():
         raise UsageError(f"{path} is a folder; give -o the name of a file")
-    names = (f"{game}{own}" for game in ("", *_GAMES) for own in (*SPLITS, RECEIPTS))
-    for dataset, name in itertools.product(datasets, names):
+    for dataset, name in itertools.product(folders_of(sources), (*SPLITS, RECEIPTS)):
         if path.resolve().is_relative_to((dataset / name).resolve()):
             raise UsageError(f"{dataset / name} is only for the dataset's own files; change -o")
     nearest = next(folder for folder in path.absolute().parents if folder.exists())

@@ -72,6 +72,7 @@ def test_tables_leave_out_the_columns_that_are_not_known(kind, theirs, tmp_path)
     assert ("The rewards are not known" in card) == (kind != "rewards")
 
 
+@pytest.mark.filterwarnings("error:left out")
 @pytest.mark.parametrize("format_name", ["gen_dgrl", "lapo", "minari"])
 @pytest.mark.parametrize(("kind", "missing"), [("video", "actions"), ("actions", "rewards")])
 def test_a_format_refuses_what_it_would_have_to_make_up(

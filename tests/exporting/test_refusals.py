@@ -1,8 +1,10 @@
 """An export that can't be finished leaves nothing behind, and harms nothing."""
 
 import resource
+import shutil
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -122,6 +124,14 @@ def test_only_a_new_or_empty_folder_outside_the_dataset_is_taken(cli, dataset, t
     (out := tmp_path / "out").mkdir()
     assert status(dataset / "train/npy") == status(dataset.parent) == 2
     assert [status(out), status(out), status(out / "val/metadata.npy/more")] == [0, 2, 2]
+
+
+def test_a_game_that_is_a_link_is_not_exported_into(cli, tmp_path):
+    games = shutil.copytree(Path(__file__).parents[1] / "fixtures/format_2", tmp_path / "games")
+    (games / "maze").rename(elsewhere := tmp_path / "elsewhere")
+    (games / "maze").symlink_to(elsewhere)
+    result = cli("export", games, "--format=npy", "-o", elsewhere / "train/out")
+    assert "is within the dataset" in result.stderr
 
 
 def test_what_a_killed_export_left_is_pointed_out(cli, tmp_path):

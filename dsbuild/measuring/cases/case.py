@@ -91,10 +91,12 @@ def hash_of(words: Iterable[str]) -> str:
     return hashlib.sha256(" ".join(words).encode()).hexdigest()
 
 
-def write_cases(cases: Iterable[Case], folder: Path, advance: Callable[[int], None]) -> None:
+def write_cases(
+    cases: Iterable[Case], folder: Path, on_case: Callable[[], None] = lambda: None
+) -> None:
     """Write each case's inputs, for a model that runs without dsbuild, and its truth."""
     for name in (_INPUTS, _TRUTH):
-        (folder / name).mkdir()
+        (folder / name).mkdir(exist_ok=True)
     for case in cases:
         name, branches = f"{case.name}.npz", case.branches
         with NpzWriter(folder / _INPUTS, NUMPY_LEVEL) as npz:
@@ -107,7 +109,7 @@ def write_cases(cases: Iterable[Case], folder: Path, advance: Callable[[int], No
                 npz.append({"branches": frames[None]})
                 del frames
             npz.save(name)
-        advance(1)
+        on_case()
 
 
 def _known(values: dict[str, Any]) -> Arrays:

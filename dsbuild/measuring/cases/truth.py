@@ -51,9 +51,6 @@ class ChosenCases:
             smallest = (float(sizes[sizes > 0].min()) for sizes in rewards if sizes.any())
             description.smallest_reward = min(smallest, default=0)
 
-    def __len__(self) -> int:
-        return len(self._recorded) + len(self._events)
-
     def recorded(self) -> Iterator[Case]:
         self.description.recorded = []
         return itertools.starmap(self._recorded_case, enumerate(self._recorded))

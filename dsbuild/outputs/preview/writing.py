@@ -16,7 +16,6 @@ from dsbuild.outputs.showing import (
     Selections,
     by_dataset,
     first_with_frames,
-    locations_of,
     output_file,
 )
 from dsbuild.reading.dataset import Location
@@ -80,7 +79,7 @@ def preview(
         each = count or (1 if are_games else max(1, _SCENES // len(shown)))
         scenes = scenes_of_each(shown, each, indices, outcomes, policies)
 
-    target = output_file(output, *locations_of(sources))
+    target = output_file(output, sources)
     if (suffix := target.suffix.lower()) not in (".png", ".gif", ".mp4"):
         raise UsageError(f"{target} should end in .png (a contact sheet), .gif or .mp4")
     if suffix == ".png" and fps not in (None, _FPS):

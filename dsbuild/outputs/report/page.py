@@ -25,11 +25,11 @@ from dsbuild.outputs.showing import (
     by_dataset,
     first_with_frames,
     has_frames,
-    locations_of,
     output_file,
 )
 from dsbuild.reading.dataset import Location
 from dsbuild.reading.selections import Splits, selections_of, sources_in
+from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import EnvInfo
 from dsbuild.spec.episode import Split, by_outcome, success_rate
 from dsbuild.system.errors import UsageError
@@ -53,9 +53,10 @@ def report(
     list and text has a limit.
     """
     splits = selections_of(path)
-    first, *others = folders = locations_of(sources_in(splits))
+    sources = sources_in(splits)
+    first, *others = {source.member.location.storage.local_path() for source in sources}
     name = "mixture" if others else first.resolve().name
-    target = page_file(f"./{name}-report.html" if output is None else output, *folders)
+    target = page_file(f"./{name}-report.html" if output is None else output, sources)
     datasets = by_dataset(splits)
     context = {"name": name, **_about_all(datasets)}
     if len(datasets) > 1:
@@ -66,9 +67,9 @@ def report(
     return write_page(page, target)
 
 
-def page_file(given: Location, *datasets: Path) -> Path:
+def page_file(given: Location, sources: Iterable[Source] = ()) -> Path:
     """The path, if a page can be written there."""
-    target = output_file(given, *datasets)
+    target = output_file(given, sources)
     if target.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{target} should end in .html")
     return target
