@@ -19,7 +19,7 @@ from dsbuild.locations.findings import Finding
 from dsbuild.locations.workers import ReceiptSummary
 from dsbuild.play.playback import DivergenceError, Playback
 from dsbuild.spec import Spec
-from dsbuild.spec.episode import SPLITS, Split
+from dsbuild.spec.episode import SPLITS
 from dsbuild.system.errors import DataError, RunError
 from dsbuild.system.task_pool import TaskPool
 
@@ -37,14 +37,17 @@ class EpisodeSegment(NamedTuple):
     digests: list[str]
 
 
-def episode_parts(receipt: Receipt, spec: Spec) -> dict[int, EpisodeSegment]:
-    """The shard's parts, by episode index. Only the first may have begun in an earlier shard."""
+def episode_segments(receipt: Receipt, spec: Spec) -> dict[int, EpisodeSegment]:
+    """A shard's segments, by episode index. Only the first may have begun in an earlier one."""
     found = {entry.index: EpisodeSegment(entry, 0, []) for entry in receipt.episodes}
     first = receipt.episodes[0]
     found[first.index] = EpisodeSegment(first, receipt.start.chunk_index, [])
     for record, digest in zip(receipt.records(spec), receipt.digests, strict=True):
         found[record.episode.index].digests.append(digest)
     return found
+
+
+episode_parts = episode_segments  # OLD
 
 
 class Replayer:
@@ -54,24 +57,24 @@ class Replayer:
         self.frozen, self._playback = frozen, playback
         self._replay = functools.lru_cache(1)(playback.replay)  # An episode often spans two shards.
 
-    def chunks(self, part: EpisodeSegment) -> Iterator[Chunk]:
-        """The part's records, each checked against its digest. Raises `DivergenceError`."""
+    def chunks(self, segment: EpisodeSegment) -> Iterator[Chunk]:
+        """The segment's records, each checked against its digest. Raises `DivergenceError`."""
         try:
-            yield from self._chunks(part)
+            yield from self._chunks(segment)
         except (RunError, DataError) as error:  # The engine failed, or the actions are invalid.
             raise DivergenceError(error) from None
 
-    def _chunks(self, part: EpisodeSegment) -> Iterator[Chunk]:
-        spec, episode = self.frozen.spec, self._replay(part.entry)
-        chunks = chunks_of(episode, spec, self.frozen.environment, part.first_chunk)
-        for digest, chunk in zip(part.digests, chunks, strict=False):
+    def _chunks(self, segment: EpisodeSegment) -> Iterator[Chunk]:
+        spec, episode = self.frozen.spec, self._replay(segment.entry)
+        chunks = chunks_of(episode, spec, self.frozen.environment, segment.first_chunk)
+        for digest, chunk in zip(segment.digests, chunks, strict=False):
             if records.digest(chunk).hex() != digest:
                 raise DivergenceError(
                     f"episode {episode.index}, played again, gives another chunk "
                     f"{chunk.header.chunk_index} than the one that is recorded"
                 )
             yield chunk
-        if part.first_chunk + len(part.digests) == len(spans(episode.length, spec)):
+        if segment.first_chunk + len(segment.digests) == len(spans(episode.length, spec)):
             self._playback.seek(episode, episode.length)  # No chunk holds a tail that was dropped.
 
 
@@ -112,10 +115,15 @@ def check_replay(
     pool: TaskPool,
 ) -> list[Finding]:
     """Compares with the receipts' digests, which the `records` depth has tied to the shards."""
-    chosen = _choose(frozen.spec, sample, seed)
+    totals = [frozen.spec.total_episodes(split) for split in SPLITS]
+    first_number = dict(zip(SPLITS, itertools.accumulate(totals, initial=0), strict=False))
+    chosen = None  # All episodes, or else their numbers through all the splits.
+    if sample is not None and sample < sum(totals):
+        chosen = set(random.Random(seed).sample(range(sum(totals)), sample))
     tasks, frames = [], 0
     for summary in summaries:
-        if indices := [i for i in summary.episodes if not chosen or (summary.split, i) in chosen]:
+        first = first_number[summary.split]
+        if indices := [i for i in summary.episodes if not chosen or first + i in chosen]:
             tasks.append((summary, indices))
             frames += summary.rows * len(indices) // len(summary.episodes)
     replay = functools.partial(_replay_shard, folder)
@@ -123,30 +131,15 @@ def check_replay(
     return [finding for findings in results for finding in findings]
 
 
-def _choose(spec: Spec, sample: int | None, seed: int) -> set[tuple[Split, int]] | None:
-    """The splits and indices of `sample` episodes. None stands for all of them."""
-    totals = [spec.total_episodes(split) for split in SPLITS]
-    if sample is None or sample >= sum(totals):
-        return None
-    drawn = random.Random(seed).sample(range(sum(totals)), sample)
-    starts = itertools.accumulate(totals, initial=0)
-    return {
-        (split, number - start)
-        for split, start, total in zip(SPLITS, starts, totals, strict=False)
-        for number in drawn
-        if 0 <= number - start < total
-    }
-
-
 def _replay_shard(
     folder: Folder, replayer: Replayer, task: tuple[ReceiptSummary, list[int]]
 ) -> list[Finding]:
     summary, indices = task
     receipt, _ = folder.receipt(replayer.frozen, summary.name)
-    parts, findings = episode_parts(receipt, replayer.frozen.spec), []
+    segments, findings = episode_segments(receipt, replayer.frozen.spec), []
     for index in indices:
         try:
-            for _chunk in replayer.chunks(parts[index]):
+            for _chunk in replayer.chunks(segments[index]):
                 pass
         except DivergenceError as error:
             findings.append(divergence(folder, replayer.frozen, summary, error))

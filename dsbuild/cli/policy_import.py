@@ -5,7 +5,7 @@ import shlex
 import click
 
 from dsbuild.cli import completion
-from dsbuild.play.policies.checkpoints.importing import import_checkpoint, import_wandb_run
+from dsbuild.play.policies.checkpoints import import_checkpoint, import_wandb_run
 from dsbuild.system.errors import UsageError
 from dsbuild.system.files import local_path
 
@@ -36,6 +36,8 @@ def command(checkpoint: str | None, output: str, wandb_run_path: str | None, bes
     weights are loaded, and the network's activation is taken to be ReLU.
     """
     path = local_path(output)
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise UsageError(f"{path} must be a file name that ends in .onnx, for --policy to know it")
     if checkpoint is None and wandb_run_path is not None:
         network = import_wandb_run(wandb_run_path, path, best=best)
     elif checkpoint is None or wandb_run_path is not None:
@@ -43,10 +45,6 @@ def command(checkpoint: str | None, output: str, wandb_run_path: str | None, bes
     elif best:
         raise UsageError("--best goes with --wandb-run-path; CHECKPOINT is already one model")
     else:
-        network = import_checkpoint(local_path(checkpoint), path)
-    channels = ", ".join(str(first.bias.size) for first, *_ in network.stages)
-    click.echo(
-        f"{path}: an IMPALA-CNN of {network.project}, with channels {channels}, ReLU, "
-        f"and {network.dense[-1].bias.size} actions\n"
-        f"Try it with `dsbuild policy eval {shlex.quote(str(path))}`."
-    )
+        network = import_checkpoint(local_path(checkpoint), path, metadata={})
+    click.echo(f"{path}: {network}")
+    click.echo(f"Try it with `dsbuild policy eval {shlex.quote(str(path))}`.")

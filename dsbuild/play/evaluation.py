@@ -72,10 +72,11 @@ def _play_share(
     [label], [named] = spec.policies, spec.policy
     results, progress = [], Progress(worker_id, env=f"{spec.env} {number}")
     emit(progress)
-    draws = policy is not None or needs_frames(named)
-    with Recorder(spec, draws, keeps_frames=False) as recorder:
+    watches = policy is not None or needs_frames(named)
+    with Recorder(spec, with_frames=False) as recorder:
         policy = load_policy(named, spec, recorder.info) if policy is None else policy
-        for episode in Player(recorder, split, label, policy).play(spec.share(split, worker_id)):
+        player = Player(recorder, split, label, policy, watches=watches)
+        for episode in player.play(spec.share(split, worker_id)):
             outcome, total = episode.ending.outcome, math.fsum(episode.rewards)
             play = xxhash.xxh3_64_hexdigest(episode.actions.tobytes(), episode.level_seed)
             results.append(EpisodeResult(episode.level_seed, total, episode.length, outcome, play))

@@ -2,17 +2,16 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from dsbuild.engines.backends import capabilities_here, warm_up_for
 from dsbuild.format.chunks import stored_frames
-from dsbuild.play.player import Player
-from dsbuild.play.policies.loading import BUILTINS, load_policy, needs_frames
+from dsbuild.play.player import PolicyMixture
+from dsbuild.play.policies.loading import BUILTINS, needs_frames
 from dsbuild.play.recorder import Recorder
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.episode import Split
-from dsbuild.spec.policies import policy_schedule
 from dsbuild.system.processes import Emit, run_tasks
 
 _TURN = 7
@@ -44,8 +43,7 @@ def play_until(
                 raise _Enough
             due += 1
 
-    spec = spec.model_copy(update={"resize": None})  # Nothing is stored.
-    play, warm_up = partial(_play, spec, split, first, jobs), warm_up_for(spec)
+    play, warm_up = partial(_play_in_turn, spec, split, first, jobs), warm_up_for(spec)
     with contextlib.suppress(_Enough):
         name = "process {} of the pilot".format
         next(run_tasks(play, range(jobs), jobs=jobs, on_event=receive, warm_up=warm_up, name=name))
@@ -55,19 +53,8 @@ class _Enough(Exception):  # noqa: N818 (it is no error)
     pass
 
 
-def _play(spec: Spec, split: Split, first: int, jobs: int, job: int, emit: Emit) -> None:
-    policy_of = policy_schedule(spec.policies)
-
-    def indices(label: str | None = None) -> Iterator[int]:
-        ours = (index for index in itertools.count(first) if index // _TURN % jobs == job)
-        return (index for index in ours if label in (None, policy_of(index)))
-
-    with Recorder(spec) as seeing, Recorder(spec, draws=False) as blind:
-        streams = {}
-        for (label, settings), policy in zip(spec.policies.items(), spec.policy, strict=True):
-            loaded = load_policy(policy, spec, seeing.info)
-            player = Player(seeing if needs_frames(settings) else blind, split, label, loaded)
-            streams[label] = player.play(indices(label))
-        for index in indices():
-            episode = next(streams[policy_of(index)])
-            emit((index, (episode.policy, stored_frames(episode.length, spec))))
+def _play_in_turn(spec: Spec, split: Split, first: int, jobs: int, job: int, emit: Emit) -> None:
+    indices = (index for index in itertools.count(first) if index // _TURN % jobs == job)
+    with Recorder(spec, with_frames=False) as recorder:
+        for episode in PolicyMixture(recorder, spec.policy).episodes(split, indices):
+            emit((episode.index, (episode.policy, stored_frames(episode.length, spec))))

@@ -3,8 +3,10 @@
 import contextlib
 import operator
 import os
+import shlex
 import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -16,11 +18,14 @@ from dsbuild.engines.interface import Rollout, scaled
 from dsbuild.format.columns import Arrays
 from dsbuild.format.document import differing_keys
 from dsbuild.format.episodes import EpisodeEntry, PlayedEpisode, Trajectory
+from dsbuild.format.folder import Folder
+from dsbuild.format.frozen import FrozenSpec, stored_info
+from dsbuild.format.layout import SPEC
 from dsbuild.spec import Spec
 from dsbuild.spec.environment import Actions
 from dsbuild.spec.episode import CUT, TIMEOUT, Ending
 from dsbuild.spec.model import REDRAWN_FIELDS
-from dsbuild.system.errors import RunError
+from dsbuild.system.errors import DataError, RunError, UsageError
 
 
 class DivergenceError(RunError):
@@ -34,9 +39,10 @@ class DivergenceError(RunError):
 
 
 class Playback:
-    """One engine. It goes on from where it is, if it can, so reading in order plays a step once.
+    """An engine that plays trajectories again, and draws them as a spec stores its frames.
 
-    It raises `DivergenceError` if a reward or an ending on the way is not the trajectory's.
+    It goes on from where it is, if it can, so reading in order plays each step once. It raises
+    `DivergenceError` if a reward or an ending on the way is not the trajectory's.
     """
 
     def __init__(self, spec: Spec) -> None:
@@ -85,7 +91,7 @@ class Playback:
         if (expected := EpisodeEntry.of(episode, self._engine.info)) != entry:
             keys = ", ".join(differing_keys(entry, expected))
             raise DivergenceError.of(entry.index, f"it differs from its receipt in {keys}")
-        self._level_seed = None  # Another episode's equal start must not vouch for its rewards.
+        self._level_seed = None  # Start anew, so that all of this entry's rewards are checked.
         if fits_in_memory(self._spec):  # Drawing is faster without compression in between.
             return replace(episode, frames=FramesInMemory(self.read(episode, 0, entry.length + 1)))
         return episode
@@ -193,6 +199,7 @@ _engine_fields = operator.attrgetter(
 _idle: dict[tuple[int, str], list[Playback]] = {}
 """By process, since a forked child can't use its parent's, and by the fields of their engine."""
 _can_be_kept: dict[str, bool] = {}
+"""By the same fields, whether copies of that engine leave each other alone."""
 _turns: dict[int, threading.RLock] = {}
 """For each process, the lock under which environments that disturb each other play in turn."""
 
@@ -229,3 +236,32 @@ def close_idle_playbacks() -> None:
     for key in [key for key in list(_idle) if key[0] == os.getpid()]:
         for playback in _idle.pop(key, ()):
             playback.close()
+
+
+def require_engine(folder: Folder, frozen: FrozenSpec, allowed: Iterable[str]) -> None:
+    """Raises unless this dataset's engine can be used here, with the user's consent."""
+    spec, name = frozen.spec, frozen.provenance.engine
+    spec.capabilities.require("play", f"playing {folder}")
+    module = spec.env_module
+    if module and module not in ([allowed] if isinstance(allowed, str) else allowed):
+        raise UsageError(
+            f"playing the episodes of {folder} would import {module!r}, and dsbuild runs only code "
+            f"that you name yourself.\nIf you trust it, add `--allow-import {shlex.quote(module)}`."
+        )
+    if keys := environment_changes(frozen):
+        raise DataError(
+            f"here {spec.env} has another {', '.join(keys)} than {folder.where(SPEC)} records.\n"
+            f"Install the versions that its provenance lists."
+        )
+    built, here = frozen.provenance.engine_version, backend(spec).versions(spec)[name]
+    if built != here:
+        warnings.warn(
+            f"{folder} was built with {name} {built!r}, not {here!r}, and may play differently",
+            stacklevel=2,
+        )
+
+
+def environment_changes(frozen: FrozenSpec) -> list[str]:
+    """The facts about its frames and actions that are not here what they were at the start."""
+    spec = frozen.spec
+    return differing_keys(frozen.environment, stored_info(backend(spec).describe(spec), spec))

@@ -1,7 +1,8 @@
 """Policies playing their shares of the episodes, and the filters that reject some attempts."""
 
+import itertools
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -11,15 +12,14 @@ import numpy as np
 from dsbuild.format.episodes import EpisodeEntry, PlayedEpisode
 from dsbuild.play.playback import Playback, as_list
 from dsbuild.play.policies.interface import EpisodeContext, Policy
-from dsbuild.play.policies.loading import load_policy
+from dsbuild.play.policies.loading import load_policy, needs_frames
 from dsbuild.play.policies.scripted import Scripted
 from dsbuild.play.recorder import Recorder, Recording
 from dsbuild.spec.environment import Action, EnvInfo
 from dsbuild.spec.episode import Rejections, Split
-from dsbuild.spec.levels import episode_rng, layout_splits, level_of
+from dsbuild.spec.levels import episode_rng, level_of
 from dsbuild.spec.policies import PolicySpec, by_label, policy_schedule
 from dsbuild.system.errors import RunError
-from dsbuild.system.forks import cached_property
 from dsbuild.system.user_code import explain
 
 Reason: TypeAlias = Literal["length", "outcome", "layout"]
@@ -37,7 +37,7 @@ class AttemptFilters:
 
     def allow_level(self, level_seed: int) -> bool:
         spec = self._recorder.spec
-        if spec.split_by == "seed" or self._split_of(level_seed) == self._split:
+        if spec.split_by == "seed" or self._recorder.split_of_level(level_seed) == self._split:
             self._levels_refused = 0
             return True
         self._levels_refused += 1
@@ -48,13 +48,6 @@ class AttemptFilters:
                 "in a new folder."
             )
         return False
-
-    @cached_property
-    def _split_of(self) -> Callable[[int], Split]:
-        """The split to which a level's layout belongs."""
-        layout_of = self._recorder.layout_of
-        split_of = layout_splits(self._recorder.spec, layout_of)
-        return lambda level_seed: split_of(layout_of(level_seed))
 
     def reason_to_reject(self, episode: PlayedEpisode) -> Reason | None:
         spec, outcome = self._recorder.spec, episode.ending.outcome
@@ -103,19 +96,23 @@ class _Attempt:
 
 
 class Player:
+    """One policy, playing episodes of one split under one of the spec's labels."""
+
     def __init__(
         self,
         recorder: Recorder,
         split: Split,
         label: str,
         policy: Policy[Any],
+        *,
+        watches: bool = True,
         epsilon: float | None = None,
     ) -> None:
-        """`epsilon` replaces the one that the spec has for this label."""
+        """`watches` says whether the policy looks at frames. `epsilon` replaces the label's."""
         self._recorder, self._split, self._label, self._policy = recorder, split, label, policy
-        self._epsilon = (
-            recorder.spec.policies[label].epsilon if epsilon is None else epsilon
-        ) or 0.0
+        self._watches = watches
+        own_epsilon = recorder.spec.policies[label].epsilon or 0.0
+        self._epsilon = own_epsilon if epsilon is None else epsilon
         self._filters = AttemptFilters(recorder, split, label)
 
     def play(self, indices: Iterable[int]) -> Iterator[PlayedEpisode]:
@@ -159,7 +156,7 @@ class Player:
                 break
             rejected["layout"] += 1
         key = (spec.seed, self._split, index, rejected.total())
-        recording = Recording(self._recorder, level)
+        recording = Recording(self._recorder, level, self._watches)
         context = EpisodeContext(
             episode_rng(*key, "policy"),
             level,
@@ -232,24 +229,31 @@ class PolicyMixture:
         self._policy_of = policy_schedule(recorder.spec.policies)
 
     def episodes(
-        self, split: Split, indices: range, resumed: EpisodeEntry | None = None
+        self, split: Split, indices: Iterable[int], resumed: EpisodeEntry | None = None
     ) -> Iterator[PlayedEpisode]:
         """The episodes at `indices`, in order.
 
         `resumed` is the first of them, if a shard already holds a part of it. That one is replayed,
         because a network on another machine might not choose the same actions again.
         """
+        indices = iter(indices)
         if resumed:
             self._recorder.close_idle_engines()  # Some emulators allow only one copy.
             with closing(Playback(self._recorder.spec)) as playback:
                 episode = playback.replay(resumed)
                 playback.seek(episode, episode.length)  # Write none of it if it goes differently.
                 yield episode
-            indices = indices[1:]
-        streams = {label: self._stream(label, split, indices) for label in self.policies}
+            next(indices)
+        indices, *copies = itertools.tee(indices, 1 + len(self.policies))
+        streams = {
+            label: self._stream(label, split, copy)
+            for label, copy in zip(self.policies, copies, strict=True)
+        }
         for index in indices:
             yield next(streams[self._policy_of(index)])
 
-    def _stream(self, label: str, split: Split, indices: range) -> Iterator[PlayedEpisode]:
-        player = Player(self._recorder, split, label, self.policies[label])
+    def _stream(self, label: str, split: Split, indices: Iterator[int]) -> Iterator[PlayedEpisode]:
+        """The episodes of those indices that are this policy's."""
+        watches = needs_frames(self._recorder.spec.policies[label])
+        player = Player(self._recorder, split, label, self.policies[label], watches=watches)
         return player.play(index for index in indices if self._policy_of(index) == label)

@@ -49,12 +49,12 @@ class Behaviour(NamedTuple):
     not_reproducible: str | None
 
 
-def character_of(spec: Spec, label: str, load: Callable[[], Policy[Any]]) -> Behaviour:
+def try_policy(spec: Spec, label: str, load: Callable[[], Policy[Any]]) -> Behaviour:
     """Try out a policy in a deterministic environment. `load` makes it anew."""
     policy = load()
-    first, reseeded = (_try_out(spec, label, policy, seed) for seed in (0, 1))
+    first, reseeded = (_play_trial(spec, label, policy, seed) for seed in (0, 1))
     del policy  # Two copies of a network may not fit into memory.
-    is_stable = _match(first.fingerprint, _try_out(spec, label, load(), 0).fingerprint)
+    is_stable = _match(first.fingerprint, _play_trial(spec, label, load(), 0).fingerprint)
     # A generator that ends in one state from both seeds has been seeded by the policy or the game,
     # and one that only the first trial used has served to load something.
     drawn = [name for name, draw in first.drawn.items() if reseeded.drawn.get(name, draw) != draw]
@@ -67,12 +67,16 @@ def character_of(spec: Spec, label: str, load: Callable[[], Policy[Any]]) -> Beh
     return Behaviour(first.fingerprint if is_stable else (), reason)
 
 
+character_of = try_policy  # OLD
+
+
 def require_same_agent(frozen: FrozenSpec, label: str, policy: Policy[Any]) -> None:
     """Raises unless the policy acts as it did when the dataset was started."""
-    if not (due := frozen.provenance.policies[label].fingerprint):
+    if not (expected := frozen.provenance.policies[label].fingerprint):
         return
     for _ in range(_TRIES):
-        if _match(due, (trial := _try_out(frozen.spec, label, policy, 0)).fingerprint):
+        trial = _play_trial(frozen.spec, label, policy, 0)
+        if _match(expected, trial.fingerprint):
             return
     raise trial.error or UsageError(
         f"policy {label} chooses other actions in trial episodes than it did when this dataset "
@@ -98,13 +102,14 @@ def try_environment(spec: Spec, info: EnvInfo) -> list[str]:
 
 def require_held_out_splits(spec: Spec) -> None:
     """Raises if a policy of the user's would fill several splits with copies of one episode."""
+    if spec.capabilities.is_deterministic:
+        return
     splits = [split for split in SPLITS if spec.total_episodes(split)][:2]
     own = {label: named for label, named in spec.policies.items() if named.kind != "builtin"}
-    if spec.capabilities.is_deterministic or len(splits) < 2:
-        return
     for label, named in own.items():
         policy = load_policy(named, spec, backend(spec).describe(spec))
-        if all(_repeats(spec, splits, label, policy, *size) for size in _COMPARED):
+        trials = (_repeats(spec, splits, label, policy, *size) for size in _COMPARED)
+        if len(splits) == 2 and all(trials):
             raise UsageError(
                 f"{splits[1]} would be a copy of {splits[0]}: {spec.env} ignores its seed, and "
                 f"policy {label} played the same episode in every trial.\n"
@@ -133,7 +138,7 @@ class _PolicyTrial(NamedTuple):
     error: RunError | None
 
 
-def _try_out(spec: Spec, label: str, policy: Policy[Any], seed: int) -> _PolicyTrial:
+def _play_trial(spec: Spec, label: str, policy: Policy[Any], seed: int) -> _PolicyTrial:
     """The policy's choices where it plays, and where random actions lead, which vary more.
 
     Its errors only end a trial, since the build reports those that really occur.
@@ -148,12 +153,13 @@ def _try_out(spec: Spec, label: str, policy: Policy[Any], seed: int) -> _PolicyT
         return actions
 
     watched, error = FunctionPolicy(1, policy.start, act), None
-    with seeded_globally(seed) as drawn, Recorder(variant, keeps_frames=False) as recorder:
+    with seeded_globally(seed) as drawn, Recorder(variant, with_frames=False) as recorder:
         info = recorder.info
         # If continuous actions were played, their rounding would grow from step to step.
         for epsilon in (1.0,) if info.continuous else (1.0, 0.0):
             try:
-                list(Player(recorder, split, label, watched, epsilon).play(range(_EPISODES)))
+                player = Player(recorder, split, label, watched, epsilon=epsilon)
+                list(player.play(range(_EPISODES)))
             except RunError as failure:
                 error = failure
     choices = np.nan_to_num(np.concatenate([[], *chosen]), posinf=0, neginf=0)

@@ -10,12 +10,19 @@ import numpy as np
 
 from dsbuild.engines.backends import backend, copies_are_independent, layout_hasher
 from dsbuild.engines.interface import Engine, Observed, scaled
-from dsbuild.format.columns import Arrays, Column, observation_columns_of, unpacked
+from dsbuild.format.columns import (
+    Arrays,
+    Column,
+    frame_columns_of,
+    unpacked,
+)
 from dsbuild.format.episodes import FrameSource, PlayedEpisode, Trajectory
+from dsbuild.format.frozen import stored_info
 from dsbuild.play.playback import FramesInMemory, Playback, fits_in_memory
 from dsbuild.spec import Spec
-from dsbuild.spec.environment import Action, Actions
-from dsbuild.spec.episode import CUT, Ending, Rejections
+from dsbuild.spec.environment import Action, Actions, Frames
+from dsbuild.spec.episode import CUT, Ending, Rejections, Split
+from dsbuild.spec.levels import layout_splits
 from dsbuild.system.errors import RunError
 from dsbuild.system.forks import cached_property
 
@@ -25,20 +32,16 @@ MEMORY_BUDGET = 128 << 20
 class Recorder:
     """What recordings share: a frame buffer, and as many engines as are in use at once."""
 
-    def __init__(self, spec: Spec, draws: bool = True, keeps_frames: bool = True) -> None:
-        self.spec = spec
-        self.draws = draws
-        """Whether policies get more than a level's first frame."""
-        self.keeps_frames = draws and keeps_frames and not spec.drawing_fields
-        """Whether the frames that policies see are kept for the episode's chunks."""
-        self._backend = backend(spec)
+    def __init__(self, spec: Spec, with_frames: bool = True) -> None:
+        """Without `with_frames`, its episodes have only actions, rewards and endings."""
+        self.spec, self._backend = spec, backend(spec)
         self.info = self._backend.describe(spec)
         """The engine's actions and its own frame shape, before any `resize`."""
-        self.frame_buffer = FrameBuffer(
-            self.info.frame_shape, spec.resize, beside=observation_columns_of(self.info)
-        )
-        self.playback = Playback(spec) if spec.drawing_fields else None
-        """The playback that draws the stored frames, if they are not the observations.
+        self.keeps_frames = with_frames and not spec.drawing_fields
+        """Whether the frames that policies see are kept for the episode's chunks."""
+        self.frame_buffer = FrameBuffer(frame_columns_of(stored_info(self.info, spec)))
+        self.playback = Playback(spec) if with_frames and spec.drawing_fields else None
+        """What draws the stored frames, if they are not those that policies see.
 
         It draws when a chunk is written, so that no large frame has to wait anywhere.
         """
@@ -51,8 +54,11 @@ class Recorder:
         return copies_are_independent(self.spec, self.info)
 
     @cached_property
-    def layout_of(self) -> Callable[[int], bytes]:
-        return layout_hasher(self.spec)
+    def split_of_level(self) -> Callable[[int], Split]:
+        """A function from a level seed to the split to which that level's layout belongs."""
+        layout_of = layout_hasher(self.spec)
+        split_of = layout_splits(self.spec, layout_of)
+        return lambda level_seed: split_of(layout_of(level_seed))
 
     def acquire_engine(self) -> Engine:
         """An engine that nothing else uses, until it is released."""
@@ -81,39 +87,37 @@ class Recorder:
 
 
 class Recording:
-    """One level being played and recorded."""
+    """One level being played and recorded. `is_watched` says whether a policy needs its frames."""
 
-    def __init__(self, recorder: Recorder, level_seed: int) -> None:
+    def __init__(self, recorder: Recorder, level_seed: int, is_watched: bool) -> None:
         self.level_seed = level_seed
         self.actions: list[Action] = []
-        self.ending: Ending | None = None
-        self._recorder = recorder
-        self._engine = recorder.acquire_engine()
-        self._max_length = recorder.spec.length_limit
         self.rewards: list[float] = []
+        self.ending: Ending | None = None
+        self._recorder, self._engine = recorder, recorder.acquire_engine()
+        self._draws = is_watched or recorder.keeps_frames
+        self._max_length, self._resize = recorder.spec.length_limit, recorder.spec.resize
         self._buffered = BufferedFrames(recorder.frame_buffer)
         self._frames: FrameSource = self._buffered
-        self.frame = self._engine.reset(level_seed).tobytes()
-        """The pixels of the latest frame."""
-        self._keep()
+        self._take_frame(self._engine.reset(level_seed))
 
     def observed(self) -> Observed:
         """The latest observation and `info`. Procgen has only its frame."""
         shape = self._recorder.info.frame_shape
         return self._engine.observed or Observed(np.ndarray(shape, np.uint8, self.frame), {})
 
-    def _keep(self) -> None:
+    def _take_frame(self, frame: Frames) -> None:
+        self.frame = frame.tobytes()
+        """The pixels of the latest frame that was drawn."""
         if self._recorder.keeps_frames:
+            row = scaled(frame, self._resize).tobytes() if self._resize else self.frame
             observed = self._engine.observed
-            self._buffered.append(self.frame, observed.kept if observed else b"")
+            self._buffered.append(row + observed.kept if observed else row)
 
     def step(self, action: Action) -> Ending | None:
-        if self._recorder.draws:
-            frame, reward, ending = self._engine.step(action)
-            self.frame = frame.tobytes()
-            self._keep()
-        else:
-            reward, ending = self._engine.act(action)
+        reward, ending = self._engine.act(action)
+        if self._draws:
+            self._take_frame(self._engine.draw())
         self.actions.append(action)
         self.rewards.append(reward)
         if ending or len(self.actions) == self._max_length:
@@ -124,8 +128,9 @@ class Recording:
         """Take these actions from the start, up to the one that ends the episode."""
         spec, keeps_frames = self._recorder.spec, self._recorder.keeps_frames
         if keeps_frames and not fits_in_memory(spec):
-            any(map(self.step, actions))
-            return
+            for action in actions:
+                if self.step(action):
+                    return
         planned, taken = itertools.tee(itertools.islice(actions, self._max_length))
         if keeps_frames:
             rollout = self._engine.record(planned)
@@ -153,44 +158,31 @@ class Recording:
 class FrameBuffer:
     """Where frames wait until their episode is written: in memory up to a budget, then on disk.
 
-    It holds frames of one shape for any number of episodes, and scales them to `resize` if given.
-    Each frame comes with the bytes of an item for each of the columns `beside`.
+    It holds rows for any number of episodes. A row is one frame's bytes of each of the columns.
     """
 
-    def __init__(
-        self,
-        frame_shape: tuple[int, int, int],
-        resize: tuple[int, int] | None = None,
-        budget: int = MEMORY_BUDGET,
-        beside: Mapping[str, Column] | None = None,
-    ) -> None:
-        self._shape = frame_shape
-        self._resize = None if resize == frame_shape[:2] else resize
-        height, width = resize or frame_shape[:2]
-        self.columns = {"frames": Column(np.dtype(np.uint8), (height, width, 3)), **(beside or {})}
-        self._frame_bytes = sum(column.row_bytes for column in self.columns.values())
-        self._room = budget // self._frame_bytes
+    def __init__(self, columns: Mapping[str, Column], budget: int = MEMORY_BUDGET) -> None:
+        self.columns = columns
+        self._row_bytes = sum(column.row_bytes for column in columns.values())
+        self._room = budget // self._row_bytes
         self._file: IO[bytes] | None = None
         self._file_size = 0
         self._free_offsets: list[int] = []
 
-    def put(self, frame: bytes, beside: bytes = b"") -> bytes | int:
-        """Store a frame. Returns a handle for `get`: the frame, or its offset in the file."""
-        if self._resize:
-            frame = scaled(np.ndarray(self._shape, np.uint8, frame), self._resize).tobytes()
-        frame += beside
+    def put(self, row: bytes) -> bytes | int:
+        """Store a row. Returns a handle for `get`: the row, or its offset in the file."""
         if self._room:
             self._room -= 1
-            return frame
+            return row
         if self._file is None:
             self._file = tempfile.TemporaryFile(prefix="dsbuild-")  # noqa: SIM115
         if not self._free_offsets:
             self._free_offsets.append(self._file_size)
-            self._file_size += self._frame_bytes
+            self._file_size += self._row_bytes
         offset = self._free_offsets.pop()
         try:
             self._file.seek(offset)
-            self._file.write(frame)
+            self._file.write(row)
             self._file.flush()
         except OSError as error:
             where = f"frames can't wait in {tempfile.gettempdir()} (set TMPDIR to move them)"
@@ -201,7 +193,7 @@ class FrameBuffer:
         if isinstance(handle, bytes):
             return handle
         assert self._file is not None
-        return os.pread(self._file.fileno(), self._frame_bytes, handle)
+        return os.pread(self._file.fileno(), self._row_bytes, handle)
 
     def release(self, handles: list[bytes | int]) -> None:
         offsets = [handle for handle in handles if isinstance(handle, int)] if self._file else []
@@ -220,8 +212,8 @@ class BufferedFrames:
         self._buffer = frame_buffer
         self._handles: list[bytes | int] = []
 
-    def append(self, frame: bytes, beside: bytes = b"") -> None:
-        self._handles.append(self._buffer.put(frame, beside))
+    def append(self, row: bytes) -> None:
+        self._handles.append(self._buffer.put(row))
 
     def read(self, start: int, stop: int) -> Arrays:
         rows = list(map(self._buffer.get, self._handles[start:stop]))

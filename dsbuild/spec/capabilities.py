@@ -79,6 +79,6 @@ ENGINES: dict[EngineName, Capabilities] = {
 
 
 def engines_for(env: str) -> list[Capabilities]:
-    """The engines that have this game, the ablest first, or the one that `NAME:ID` names."""
+    """The engines that have this game, in the order above, or the one that `NAME:ID` names."""
     prefix = env.partition(":")[0]
     return [engine for engine in ENGINES.values() if env in engine.games or prefix == engine.name]

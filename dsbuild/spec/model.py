@@ -55,6 +55,7 @@ OTHER_TOTAL = {
 }
 """The total in the other unit, which each total replaces."""
 OTHER_LEVELS = {"levels_train": "num_levels_train", "num_levels_train": "levels_train"}
+"""The same for the two ways to name train's levels."""
 MAX_EPISODE_LENGTH = 1_000_000
 USUAL_LENGTH_LIMIT = 1000
 """Where episodes are cut in an environment that has no time limit of its own."""
@@ -124,7 +125,7 @@ class Spec(Sparse):
         "Several make a mixture.",
     )
     weight_by: Annotated[Literal["episodes", "frames"], AnyCase, OMIT_DEFAULT] = Field(
-        default="episodes", description="What a mixture's weights are shares of."
+        default="episodes", description="What a mixture's weights are fractions of."
     )
     epsilon: Probability = Field(
         default=0.0, description="Chance that a random action replaces the policy's."
@@ -182,7 +183,7 @@ class Spec(Sparse):
     )
     num_workers: Annotated[int, Field(ge=1, le=100_000), NotBool] | None = Field(
         default=None,
-        description="The parts that the work is divided into. Default: the usable CPUs.",
+        description="The shares that the work is divided into. Default: the usable CPUs.",
     )
 
     @classmethod
@@ -253,7 +254,7 @@ class Spec(Sparse):
 
     @property
     def capabilities(self) -> Capabilities:
-        """What its engine can do. Until it names one, that is the ablest that has the game."""
+        """What its engine can do. Until it names one, that is the one that can do most."""
         return ENGINES[self.engine] if self.engine else engines_for(self.env)[0]
 
     @property

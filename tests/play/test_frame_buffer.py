@@ -1,5 +1,7 @@
 import numpy as np
 
+from dsbuild.engines.interface import scaled
+from dsbuild.format.columns import Column
 from dsbuild.play.recorder import BufferedFrames, FrameBuffer
 
 
@@ -8,7 +10,7 @@ def frame(value):
 
 
 def test_frames_beyond_the_budget_wait_on_disk_and_space_is_reused():
-    frame_buffer = FrameBuffer((2, 2, 3), budget=5 * 12)
+    frame_buffer = FrameBuffer({"frames": Column(np.dtype(np.uint8), (2, 2, 3))}, budget=5 * 12)
     for _ in range(3):
         even, odd = BufferedFrames(frame_buffer), BufferedFrames(frame_buffer)
         for value in range(20):
@@ -24,6 +26,4 @@ def test_frames_beyond_the_budget_wait_on_disk_and_space_is_reused():
 
 def test_shrinking_averages_and_keeps_height_and_width_apart():
     pixels = np.repeat(np.array([[0, 20, 100, 200], [20, 40, 100, 200]], np.uint8), 3)
-    frames = BufferedFrames(FrameBuffer((2, 4, 3), resize=(1, 2)))
-    frames.append(pixels.tobytes())
-    assert list(frames.read(0, 1)["frames"].flat) == [20, 20, 20, 150, 150, 150]
+    assert list(scaled(pixels.reshape(2, 4, 3), (1, 2)).flat) == [20, 20, 20, 150, 150, 150]

@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable, Iterable
 
 from dsbuild.engines.procgen.state import Grid, World
+from dsbuild.play.planning.planner import WHOLE_LEVEL, Goal, Move
 from dsbuild.play.planning.routes import UNREACHABLE, cells_at, cells_of, distance, flood, length
-from dsbuild.play.planning.search import WHOLE_LEVEL, Goal, Move
 from dsbuild.spec.games import (
     DOWN,
     FIRE,

@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from dsbuild.engines.procgen.state import World
-from dsbuild.play.planning.planner import Planner
+from dsbuild.play.planning.planner import Goal, Move, Planner
 from dsbuild.play.planning.routes import length
-from dsbuild.play.planning.search import Goal, Move
 from dsbuild.play.policies.expert import planning_policy
 from dsbuild.play.policies.interface import Policy, PolicyContext
 from dsbuild.spec.games import LEFT_UP, NOOP, RIGHT_UP, UP, time_limit

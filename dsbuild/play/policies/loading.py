@@ -1,8 +1,9 @@
-"""The policy that a name stands for: a built-in one, an ONNX network, or the user's code."""
+"""Making a policy: a built-in one, an ONNX network, or one from the user's code or function."""
 
 import functools
 import importlib
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -10,10 +11,12 @@ from typing import Any
 
 from dsbuild.engines.backends import capabilities_here
 from dsbuild.play.policies import scripted
-from dsbuild.play.policies.interface import Policy, PolicyContext, PolicyFactory
+from dsbuild.play.policies.interface import FunctionPolicy, Policy, PolicyContext, PolicyFactory
 from dsbuild.spec import PolicySpec, Spec
-from dsbuild.spec.environment import EnvInfo
+from dsbuild.spec.environment import EnvInfo, Frames
 from dsbuild.spec.policies import FORM
+from dsbuild.system.arguments import whole_number
+from dsbuild.system.arrays import as_numpy
 from dsbuild.system.errors import UsageError, suggest
 from dsbuild.system.user_code import explain, search
 
@@ -88,6 +91,30 @@ def load_policy(policy: PolicySpec, spec: Spec, info: EnvInfo) -> Policy[Any]:
     if policy.path and policy.kind == "onnx":
         return _load_onnx(policy.path, context)
     return _load_code(policy, context)
+
+
+def as_policy(given: Any, n_envs: int) -> Policy[Any]:
+    """A policy that plays as `given` does, whose actions may be a tensor on any device."""
+    if isinstance(given, type):
+        raise UsageError(f"policy should be an instance of {given.__name__}, not the class")
+    if hasattr(given, "start") and hasattr(given, "act"):
+        claimed: Any = getattr(given, "batch_size", None)
+        size = whole_number("a policy's batch_size", claimed, 1)
+        return FunctionPolicy(size, given.start, lambda *both: as_numpy(given.act(*both)))
+    if not callable(given):
+        raise UsageError(
+            f"policy should be a name, a dsbuild.Policy or a function of frames, not {given!r:.80}"
+        )
+
+    def choose(frames: Frames, _: Sequence[None]) -> Any:
+        frames.setflags(write=True)  # PyTorch warns otherwise, and nothing else uses this copy.
+        return as_numpy(given(frames))
+
+    return FunctionPolicy(n_envs, lambda _: None, choose)
+
+
+def name_of(given: object) -> str:
+    return str(getattr(given, "__qualname__", type(given).__name__)).rpartition("<locals>.")[2]
 
 
 def needs_frames(policy: PolicySpec) -> bool:

@@ -36,32 +36,19 @@ def save(files):
 
 
 @pytest.mark.parametrize(
-    ("checkpoint", "named"),
-    [
-        ("saved/model.pth", "saved/model.pth"),
-        ("saved/ppo.zip", "saved/ppo.zip"),
-        ("saved", "saved/model.pth"),
-        ("saved.zip", "model.pth in saved.zip"),
-        ("nested.zip", "saved/model.pth in nested.zip"),
-    ],
+    "checkpoint", ["saved/model.pth", "saved/ppo.zip", "saved", "saved.zip", "nested.zip"]
 )
-def test_a_git_lfs_pointer_is_named_with_the_command_that_fetches_it(refusal, checkpoint, named):
+def test_a_git_lfs_pointer_is_named_with_the_command_that_fetches_it(refusal, checkpoint):
     save({"model.pth": POINTER, "ppo.zip": POINTER})
     message = refusal(checkpoint)
-    assert f"{named} is a Git LFS pointer" in message and "git lfs pull" in message
+    assert f"{checkpoint} holds a Git LFS pointer" in message and "git lfs pull" in message
 
 
 @pytest.mark.parametrize("checkpoint", ["saved", "saved.zip", "nested.zip"])
-def test_a_stable_baselines_agent_is_named_with_the_way_to_play_it(refusal, checkpoint):
+def test_a_stable_baselines_agent_is_refused_with_the_way_to_play_it(refusal, checkpoint):
     save(dict.fromkeys(BASELINES, ""))
     message = refusal(checkpoint)
-    assert f"{checkpoint} holds a Stable-Baselines3 agent" in message and "--policy" in message
-
-
-@pytest.mark.parametrize("checkpoint", ["saved", "saved.zip"])
-def test_without_a_model_file_the_likely_checkpoints_are_listed(refusal, checkpoint):
-    save({"README.md": "", "agent.pt": POINTER})
-    assert f"{checkpoint} holds no model.pth; it holds agent.pt. " in refusal(checkpoint)
+    assert f"{checkpoint} holds no model.pth" in message and "Stable-Baselines3" in message
 
 
 def test_an_archive_with_a_wrong_checksum_is_to_be_copied_again(refusal):

@@ -110,12 +110,6 @@ def test_other_networks_are_refused(convert, changes, complaint):
     assert complaint in result.stderr
 
 
-@pytest.mark.parametrize("layer", ["action_net", "q_net.q_net.0", "critic_target.qf0.0"])
-def test_weights_out_of_a_stable_baselines_archive_are_named(convert, layer):
-    torch.save({f"{layer}.weight": torch.ones(2, 4), f"{layer}.bias": torch.ones(2)}, "policy.pth")
-    assert "policy.pth holds a Stable-Baselines3 agent" in convert("policy.pth").stderr
-
-
 def test_a_checkpoint_that_was_cut_short_is_called_damaged(convert):
     torch.save(impala()[0], "agent.pt")
     Path("agent.pt").write_bytes(Path("agent.pt").read_bytes()[:5000])

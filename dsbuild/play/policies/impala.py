@@ -1,53 +1,22 @@
-"""An IMPALA-CNN in a PyTorch checkpoint, under the names that each project gives its layers."""
+"""An IMPALA-CNN: recognising it among a checkpoint's weights, and writing it as an ONNX graph."""
 
-import io
 import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from dsbuild.play.policies.checkpoints.finding import SavedWeights, stable_baselines_error
 from dsbuild.system.errors import UsageError
 
 Weights = Mapping[str, NDArray[np.float32]]
 
-_STATE_DICT_KEYS = ("state_dict", "model_state_dict", "model", "agent")
-_KEY_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")  # added by DDP and torch.compile
-# Layers of Stable-Baselines3's PPO and A2C, of its DQN, and of its SAC and TD3.
-_BASELINES_LAYERS = re.compile(r"(action_net|q_net\.q_net|critic_target\.qf0)\.")
-
 FRAME_SHAPE = (64, 64, 3)
 _CONVOLUTIONS_PER_STAGE = 5  # one before the pooling, and two residual blocks of two
-
-
-def load_weights(checkpoint: SavedWeights) -> Weights:
-    """The float32 tensors of a saved state dict. No code that the checkpoint holds is run."""
-    import torch
-
-    path, content = checkpoint
-    try:
-        saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    except Exception as error:  # What a damaged pickle raises depends on where the damage is.
-        raise UsageError(
-            f"{path} is damaged, is not a PyTorch checkpoint, or holds more than weights "
-            f"({type(error).__name__}). Save it with `torch.save(network.state_dict(), path)`."
-        ) from error
-    if not isinstance(saved, Mapping):
-        raise UsageError(f"{path} holds a {type(saved).__name__}, not a state dict")
-    state = next(
-        (saved[key] for key in _STATE_DICT_KEYS if isinstance(saved.get(key), Mapping)), saved
-    )
-    if any(_BASELINES_LAYERS.match(str(key)) for key in state):
-        raise stable_baselines_error(path)
-    return {
-        _KEY_PREFIXES.sub("", str(key)): value.detach().float().numpy()
-        for key, value in state.items()
-        if isinstance(value, torch.Tensor)
-    }
+_SAME_PADDING = [1, 1, 1, 1]
 
 
 class Layer(NamedTuple):
@@ -63,6 +32,13 @@ class Impala:
     project: str
     stages: list[list[Layer]]
     dense: list[Layer]
+
+    def __str__(self) -> str:
+        channels = ", ".join(str(first.bias.size) for first, *_ in self.stages)
+        return (
+            f"an IMPALA-CNN of {self.project}, with channels {channels}, ReLU, "
+            f"and {self.dense[-1].bias.size} actions"
+        )
 
 
 class _LayerPatterns(NamedTuple):
@@ -149,3 +125,55 @@ def _check_layer(layer: Layer, shape: tuple[int, ...]) -> int:
             f"not {shape} and {shape[:1]}"
         )
     return shape[0]
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        output = f"{operator}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def constant(self, name: str, value: NDArray[np.float32]) -> str:
+        self.constants.append(numpy_helper.from_array(value, name))
+        return name
+
+    def layer(self, layer: Layer, x: str) -> str:
+        weight = self.constant(f"{layer.name}.weight", layer.weight)
+        bias = self.constant(f"{layer.name}.bias", layer.bias)
+        if layer.weight.ndim == 4:
+            return self.add("Conv", x, weight, bias, pads=_SAME_PADDING)
+        return self.add("Gemm", x, weight, bias, transB=1)
+
+
+def to_onnx(network: Impala, metadata: Mapping[str, str]) -> bytes:
+    graph = _Graph()
+    x = graph.add("Cast", graph.add("Transpose", "frames", perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
+    x = graph.add("Div", x, graph.constant("white", np.array(255, np.float32)))
+    for first, *residual in network.stages:
+        x = graph.layer(first, x)
+        x = graph.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=_SAME_PADDING)
+        for block in (residual[:2], residual[2:]):
+            skip = x
+            for layer in block:
+                x = graph.layer(layer, graph.add("Relu", x))
+            x = graph.add("Add", x, skip)
+    x = graph.add("Flatten", x)
+    for layer in network.dense:
+        x = graph.layer(layer, graph.add("Relu", x))
+    graph.nodes[-1].output[0] = "logits"
+
+    actions = network.dense[-1].bias.size
+    frames = helper.make_tensor_value_info("frames", TensorProto.UINT8, ["N", *FRAME_SHAPE])
+    logits = helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["N", actions])
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "impala_cnn", [frames], [logits], graph.constants),
+        # The newest versions, which are the defaults, may be too new for the installed runtime.
+        ir_version=8,
+        opset_imports=[helper.make_opsetid("", 17)],
+    )
+    helper.set_model_props(model, dict(metadata))
+    return bytes(model.SerializeToString())

@@ -1,1 +1,0 @@
-"""Converts other projects' IMPALA-CNN checkpoints to ONNX policies."""
