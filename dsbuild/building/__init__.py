@@ -1,1 +1,1 @@
-"""From a spec to a finished dataset: plan, executors, worker, writer and merge."""
+"""From a spec to a finished dataset. Start at `plan_build` in builder.py."""

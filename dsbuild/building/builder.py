@@ -5,25 +5,23 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, overload
 
-from dsbuild.building.executors.choice import WorkerChoice
-from dsbuild.building.executors.interface import Executor
+from dsbuild.building.executors.interface import Executor, WorkerChoice
 from dsbuild.building.executors.local import LocalExecutor
 from dsbuild.building.extension import cancel_extensions, plan_extension
 from dsbuild.building.freeze import check_spec, freeze
 from dsbuild.building.pilot import in_episodes, needs_pilot
 from dsbuild.building.plan import Plan, Workload
-from dsbuild.building.requests import divide, is_started, read_request
+from dsbuild.building.requests import is_started, read_request, requests_to_build
 from dsbuild.building.resuming import resume
-from dsbuild.building.running import Build, Built
+from dsbuild.building.running import Build, Built, StartNote
 from dsbuild.format.folder import Folder
 from dsbuild.format.manifest import Manifest
 from dsbuild.locations.members import as_returned, members_of
 from dsbuild.spec import Spec
 from dsbuild.spec.recipe import given_fields
 from dsbuild.system.errors import UsageError
-from dsbuild.writing.starting import StartNote
 
-_HERE, _ALL_WORKERS = LocalExecutor(), WorkerChoice()
+_THIS_MACHINE, _ALL_WORKERS = LocalExecutor(), WorkerChoice()
 
 
 @overload
@@ -74,7 +72,7 @@ def build(
 def plan_build(
     given: Mapping[str, Any],
     folder: Folder,
-    executor: Executor = _HERE,
+    executor: Executor = _THIS_MACHINE,
     choice: WorkerChoice = _ALL_WORKERS,
     will_start: bool = False,
 ) -> Build:
@@ -83,7 +81,7 @@ def plan_build(
     Every dataset is checked before any pilot plays. Nothing is written, except the note that
     covers the pilots of a build that `will_start`.
     """
-    requests = divide(given, members_of(folder))
+    requests = requests_to_build(given, members_of(folder))
     plans = {member: resume(member, own) for member, own in requests.items() if is_started(member)}
     new = {member: check_spec(own) for member, own in requests.items() if member not in plans}
     note = StartNote(folder, requests)
@@ -116,8 +114,8 @@ def extend(
     `cancel` gives up an unfinished extension instead, and returns to the finished dataset.
     """
     given, executor, choice = given_fields(fields), LocalExecutor(jobs), WorkerChoice.of(worker_ids)
-    if cancel is not False:
-        if cancel is not True or worker_ids is not None:
-            raise UsageError("cancel is True or False, and goes for all workers")
+    if cancel:
+        if worker_ids is not None:
+            raise UsageError("cancel goes for all workers, so it takes no worker_ids")
         return as_returned(cancel_extensions(given, members_of(path)))
     return plan_extension(given, Folder.at(path), executor, choice).start().run()

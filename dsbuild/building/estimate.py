@@ -5,8 +5,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Self
+from dataclasses import astuple, dataclass
 
 from dsbuild.building.plan import Plan
 from dsbuild.engines.backends import backend
@@ -16,7 +15,8 @@ from dsbuild.play.recorder import Recorder
 from dsbuild.spec.episode import SPLITS
 from dsbuild.writing.shares import ShareWriter
 
-SAMPLE_SECONDS = 8.0
+_SAMPLE_SECONDS = 8.0
+_MIN_SECONDS_PER_DATASET = 2
 _MAX_GROWTH = 8
 _SHARD_OVERHEAD_BYTES = 96 << 10
 """ArrayRecord pads the records to 64 KiB, by half of that on average, and adds one more block."""
@@ -25,10 +25,10 @@ _SHARD_OVERHEAD_BYTES = 96 << 10
 @dataclass(frozen=True)
 class Estimate:
     sampled_episodes: int
-    margin: float | None
-    """The frames' relative error, at 95%. None if there was time for only one episode."""
     episodes: int
     frames: int
+    variance: float
+    """Of `frames`. It is NaN if there was time for only one episode."""
     shards: int
     files: int
     size_bytes: int
@@ -36,74 +36,62 @@ class Estimate:
     """The time for one worker after the other, on this machine as busy as it is now."""
     cpu_seconds: float
 
-    @classmethod
-    def total(cls, parts: Sequence[Self]) -> Self:
-        """The sum for several datasets, whose errors are independent."""
-        names = [field.name for field in fields(cls) if field.name != "margin"]
-        sums = {name: sum(getattr(part, name) for part in parts) for name in names}
-        errors = [part.margin * part.frames for part in parts if part.margin is not None]
-        margin = math.hypot(*errors) / sums["frames"] if len(errors) == len(parts) else None
-        return cls(margin=margin, **sums)
+    @property
+    def margin(self) -> float:
+        """The frames' relative error, at 95%."""
+        return 1.96 * math.sqrt(self.variance) / self.frames
 
 
-@dataclass(frozen=True)
-class _Sample:
-    lengths: list[int]
-    chunks: int
-    payload_bytes: int
-    seconds: float
-    cpu_seconds: float
+def estimate(plans: Sequence[Plan], seconds: float = _SAMPLE_SECONDS) -> Estimate:
+    """What these datasets cost in all, whatever is built. The last samples take about `seconds`."""
+    each = max(seconds / len(plans), min(seconds, _MIN_SECONDS_PER_DATASET))
+    parts = [astuple(_from_growing_samples(plan, each)) for plan in plans]
+    return Estimate(*map(sum, zip(*parts, strict=True)))
 
 
-def estimate(plan: Plan, seconds: float = SAMPLE_SECONDS) -> Estimate:
-    """The whole dataset's cost, whatever is built. The last sample takes about `seconds`."""
-    spec = plan.spec
-    episodes = sum(map(spec.total_episodes, SPLITS))
-    backend(spec).warm_up(spec)
-    # Each sample is played to its end: stopping by the clock would favour short episodes.
-    sample = _sample(plan, 1)
-    while (size := len(sample.lengths)) < episodes and sample.seconds < seconds / 2:
-        growth = min(seconds / sample.seconds, _MAX_GROWTH)
-        sample = _sample(plan, min(int(size * growth), episodes))
-
-    shares = [len(plan.frozen.share(split, w)) for split in SPLITS for w in plan.frozen.worker_ids]
-    full_shards = [share * sample.chunks / size / spec.chunks_per_file for share in shares]
-    shards = sum(map(math.ceil, full_shards))
-    scale, frames = episodes / size, [length + 1 for length in sample.lengths]
-    spread = statistics.stdev(frames) / statistics.fmean(frames) if size > 1 else None
-    return Estimate(
-        sampled_episodes=size,
-        margin=spread and 1.96 * spread * math.sqrt(1 / size - 1 / episodes),
-        episodes=episodes,
-        frames=round(scale * sum(frames)),
-        shards=shards,
-        files=2 * shards + len(plan.frozen.worker_ids) + 2,  # receipts, metadata, spec, manifest
-        size_bytes=round(scale * sample.payload_bytes) + shards * _SHARD_OVERHEAD_BYTES,
-        seconds=scale * sample.seconds,
-        cpu_seconds=scale * sample.cpu_seconds,
-    )
+def _from_growing_samples(plan: Plan, seconds: float) -> Estimate:
+    """Each sample is played to its end: stopping by the clock would favour short episodes."""
+    backend(plan.spec).warm_up(plan.spec)
+    size = 1
+    while True:
+        result = _from_sample(plan, size)
+        taken = result.seconds * size / result.episodes
+        if size == result.episodes or taken >= seconds / 2:
+            return result
+        size = min(int(size * min(seconds / taken, _MAX_GROWTH)), result.episodes)
 
 
-def _sample(plan: Plan, episodes: int) -> _Sample:
-    """The first episodes of train, as one worker would build them."""
-    changes = {f"total_episodes_{split}": 0 for split in SPLITS}
-    changes |= {"total_episodes_train": episodes, "num_workers": 1}
-    frozen = plan.frozen.updated(spec=plan.spec.model_copy(update=changes), earlier_sizes=())
-    with (
-        tempfile.TemporaryDirectory(prefix="dsbuild-") as scratch,
-        Recorder(plan.frozen.spec) as recorder,
-    ):
+def _from_sample(plan: Plan, size: int) -> Estimate:
+    """Builds `size` episodes of the largest split as one worker would, and scales them up."""
+    spec, workers = plan.spec, plan.frozen.worker_ids
+    largest = max(SPLITS, key=spec.total_episodes)
+    totals = {f"total_episodes_{split}": size if split == largest else 0 for split in SPLITS}
+    small = spec.model_copy(update=totals | {"num_workers": 1})
+    frozen = plan.frozen.updated(spec=small, earlier_sizes=())
+    with tempfile.TemporaryDirectory(prefix="dsbuild-") as scratch, Recorder(spec) as recorder:
         folder, mixture = Folder.at(scratch), PolicyMixture(recorder, plan.policies)
         started, cpu_started = time.monotonic(), time.process_time()
         ShareWriter(folder, frozen, 0).write(mixture.episodes)
         seconds, cpu_seconds = time.monotonic() - started, time.process_time() - cpu_started
-        receipts = [receipt for receipt, _ in folder.receipts(frozen, "train", 0)]
-    shards = [receipt.shard for receipt in receipts if receipt.shard]
-    return _Sample(
-        lengths=[entry.length for receipt in receipts for entry in receipt.new_episodes],
-        chunks=sum(shard.num_chunks for shard in shards),
-        payload_bytes=sum(shard.size_bytes - _SHARD_OVERHEAD_BYTES for shard in shards)
-        + sum(len(receipt.to_bytes()) for receipt in receipts),
-        seconds=seconds,
-        cpu_seconds=cpu_seconds,
+        receipts = [receipt for receipt, _ in folder.receipts(frozen, largest, 0)]
+    files = [receipt.shard for receipt in receipts if receipt.shard]
+    frames = [entry.length + 1 for receipt in receipts for entry in receipt.new_episodes]
+    chunks = sum(file.num_chunks for file in files)
+    payload = sum(file.size_bytes - _SHARD_OVERHEAD_BYTES for file in files)
+    payload += sum(len(receipt.to_bytes()) for receipt in receipts)
+
+    shares = [len(plan.frozen.share(split, worker)) for split in SPLITS for worker in workers]
+    shards = sum(math.ceil(share * chunks / size / spec.chunks_per_file) for share in shares)
+    episodes = sum(shares)
+    scale, spread = episodes / size, statistics.variance(frames) if size > 1 else math.nan
+    return Estimate(
+        sampled_episodes=size,
+        episodes=episodes,
+        frames=round(scale * sum(frames)),
+        variance=spread * scale * (episodes - size),
+        shards=shards,
+        files=2 * shards + len(workers) + 2,  # receipts, metadata, spec, manifest
+        size_bytes=round(scale * payload) + shards * _SHARD_OVERHEAD_BYTES,
+        seconds=scale * seconds,
+        cpu_seconds=scale * cpu_seconds,
     )

@@ -10,14 +10,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dsbuild.building.executors.choice import WorkerChoice
-from dsbuild.building.executors.interface import Executor
+from dsbuild.building.executors.interface import Executor, WorkerChoice
 from dsbuild.building.logs import forget_run
 from dsbuild.building.pilot import in_episodes
 from dsbuild.building.plan import Plan, Workload
-from dsbuild.building.requests import divide_existing, require_follows_spec
+from dsbuild.building.requests import requests_to_extend, require_follows_spec
 from dsbuild.building.resuming import require_playable, resume
-from dsbuild.building.running import Build
+from dsbuild.building.running import Build, StartNote
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.manifest import Manifest
@@ -36,7 +35,6 @@ from dsbuild.spec.policies import with_weights
 from dsbuild.spec.recipe import overlay
 from dsbuild.spec.versions import FORMAT_VERSION
 from dsbuild.system.errors import DataError, UsageError
-from dsbuild.writing.starting import StartNote, require_whole_start
 
 TOTALS = tuple(OTHER_TOTAL)
 
@@ -47,12 +45,14 @@ def plan_extension(
     """An extension that is ready to start. It writes nothing. One that has started is resumed."""
     members, totals = members_of(folder), {key: given[key] for key in given if key in TOTALS}
     if members.unstarted or not totals:
-        require_whole_start(members)
-    requests = divide_existing(given, members)
-    plans = {member: _extendable(member, own) for member, own in requests.items()}
+        members.require_whole_start()
+    requests = requests_to_extend(given, members)
+    plans = {member: _present_plan(member, own) for member, own in requests.items()}
     asked = {member: _asked(plan, totals) for member, plan in plans.items()}
     for member, plan in plans.items():
-        if _may_grow(plan.spec, asked[member]):  # The user must name any code before a pilot runs.
+        spec = asked[member]
+        is_larger = any(spec.total_episodes(s) > plan.spec.total_episodes(s) for s in SPLITS)
+        if is_larger or spec.total_frames:  # Any code must be named before a pilot runs.
             require_playable(plan, requests[member])
     larger = in_episodes(asked, executor.jobs)
     added = {member: _added(member, asked[member], larger[member]) for member in requests}
@@ -75,9 +75,9 @@ def plan_extension(
     return Build(workload, requests, executor, choice, StartNote(folder, requests))
 
 
-def _extendable(member: Member, given: Mapping[str, Any]) -> Plan:
+def _present_plan(member: Member, given: Mapping[str, Any]) -> Plan:
     """The plan of the member at its present size."""
-    require_follows_spec(member.folder, member.published_spec, "extended")
+    require_follows_spec(member.folder, member.published_spec, "extending")
     return resume(member, {k: v for k, v in given.items() if k not in (*TOTALS, "num_workers")})
 
 
@@ -104,28 +104,19 @@ def _asked(plan: Plan, totals: Mapping[str, Any]) -> Spec:
     return Spec.parse(overlay(stored, {k: v for k, v in totals.items() if k not in reached}))
 
 
-def _may_grow(stored: Spec, asked: Spec) -> bool:
-    is_larger = any(asked.total_episodes(split) > stored.total_episodes(split) for split in SPLITS)
-    return is_larger or bool(asked.total_frames)
-
-
 def _added(member: Member, asked: Spec, larger: Spec) -> Spec | None:
     """A spec of as many episodes as there are to add, if any."""
-    added, finished = {}, member.published_spec.spec
+    added = {}
     for split in SPLITS:
         old, new = member.frozen.spec.total_episodes(split), larger.total_episodes(split)
         if new < old:
             frames = asked.total_frames.get(split)
             wanted = f"{frames:,} frames come to about" if frames else "this asks for"
-            sizes = f"{old:,} episodes in {split}, and {wanted} {new:,}"
-            if finished.total_episodes(split) < old:
-                raise UsageError(
-                    f"{member.folder} is being extended from {finished.total_episodes(split):,} "
-                    f"to {sizes}.\nAn extension can only grow. {cancel_advice(member.location)}"
-                )
+            is_under_way = member.published_spec.spec.total_episodes(split) < old
+            way_back = f" {cancel_advice(member.location)}" if is_under_way else ""
             raise UsageError(
-                f"{member.folder} has a total of {sizes}.\n"
-                f"A dataset can only grow: give its new total, not the number to add."
+                f"{member.folder} has a total of {old:,} episodes in {split}, and {wanted} {new:,}."
+                f"\nA dataset can only grow: give its new total, not the number to add.{way_back}"
             )
         added[f"total_episodes_{split}"] = new - old
     return larger.model_copy(update=added) if any(added.values()) else None
@@ -158,7 +149,7 @@ def cancel_extensions(given: Mapping[str, Any], members: Members) -> dict[str, M
     if others := sorted(given.keys() - {"env"}):
         raise UsageError(f"cancelling returns to the finished size, so it takes no {others[0]}")
     members.folder.storage.require_safe_writes()
-    named = divide_existing(given, members)
+    named = requests_to_extend(given, members)
     # A game that is still being built for the first time has no size to return to.
     manifests = {member: member.manifest for member in named if member not in members.being_added}
     for member, manifest in manifests.items():
@@ -181,7 +172,7 @@ def cancel_extensions(given: Mapping[str, Any], members: Members) -> dict[str, M
             f"`--env {member.name}` deletes it.",
             stacklevel=1,
         )
-    for member in (member for member in named if member not in manifests):
+    for member in named.keys() - manifests.keys():
         warnings.warn(give_up_advice(member.folder), stacklevel=1)
     return {member.name: manifest for member, manifest in manifests.items()}
 

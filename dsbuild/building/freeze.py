@@ -1,19 +1,12 @@
 """Settling what a spec leaves open, and checking that it can be built here."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-from dsbuild.engines.backends import (
-    backend,
-    capabilities_here,
-    engine_name,
-    reports_success,
-    with_time_limit,
-)
+from dsbuild.engines.backends import backend, capabilities_here, reports_success, with_time_limit
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import (
     FrozenSpec,
@@ -24,10 +17,8 @@ from dsbuild.format.frozen import (
 )
 from dsbuild.play.policies.loading import load_policy, policy_file
 from dsbuild.play.policy_checks import character_of, try_environment
-from dsbuild.play.requirements import environment_changes
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.environment import EnvInfo
-from dsbuild.spec.games import MAX_RENDER_SIZE, OBSERVATION_SIZE
 from dsbuild.system.errors import UsageError
 from dsbuild.system.files import sha256_of
 from dsbuild.system.packages import package_advice
@@ -49,19 +40,11 @@ def check_spec(given: Mapping[str, Any]) -> CheckedSpec:
     asked = Spec.parse(given)
     empty = {f"total_episodes_{s}": 0 for s, frames in asked.total_frames.items() if not frames}
     spec = with_time_limit(asked).model_copy(update=empty)
-    name, engine = engine_name(spec), backend(spec)
+    name, engine = capabilities_here(spec).name, backend(spec)
     native = engine.describe(spec)
     stored = stored_info(native, spec)
     check_chunk_size(spec, stored)
     origins = {label: policy_origin(policy, spec) for label, policy in spec.policies.items()}
-    is_enlarged = not spec.render_size and max(spec.resize or [0]) > OBSERVATION_SIZE
-    if is_enlarged and capabilities_here(spec).can("draw"):
-        warnings.warn(
-            f"resize only blurs Procgen's frames of {OBSERVATION_SIZE} pixels to enlarge them. "
-            f"With `--render-size {min(max(stored.frame_shape), MAX_RENDER_SIZE)}`, the game "
-            "draws them at that size.",
-            stacklevel=2,
-        )
     if (is_judged := reports_success(spec)) is False and "failure" in spec.keep_outcome:
         raise UsageError(
             f"{spec.env} doesn't say whether an episode is a success, so none is a failure.\n"
@@ -108,24 +91,6 @@ def freeze(checked: CheckedSpec, sized: Spec, num_workers: int, folder: Folder) 
         frame_weights=tuple(p.weight for p in asked.policy) if asked.weight_by == "frames" else (),
         default_length=checked.default_length,
     )
-
-
-def require_same_engine(frozen: FrozenSpec) -> None:
-    """Raises unless what plays the spec here would go on with the same kind of episodes."""
-    spec = frozen.spec
-    if keys := environment_changes(frozen):
-        raise UsageError(
-            f"{spec.env} has another {', '.join(keys)} than when this dataset was started.\n"
-            "Install the versions that the provenance in its spec.json lists."
-        )
-    if spec.capabilities.releases_draw_differently:
-        name, there = frozen.provenance.engine, frozen.provenance.engine_version
-        if there != (here := backend(spec).versions(spec)[name]):
-            raise UsageError(
-                "this dataset was started with another engine, which may draw other pixels\n"
-                f"  {name}: {there!r} there, {here!r} here\n"
-                "Install that version, or choose another folder."
-            )
 
 
 def as_stored(spec: Spec) -> Spec:

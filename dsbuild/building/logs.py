@@ -1,4 +1,4 @@
-"""How far unfinished workers are, where each one logs, and why it stopped.
+"""Workers seen from outside: how far each one is, where it logs, and why it stopped.
 
 The logs are no part of the dataset. They only explain, so a file that is damaged is passed over,
 and one that can't be written is no error.
@@ -9,7 +9,7 @@ import fnmatch
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,12 +17,15 @@ from typing import ClassVar, TypeVar
 
 from pydantic import Field
 
+from dsbuild.building.plan import Plan, Workload
 from dsbuild.format.document import Count, Document, SystemText
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import LOGS, receipt_name
+from dsbuild.format.receipt import Receipt
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import DataError, FileError
+from dsbuild.system.progress import OnProgress, Progress
 
 _Entry = TypeVar("_Entry", bound=Document)
 
@@ -52,9 +55,6 @@ class Submission(Document):
     def workers_of(self, task: int) -> tuple[int, ...]:
         return self.worker_ids[task :: self.num_tasks]
 
-    def record(self, folder: Folder) -> None:
-        folder.replace(self, f"{LOGS}/build_{self.job_id}.json")
-
 
 @dataclass(frozen=True)
 class WorkerStatus:
@@ -66,9 +66,47 @@ class WorkerStatus:
     log: str | None
 
 
+class ProgressPoller:
+    """Reports the progress of workers on other machines, from the receipts that they publish.
+
+    Make it before the workers start: its first reports are what earlier runs did.
+    """
+
+    def __init__(
+        self, workload: Workload, worker_ids: Sequence[int], on_progress: OnProgress
+    ) -> None:
+        self._workload, self._on_progress = workload, on_progress
+        self._watched = {
+            (plan.spec.env, worker_id): Progress(worker_id, env=plan.spec.env)
+            for plan, worker_id in workload.tasks(worker_ids)
+        }
+        self._last_read: dict[tuple[str, int, Split], Receipt] = {}
+        self.poll()
+
+    def poll(self) -> None:
+        for plan in self._workload.plans:
+            unfinished = set(plan.unfinished_workers)
+            for key in [key for key in self._watched if key[0] == plan.spec.env]:
+                self._watched[key] = progress = self._with_new_receipts(plan, self._watched[key])
+                self._on_progress(progress)
+                if progress.worker_id not in unfinished:
+                    del self._watched[key]
+
+    def _with_new_receipts(self, plan: Plan, progress: Progress) -> Progress:
+        worker_id = progress.worker_id
+        for split in SPLITS:
+            last = self._last_read.get(key := (progress.env, worker_id, split))
+            with contextlib.suppress(DataError):  # Its worker will say what is damaged.
+                for receipt, _ in plan.folder.receipts(plan.frozen, split, worker_id, after=last):
+                    for entry in receipt.new_episodes:
+                        progress = progress.after(entry.outcome, entry.length)
+                    self._last_read[key] = receipt
+        return progress
+
+
 def unfinished_statuses(folder: Folder, frozen: FrozenSpec) -> Iterator[WorkerStatus]:
-    runs = read_last_runs(folder)
-    logged_error = cache(lambda log: last_error(read_log(folder, log)))
+    runs = _read_last_runs(folder)
+    logged_error = cache(lambda log: _last_error(folder, log))
     for worker_id in folder.unfinished_workers(frozen):
         run = runs.get(worker_id, LastRun(log=None))
         error = run.error or (logged_error(run.log) if run.log else None)
@@ -107,7 +145,7 @@ def read_submissions(folder: Folder) -> list[Submission]:
     return [submission for _, submission in _read_all(folder, "build_*.json", Submission).values()]
 
 
-def read_last_runs(folder: Folder) -> dict[int, LastRun]:
+def _read_last_runs(folder: Folder) -> dict[int, LastRun]:
     """The latest that is known of each worker, from itself or from whoever submitted it."""
     dated: dict[int, tuple[float, LastRun]] = {}
     for when, array in _read_all(folder, "build_*.json", Submission).values():
@@ -132,9 +170,9 @@ def read_log(folder: Folder, name: str) -> str:
     return ""
 
 
-def last_error(log: str) -> str | None:
+def _last_error(folder: Folder, log: str) -> str | None:
     """The log's last error, which is all that a killed task, or one that never began, leaves."""
-    lines: list[str] = _ERROR_LINE.findall(log)
+    lines: list[str] = _ERROR_LINE.findall(read_log(folder, log))
     return lines[-1].removeprefix("error: ") if lines else None
 
 

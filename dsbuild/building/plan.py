@@ -56,16 +56,18 @@ class Plan:
 
 
 class Task(NamedTuple):
+    """One worker of one dataset."""
+
     plan: Plan
     worker_id: int
 
     def __str__(self) -> str:
-        return self.plan.member.qualify(f"worker {self.worker_id}")
+        return f"worker {self.worker_id}" + (f" of {self.plan.name}" if self.plan.name else "")
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A worker id stands for that worker of every plan, so workers are shared out in one way."""
+    """The plans of one command. A worker id stands for that worker of every plan."""
 
     folder: Folder
     plans: tuple[Plan, ...]

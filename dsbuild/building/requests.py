@@ -1,7 +1,6 @@
 """What a command asks of each member: its flags, its game's table, and what the others share."""
 
 import contextlib
-import json
 import os
 import posixpath
 import shlex
@@ -20,12 +19,12 @@ from dsbuild.spec.model import OTHER_TOTAL
 from dsbuild.spec.recipe import Recipe, given_fields, overlay, read_recipe
 from dsbuild.spec.values import as_list
 from dsbuild.system.errors import DataError, FileError, UsageError, printable, suggest
-from dsbuild.writing.starting import require_whole_start
 
 Requests: TypeAlias = Mapping[Member, Mapping[str, Any]]
 """The spec fields that the user gave, for each dataset."""
 
-_NOT_SHARED = ("env", "engine", "num_workers")
+SETTLED = ("engine", "num_workers")
+"""The fields that every stored spec has a value for, so that taking those is worth no warning."""
 
 
 def read_request(
@@ -42,45 +41,54 @@ def read_request(
     return Recipe(overlay(recipe.fields, flags), recipe.slurm)
 
 
-def divide(given: Mapping[str, Any], members: Members) -> Requests:
+def requests_to_build(given: Mapping[str, Any], members: Members) -> Requests:
     """The datasets that a build names: the folder itself, or games of a collection in it."""
     folder, tables, env = members.folder, given.get("games", {}), given.get("env")
     common = {key: value for key, value in given.items() if key != "games"}
-    has_spec = folder.storage.exists(SPEC)
-    if not members.is_collection and not games.is_list(env):
-        if not has_spec and (not given or (members.unstarted and not env)):
-            require_whole_start(members)
-        table = tables.get(str(env or Spec().env).strip().lower(), {})
-        return {Member(folder): overlay(common, table)}
+    if members.is_collection or games.is_list(env):
+        return _requests_for_games(common, tables, members)
+    if not folder.storage.exists(SPEC) and (not given or (members.unstarted and not env)):
+        members.require_whole_start()
+    table = tables.get(str(env or Spec().env).strip().lower(), {})
+    return {Member(folder): overlay(common, table)}
+
+
+def _requests_for_games(
+    common: Mapping[str, Any], tables: Mapping[str, Any], members: Members
+) -> Requests:
+    folder, env = members.folder, common.get("env")
     members.require_legible_entries()
-    if has_spec:
+    if folder.storage.exists(SPEC):
         raise UsageError(f"{folder} holds a single dataset, so a list of games needs a new folder")
     present = members.by_name if members.is_collection else {}
     if not present:
         _require_empty(folder, folder.storage.names_in(), also_allowed=games.MODES)
-
     if env is None:
-        require_whole_start(members)
+        members.require_whole_start()
+
     named = list(present) if env is None else read_games(env)
     chosen = named or list(games.MODES)
-    own = {game: overlay(common, tables.get(game, {})) | {"env": game} for game in chosen}
     # Games that this very command has started don't count, or a rerun would build other data.
     earlier = [m for g, m in present.items() if g not in tables and (m.entry or g not in chosen)]
-    is_growing = not present.keys() >= set(chosen)
-    shared, differing = _compare(earlier if is_growing else [], common)
-
+    shared, differing = _shared_fields(earlier if set(chosen) - present.keys() else [], common)
     requests = {}
-    for game, fields in own.items():
-        fields = fields if game in present else overlay(shared, fields)
+    for game in chosen:
+        own = overlay(common, tables.get(game, {})) | {"env": game}
+        fields = own if game in present else overlay(shared, own)
         mode = str(fields.get("distribution_mode", Spec().distribution_mode)).strip().lower()
         if named or mode in games.MODES[game] or mode not in games.MODE_CODES:
             requests[members.member(game)] = fields
-    if new := [fields for fields in requests.values() if fields["env"] not in present]:
-        _warn_of_inheritance(folder, shared, differing, new)
+
+    new = [fields for member, fields in requests.items() if member.name not in present]
+    if new and (taken := ", ".join(key for key in shared if key not in SETTLED)):
+        warnings.warn(f"new games take {taken} from those in {folder}", stacklevel=1)
+    left_open = (key for key in differing if any(key not in decided_by(own) for own in new))
+    if keys := ", ".join(key for key in left_open if key not in SETTLED):
+        warnings.warn(f"new games get the default {keys}: those in {folder} differ", stacklevel=1)
     return requests
 
 
-def divide_existing(given: Mapping[str, Any], members: Members) -> Requests:
+def requests_to_extend(given: Mapping[str, Any], members: Members) -> Requests:
     """The members that a command names, all of which must be there."""
     if not members.is_collection:
         return dict.fromkeys(members, given)
@@ -104,14 +112,14 @@ def is_started(member: Member) -> bool:
     return False
 
 
-def require_follows_spec(folder: Folder, frozen: FrozenSpec, done: str) -> None:
+def require_follows_spec(folder: Folder, frozen: FrozenSpec, doing: str) -> None:
     """Raises unless workers can play the dataset's episodes, or more of them, from its spec."""
-    frozen.spec.capabilities.require("play", f"playing the spec of {folder}")
+    frozen.spec.capabilities.require("play", f"{doing} {folder}")
     if not frozen.follows_spec:
         raise UsageError(
-            f"{folder} can't be {done}: its episodes are listed, and its spec would draw other "
-            "ones.\nTo have them again, copy it or export it again. To have more, build another "
-            "dataset, and merge the two with `dsbuild export`."
+            f"{folder} can't be built again, and can't be extended: its episodes are listed, and "
+            "its spec would draw other ones.\nTo have them again, copy it or export it again. To "
+            "have more, build another dataset, and merge the two with `dsbuild export`."
         )
 
 
@@ -128,13 +136,6 @@ def _require_empty(folder: Folder, names: Iterable[str], also_allowed: Iterable[
         )
 
 
-def show_field(spec: Spec, key: str) -> str:
-    if key == "policy":
-        return " + ".join(map(str, spec.policy))
-    value = getattr(spec, key)
-    return value if isinstance(value, str) else json.dumps(value)
-
-
 def read_games(env: object) -> list[str]:
     """The games that `env` lists, in alphabetical order. Empty for `all`: that needs the mode."""
     names = {name.strip().lower() for item in as_list(env) for name in str(item).split(",")} - {""}
@@ -146,13 +147,12 @@ def read_games(env: object) -> list[str]:
     return [] if "all" in names else sorted(names)
 
 
-def _compare(
+def _shared_fields(
     members: Sequence[Member], given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
     """The values that all these members share, and the fields that differ, unless given."""
-    drawn = [member for member in members if member.frozen.follows_spec]
-    specs = [_reusable_fields(member.folder, member.frozen, given) for member in drawn]
-    decided, shared, differing = {"env", *given, *map(OTHER_TOTAL.get, given)}, {}, []
+    specs = [_reusable_fields(m.folder, m.frozen, given) for m in members if m.frozen.follows_spec]
+    decided, shared, differing = {"env", *decided_by(given)}, {}, []
     for key, default in Spec():
         values = [spec[key] for spec in specs if key in spec]
         if key in decided or not values:
@@ -164,27 +164,9 @@ def _compare(
     return shared, differing
 
 
-def _warn_of_inheritance(
-    folder: Folder,
-    shared: Iterable[str],
-    differing: Iterable[str],
-    new: Sequence[Mapping[str, Any]],
-) -> None:
-    if taken := [key for key in shared if key not in _NOT_SHARED]:
-        warnings.warn(f"new games take {', '.join(taken)} from those in {folder}", stacklevel=1)
-    # A split that is sized in frames falls back on a number of episodes.
-    keys = dict.fromkeys(key.replace("total_frames", "total_episodes") for key in differing)
-    defaults = [
-        f"{key} = {show_field(Spec(), key)}"
-        for key in keys
-        if key not in _NOT_SHARED and any(not {key, OTHER_TOTAL.get(key)} & {*own} for own in new)
-    ]
-    if defaults:
-        warnings.warn(
-            f"the games in {folder} differ in some fields, so new games get their defaults: "
-            f"{', '.join(defaults)}",
-            stacklevel=1,
-        )
+def decided_by(given: Mapping[str, Any]) -> set[str]:
+    """The fields that these settle: a total in one unit stands for the other too."""
+    return {*given, *(OTHER_TOTAL[key] for key in given if key in OTHER_TOTAL)}
 
 
 def _warn_of_unused_tables(fields: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
@@ -225,7 +207,7 @@ def _reusable_fields(
     folder: Folder, frozen: FrozenSpec, given: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The spec that a dataset was asked for. Raises if it has code that `given` doesn't replace."""
-    require_follows_spec(folder, frozen, "built again")
+    require_follows_spec(folder, frozen, "building the spec of")
     spec, policies = frozen.requested, last_seen_policies(folder, frozen)
     require_named_code(folder, required_flags(spec, policies), given)
     for label, policy in zip(spec.policies, policies, strict=True):

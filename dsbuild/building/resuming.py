@@ -1,19 +1,22 @@
 """Going on with a dataset that was started: the request, the engine and the policies must fit."""
 
 import contextlib
+import json
 import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from dsbuild.building.freeze import as_stored, policy_origin, require_same_engine
+from dsbuild.building.freeze import as_stored, policy_origin
 from dsbuild.building.plan import Plan
-from dsbuild.building.requests import require_follows_spec, require_named_code, show_field
+from dsbuild.building.requests import SETTLED, decided_by, require_follows_spec, require_named_code
 from dsbuild.engines.backends import backend
-from dsbuild.format.layout import MANIFEST, SPEC
-from dsbuild.locations.advice import Fixes, give_up_advice, last_seen_policies, stored_flags
+from dsbuild.format.frozen import FrozenSpec
+from dsbuild.format.layout import SPEC
+from dsbuild.locations.advice import Fixes, last_seen_policies, stored_flags
 from dsbuild.locations.members import Member
 from dsbuild.play.policies.loading import load_policy
 from dsbuild.play.policy_checks import require_same_agent
+from dsbuild.play.requirements import environment_changes
 from dsbuild.spec import Spec
 from dsbuild.spec.flags import as_flags
 from dsbuild.spec.model import OTHER_TOTAL
@@ -25,7 +28,7 @@ def resume(member: Member, given: Mapping[str, Any]) -> Plan:
     """The plan that goes on with the member's spec, provided that `given` agrees with it."""
     folder, frozen = member.folder, member.frozen
     if member.unfinished_workers or given.keys() & OTHER_TOTAL or not frozen.can_replay:
-        require_follows_spec(folder, frozen, "built")
+        require_follows_spec(folder, frozen, "building in")
     spec = _agreeing_spec(member, given)
     _require_shards(member)
     policies = spec.policy if "policy" in given else last_seen_policies(folder, frozen)
@@ -41,12 +44,30 @@ def require_playable(plan: Plan, given: Mapping[str, Any]) -> None:
     """Raises unless the user has named the plan's code, and it plays as it did at the start."""
     command = plan.resume_command if plan.unfinished_workers else None
     require_named_code(plan.folder, plan.required_flags, given, resume_with=command)
-    require_same_engine(plan.frozen)
+    _require_same_engine(plan.frozen)
     require_same_policy_files(plan)
     for label, policy in zip(plan.spec.policies, plan.policies, strict=True):
         if plan.frozen.provenance.policies[label].fingerprint:
             loaded = load_policy(policy, plan.spec, backend(plan.spec).describe(plan.spec))
             require_same_agent(plan.frozen, label, loaded)
+
+
+def _require_same_engine(frozen: FrozenSpec) -> None:
+    """Raises unless what plays the spec here would go on with the same kind of episodes."""
+    spec = frozen.spec
+    if keys := environment_changes(frozen):
+        raise UsageError(
+            f"{spec.env} has another {', '.join(keys)} than when this dataset was started.\n"
+            "Install the versions that the provenance in its spec.json lists."
+        )
+    if spec.capabilities.releases_draw_differently:
+        name, there = frozen.provenance.engine, frozen.provenance.engine_version
+        if there != (here := backend(spec).versions(spec)[name]):
+            raise UsageError(
+                "this dataset was started with another engine, which may draw other pixels\n"
+                f"  {name}: {there!r} there, {here!r} here\n"
+                "Install that version, or choose another folder."
+            )
 
 
 def require_same_policy_files(plan: Plan) -> None:
@@ -64,10 +85,10 @@ def require_same_policy_files(plan: Plan) -> None:
 def describe_inherited(plan: Plan, given: Mapping[str, Any]) -> str | None:
     """Names the values that come from the folder, where a new one would have taken the default."""
     default, spec = Spec(), plan.frozen.requested
-    known = {*given, *map(OTHER_TOTAL.get, given), "engine", "num_workers"}
+    known = {*decided_by(given), *SETTLED}
     known |= {f"total_episodes_{split}" for split in spec.total_frames}
     values = [
-        f"{key} = {show_field(spec, key)}"
+        f"{key} = {_show(spec, key)}"
         for key, value in spec
         if value != getattr(default, key) and key not in known
     ]
@@ -84,7 +105,7 @@ def _agreeing_spec(member: Member, given: Mapping[str, Any]) -> Spec:
     keys = [key for key, _ in spec if key in given]
     if spec.num_workers in [size.num_workers for size in frozen.earlier_sizes]:
         keys.remove("num_workers")  # A recipe need not follow what extensions have added.
-    pairs = {key: (show_field(stored, key), show_field(as_stored(spec), key)) for key in keys}
+    pairs = {key: (_show(stored, key), _show(as_stored(spec), key)) for key in keys}
     _refuse_differences(member, "a different spec", pairs, _advise_extending(member, spec, keys))
     return spec
 
@@ -93,12 +114,10 @@ def _advise_extending(member: Member, spec: Spec, keys: Iterable[str]) -> str:
     totals, stored = [key for key in keys if key in OTHER_TOTAL], member.frozen.requested
     larger = [key for key in totals if getattr(spec, key) > (getattr(stored, key) or 0)]
     if not larger:
-        is_new_game = member.name and not member.folder.storage.exists(MANIFEST)
-        return f"\n{give_up_advice(member.folder)}" if is_new_game else ""
+        return ""
     sizes = as_flags({key: getattr(spec, key) for key in larger})
     flags = shlex.join([*sizes, *stored_flags(member.folder, member.frozen)])
-    alone = f" For this game alone, add `--env {member.name}`." if member.name else ""
-    return f"\nTo add episodes, run `dsbuild extend {member.location.quoted} {flags}`.{alone}"
+    return f"\nTo add episodes, run `dsbuild extend {member.location.quoted} {flags}`."
 
 
 def _refuse_differences(
@@ -122,3 +141,10 @@ def _require_shards(member: Member) -> None:
             f"{folder} lacks the shards of {', '.join(member.left_out)}, so nothing was built.\n"
             f"They must be rebuilt first. {Fixes(folder, member.frozen).repair()}"
         )
+
+
+def _show(spec: Spec, key: str) -> str:
+    if key == "policy":
+        return " + ".join(map(str, spec.policy))
+    value = getattr(spec, key)
+    return value if isinstance(value, str) else json.dumps(value)

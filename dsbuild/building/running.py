@@ -2,33 +2,75 @@
 
 import contextlib
 import warnings
-from collections.abc import Container, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
-from dsbuild.building.executors.choice import WorkerChoice
-from dsbuild.building.executors.interface import Executor
+from dsbuild.building.executors.interface import Executor, WorkerChoice
 from dsbuild.building.plan import Plan, Task, Workload
 from dsbuild.building.requests import Requests
 from dsbuild.building.resuming import describe_inherited, resume
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
-from dsbuild.format.layout import MANIFEST, SPEC, extension_name
+from dsbuild.format.layout import LOGS, MANIFEST, SPEC, STARTING, extension_name
 from dsbuild.format.manifest import Manifest
 from dsbuild.locations.advice import cancel_advice
 from dsbuild.locations.cautions import warn_of_contents
 from dsbuild.locations.members import Member, as_returned, members_of
 from dsbuild.locations.publishing import cancelled, is_cancelled, publish_spec
 from dsbuild.spec.episode import SPLITS
-from dsbuild.system.errors import DataError, FileError, MissingFileError, UsageError, printable
+from dsbuild.system.errors import (
+    DataError,
+    DsbuildError,
+    FileError,
+    MissingFileError,
+    UsageError,
+    printable,
+)
 from dsbuild.system.forks import cached_property
 from dsbuild.system.progress import OnProgress, ignore
+from dsbuild.system.storage import SCRATCH
 from dsbuild.system.task_pool import TaskPool
 from dsbuild.writing.manifests import merge_member, merge_members
-from dsbuild.writing.starting import StartNote, writing_to
 
 Built: TypeAlias = Manifest | dict[str, Manifest] | None
 """A dataset's manifest, or those of a collection by game. None while workers are unfinished."""
+
+
+@dataclass
+class StartNote:
+    """A file that says that a command has begun, for as long as the folder lacks its specs.
+
+    A pilot may play for minutes before spec.json is written, and a collection's games are begun one
+    by one. Without the note, resuming after a kill would build the default spec, or fewer games.
+    """
+
+    folder: Folder
+    members: Iterable[Member]
+    """Those that the command begins."""
+    _made: list[str] = field(default_factory=list)
+    """The note and the folders around it, as far as they were not there before."""
+
+    def write(self) -> None:
+        storage, names = self.folder.storage, ",".join(member.name for member in self.members)
+        self._made += [n for n in (STARTING, LOGS, SCRATCH, "") if not storage.exists(n)]
+        with _first_write(self.folder):
+            storage.replace_bytes(names.encode(), STARTING)
+
+    def remove(self) -> None:
+        if self.folder.storage.exists(STARTING):
+            self.folder.storage.remove(STARTING)
+
+    @contextlib.contextmanager
+    def undone_if_refused(self) -> Iterator[None]:
+        try:
+            yield
+        except DsbuildError:
+            for name in self._made:
+                with contextlib.suppress(OSError, DsbuildError):
+                    if name == STARTING or not self.folder.storage.is_remote:
+                        self.folder.storage.remove(name)
+            raise
 
 
 @dataclass(frozen=True)
@@ -53,6 +95,7 @@ class Build:
 
     @property
     def todo(self) -> list[int]:
+        """The ids of the workers that the executor is given."""
         return sorted({task.worker_id for task in self.tasks})
 
     @property
@@ -108,9 +151,12 @@ class Build:
         return as_returned(manifests)
 
     def _merge(self, stale: Container[Folder]) -> dict[str, Manifest] | None:
+        """Merge each of our datasets that has finished. None while any member has not."""
         folder, ours = self.workload.folder, {plan.folder for plan in self.workload.plans}
         members, done = members_of(folder), {}
-        for member in (member for member in members if not member.unfinished_workers):
+        for member in members:
+            if member.unfinished_workers:
+                continue
             if member.folder not in stale and (manifest := _intact_manifest(member, ours)):
                 done[member.name] = manifest
             elif member.folder in ours:
@@ -124,7 +170,7 @@ def claim(plan: Plan, given: Mapping[str, Any]) -> Plan:
     """Publish the plan's spec.json. If another process was first, join it, if its spec fits."""
     folder = plan.folder
     folder.storage.require_safe_writes()
-    with writing_to(folder):
+    with _first_write(folder):
         if not folder.storage.exists(SPEC) and folder.publish(plan.frozen, SPEC):
             return plan
         if plan.frozen.extends(folder.frozen_spec()):
@@ -176,3 +222,12 @@ def _intact_manifest(member: Member, ours: Container[Folder]) -> Manifest | None
         if is_done and manifest and manifest.spec == member.frozen.spec:
             return manifest
     return None
+
+
+@contextlib.contextmanager
+def _first_write(folder: Folder) -> Iterator[None]:
+    """A command's first write, whose failure is the user's choice of a folder."""
+    try:
+        yield
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise UsageError(f"can't write to {folder}: {error.strerror}") from None

@@ -32,6 +32,7 @@ def run_worker(plan: Plan, worker_id: int, on_progress: OnProgress = ignore) -> 
         if not ours:
             raise
         if ours is error:
+            # The kinds of DataError take other arguments than a message.
             kind = DataError if isinstance(error, DataError) else type(ours)
             raise kind(f"{Task(plan, worker_id)}: {error}") from error
         raise RunError(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dsbuild.checking.stray_files import check_leftovers
-from dsbuild.format.layout import COLLECTION, MANIFEST
+from dsbuild.format.layout import COLLECTION
 from dsbuild.format.manifest import Hashes
 from dsbuild.locations.advice import cancel_advice, run
 from dsbuild.locations.findings import Finding
@@ -23,16 +23,12 @@ def check_collection(members: Members) -> Iterator[Finding]:
     elif not members.entries:
         yield Finding("missing-manifest", COLLECTION, "is missing", merge)
     for member in members if members.entries else ():
-        problem, fix = f"has old hashes of {member.name}", merge
+        problem, fix = f"lacks the present hashes of {member.name}", merge
         try:
-            if member.entry is None:
-                problem = f"has no entry for {member.name} yet"
-            elif member.manifest_name != MANIFEST:
+            if member.is_ahead_of_entry:
                 problem += ", so an extension is under way"
                 fix += f" {cancel_advice(folder)}"
-            elif Hashes.of(member.manifest) != member.entry:
-                problem += ", though it has its records"
-            else:
+            elif Hashes.of(member.manifest) == member.entry:
                 continue
         except EntryMismatchError as mismatch:
             problem, _, fix = str(mismatch).partition(".\n")

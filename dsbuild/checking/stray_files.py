@@ -4,11 +4,15 @@ from collections.abc import Collection, Iterator
 
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import (
+    COLUMNS,
     EXTENSIONS,
     HUB_FILES,
+    INDEX,
     LOGS,
     MANIFEST,
+    RECEIPTS,
     SHARD_SUFFIX,
+    SPEC,
     original_name,
 )
 from dsbuild.locations.advice import HARMLESS, MOVE_OUT
@@ -17,11 +21,13 @@ from dsbuild.locations.inventory import Inventory
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.storage import SCRATCH
 
+_NAMES_IN_A_DATASET = (SPEC, MANIFEST, RECEIPTS, INDEX, COLUMNS, EXTENSIONS, *SPLITS)
 
-def check_folder(folder: Folder, also_known: Collection[str] = ()) -> Iterator[Finding]:
-    """The strays in a dataset. `also_known` belong at the top of this one, but not of every one."""
+
+def check_folder(folder: Folder) -> Iterator[Finding]:
+    """The strays in a dataset."""
     storage = folder.storage
-    known = {*also_known, *folder.metadata_names(), *SPLITS, MANIFEST, EXTENSIONS}
+    known = {*_NAMES_IN_A_DATASET, *folder.metadata_names()}
     yield from check_leftovers(folder, known, "dataset")
     for name in storage.names_in(SCRATCH):
         yield Finding("leftover", f"{SCRATCH}/{name}", "is left from a build or a repair", HARMLESS)

@@ -15,7 +15,6 @@ from dsbuild.checking.other_tools.auditing import audit
 from dsbuild.checking.replay import check_replay
 from dsbuild.checking.stray_files import check_folder, check_receipt_folders
 from dsbuild.format.folder import Folder
-from dsbuild.format.layout import COLUMNS, INDEX, RECEIPTS, SPEC
 from dsbuild.locations.findings import DEPTHS, Depth, Finding, Report, in_order
 from dsbuild.locations.inventory import take_inventory
 from dsbuild.locations.members import Member, Members, members_of
@@ -104,7 +103,7 @@ def _check_member(
     if frozen and depth == "replay":
         require_engine(folder, frozen, allow_import)  # before hours of hashing, not after
     findings = inventory.findings + inventory.check_shards(None if depth == "files" else pool)
-    findings += check_folder(folder, also_known=(SPEC, RECEIPTS, INDEX, COLUMNS))
+    findings += check_folder(folder)
     findings += check_columns(member, depth, pool)
     if frozen:
         findings += [*check_receipt_folders(inventory), *inventory.check_indexes()]

@@ -7,18 +7,18 @@ from typing import Any
 import click
 
 from dsbuild.building.builder import plan_build
-from dsbuild.building.estimate import SAMPLE_SECONDS, Estimate, estimate
+from dsbuild.building.estimate import estimate
 from dsbuild.building.plan import Workload
 from dsbuild.building.requests import read_request
 from dsbuild.cli import completion
-from dsbuild.cli.executor_flags import (
+from dsbuild.cli.flags import SectionedCommand
+from dsbuild.cli.running import (
     EXECUTOR_SECTIONS,
     choose_executor,
     choose_workers,
     executor_flags,
+    run_build,
 )
-from dsbuild.cli.flags import SectionedCommand
-from dsbuild.cli.running import run_build
 from dsbuild.cli.spec_flags import given_flags, spec_flags
 from dsbuild.cli.summary import format_bytes
 from dsbuild.format.folder import Folder
@@ -26,7 +26,6 @@ from dsbuild.spec import Spec
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.bar import show_progress
 from dsbuild.system.cpus import usable_cpus
-from dsbuild.system.tables import table
 
 _SECTIONS = {
     "Common options": [
@@ -103,24 +102,16 @@ def command(
     if recipe.fields and (inherited := build.inherited):
         click.echo(inherited, err=True)
     if only_estimate:
-        print_estimate(build.workload, flags["jobs"] or usable_cpus())
+        _print_estimate(build.workload, flags["jobs"] or usable_cpus())
     else:
         run_build(build, flags)
 
 
-_MIN_SECONDS_FOR_A_GAME = 2
-
-
-def print_estimate(workload: Workload, jobs: int) -> None:
+def _print_estimate(workload: Workload, jobs: int) -> None:
     click.echo("building a short sample", err=True)
-    seconds = max(SAMPLE_SECONDS / len(workload.plans), _MIN_SECONDS_FOR_A_GAME)
-    results = {plan.spec.env: estimate(plan, seconds) for plan in workload.plans}
-    if len(results) > 1:
-        header = ["game", "episodes", "frames", "within", "disk", "files", "CPU time"]
-        click.echo(table([header, *(_row(game, each) for game, each in results.items())]) + "\n")
-    result = Estimate.total(list(results.values()))
+    result = estimate(workload.plans)
     workers = sum(len(plan.frozen.worker_ids) for plan in workload.plans)
-    margin = f" (within about {result.margin:.0%})" if result.margin else ""
+    margin = f" (within about {result.margin:.0%})" if result.margin > 0 else ""
     times = [
         f"{_duration(result.seconds / workers * math.ceil(workers / at_once))} with {at_once:,} of "
         f"{workers:,} workers at once"
@@ -135,12 +126,6 @@ def print_estimate(workload: Workload, jobs: int) -> None:
         f"CPU time  {_duration(result.cpu_seconds)}\n"
         f"time      {'; '.join(times)}"
     )
-
-
-def _row(game: str, result: Estimate) -> list[object]:
-    margin = "-" if result.margin is None else f"{result.margin:.0%}"
-    disk, cpu = format_bytes(result.size_bytes), _duration(result.cpu_seconds)
-    return [game, result.episodes, result.frames, margin, disk, result.files, cpu]
 
 
 def _duration(seconds: float) -> str:

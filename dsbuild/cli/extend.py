@@ -7,18 +7,18 @@ import click
 from click.core import ParameterSource
 
 from dsbuild.building.extension import TOTALS, cancel_extensions, plan_extension
-from dsbuild.cli.executor_flags import (
+from dsbuild.cli.flags import SectionedCommand, folder_argument
+from dsbuild.cli.running import (
     EXECUTOR_SECTIONS,
     choose_executor,
     choose_workers,
     executor_flags,
+    run_build,
 )
-from dsbuild.cli.flags import SectionedCommand, folder_argument
-from dsbuild.cli.running import run_build
 from dsbuild.cli.spec_flags import given_flags, spec_flags
 from dsbuild.format.folder import Folder
 from dsbuild.format.manifest import describe
-from dsbuild.locations.members import Member, members_of
+from dsbuild.locations.members import members_of
 from dsbuild.spec import Spec
 from dsbuild.spec.flags import flag_name
 from dsbuild.system.bar import show_progress
@@ -61,11 +61,5 @@ def _cancel(path: str, given: Mapping[str, Any], flags: Mapping[str, Any]) -> No
     for name in flags:
         if name not in ("env", "jobs") and source(name) != ParameterSource.DEFAULT:
             raise UsageError(f"--cancel runs no worker, so it takes no {flag_name(name)}")
-    members = members_of(path)
-    sizes = {m: len(m.frozen.worker_ids) for m in members if m.is_started}
-    manifests = cancel_extensions(given, members)
-    undone = [m for m, size in sizes.items() if len(Member(m.folder).frozen.worker_ids) < size]
-    outcome = "is the finished dataset again" if undone else "has no extension to cancel"
-    click.echo(f"{members.folder} {outcome}: {describe([*manifests.values()])}")
-    if undone:
-        click.echo(f"The new episodes of {', '.join(m.label for m in undone)} were deleted.")
+    manifests = cancel_extensions(given, members_of(path))
+    click.echo(f"{Folder.at(path)} has its finished size: {describe([*manifests.values()])}")

@@ -7,10 +7,9 @@ import click
 
 from dsbuild.cli.flags import allow_import_option, depth_option, folder_argument, jobs_option
 from dsbuild.format.folder import Folder
-from dsbuild.locations.members import members_of
 from dsbuild.system.bar import show_progress
 from dsbuild.system.errors import counted
-from dsbuild.writing.repairing import Repairs, repair
+from dsbuild.writing.repairing import repair
 
 
 @click.command("repair")
@@ -30,18 +29,12 @@ def command(path: str, **options: Any) -> None:
     folder = Folder.at(path)
     with show_progress():
         done = repair(path, **options)
-    for game in members_of(folder).games:
-        click.echo(f"{game:<10} {_changes(done, under=f'{game}/')}")
-    click.echo(f"{folder}: {_changes(done)}")
+    changes = []
+    if done.rebuilt:
+        changes.append(f"rebuilt {counted(len(done.rebuilt), 'shard')}")
+    if done.republished:
+        changes.append(f"republished {counted(len(done.republished), 'metadata file')}")
+    click.echo(f"{folder}: {' and '.join(changes) or 'nothing to repair'}")
     if done.kept:
         places = ", ".join(sorted({folder.where(posixpath.dirname(name)) for name in done.kept}))
         click.echo(f"What was replaced ({counted(len(done.kept), 'file')}) is in {places}.")
-
-
-def _changes(done: Repairs, under: str = "") -> str:
-    changes = []
-    if shards := sum(name.startswith(under) for name in done.rebuilt):
-        changes.append(f"rebuilt {counted(shards, 'shard')}")
-    if files := sum(name.startswith(under) for name in done.republished):
-        changes.append(f"republished {counted(files, 'metadata file')}")
-    return " and ".join(changes) or "nothing to repair"

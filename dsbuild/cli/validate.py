@@ -10,15 +10,9 @@ import click
 
 from dsbuild.checking.validation import validate
 from dsbuild.cli import completion
-from dsbuild.cli.flags import (
-    allow_import_option,
-    depth_option,
-    jobs_option,
-    json_option,
-)
+from dsbuild.cli.flags import allow_import_option, depth_option, jobs_option, json_option
 from dsbuild.format.folder import Folder
 from dsbuild.locations.findings import DEPTHS, Depth, Report
-from dsbuild.locations.members import members_of
 from dsbuild.system.bar import show_progress
 from dsbuild.system.errors import counted, printable
 
@@ -53,33 +47,20 @@ def command(
     """
     with show_progress():
         report = validate(paths, depth=depth, sample=sample, **options)
-    # A finding's path starts with its folder only if there are several.
-    folders = {f"{folder}/" * (len(paths) > 1): folder for folder in map(Folder.at, paths)}
-    games = {
-        prefix + game: _within(f"{prefix}{game}/", report)
-        for prefix, folder in folders.items()
-        for game in members_of(folder).games
-    }
     if as_json:
         findings = [{key: getattr(found, key) for key in _JSON_KEYS} for found in report.findings]
-        by_game = {"games": {game: {"ok": own.ok} for game, own in games.items()}} if games else {}
-        click.echo(json.dumps({"ok": report.ok, **by_game, "findings": findings}, indent=2))
+        click.echo(json.dumps({"ok": report.ok, "findings": findings}, indent=2))
     else:
         _print_findings(report)
-        for game, own in games.items():
-            click.echo(printable(f"{game:<10} {_verdict(own)}{_totals(own)}"))
         sampled = f", on a sample of {counted(sample, 'episode')}" if sample else ""
-        for prefix, folder in folders.items():
-            own = _within(prefix, report)
-            click.echo(
-                printable(f"{folder}: {_verdict(own)} at depth {depth}{sampled}{_totals(own)}")
-            )
+        for folder in map(Folder.at, paths):
+            prefix = f"{folder}/" if len(paths) > 1 else ""
+            own = Counter(f.severity for f in report.findings if f.path.startswith(prefix))
+            counts = ", ".join(counted(own[k], k) for k in ("error", "warning") if own[k])
+            verdict = f"{'NOT ok' if own['error'] else 'ok'} at depth {depth}{sampled}"
+            click.echo(printable(f"{folder}: {verdict}" + (f" ({counts})" if counts else "")))
     if not report.ok:
         sys.exit(1)
-
-
-def _within(prefix: str, report: Report) -> Report:
-    return Report(tuple(found for found in report.findings if found.path.startswith(prefix)))
 
 
 def _print_findings(report: Report) -> None:
@@ -88,13 +69,3 @@ def _print_findings(report: Report) -> None:
             click.echo(printable(f"{found.severity} [{found.code}] {found.path}: {found.problem}"))
         if fix:
             click.echo(printable(f"  {fix}"))
-
-
-def _verdict(report: Report) -> str:
-    return "ok" if report.ok else "NOT ok"
-
-
-def _totals(report: Report) -> str:
-    found = Counter(finding.severity for finding in report.findings)
-    parts = [counted(found[kind], kind) for kind in ("error", "warning") if found[kind]]
-    return f" ({', '.join(parts)})" if parts else ""

@@ -9,21 +9,27 @@ from dataclasses import dataclass
 
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
-from dsbuild.format.layout import MANIFEST, RECEIPTS, file_prefix, metadata_name
+from dsbuild.format.layout import MANIFEST, RECEIPTS, STARTING, file_prefix, metadata_name
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.flags import as_flags
 from dsbuild.spec.worker_ids import format_ids
+
+RESTORE = "Restore it from a copy of the dataset."
+EXPORT_AGAIN = "Its episodes are listed, so restore it from a copy, or export it again."
+MOVE_OUT = "Move it out of the dataset's folder."
+FETCH = "Run that in the dataset's folder."
+HARMLESS = "It is harmless, and can be deleted once nothing uses it."
 
 
 def resume_command(location: Folder, flags: Mapping[str, Sequence[str]]) -> str:
     """The commands that continue the members of these names. Those with equal flags share one."""
     if not any(flags.values()):
-        return _build(location, [])
+        return _command("build -o", location)
     groups: dict[tuple[str, ...], list[str]] = {}
     for name, own in flags.items():
         groups.setdefault(tuple(own), []).append(name)
     return " && ".join(
-        _build(location, [*own, f"--env={','.join(names)}"] if any(names) else own)
+        _command("build -o", location, *own) + (f" --env={','.join(names)}" if any(names) else "")
         for own, names in groups.items()
     )
 
@@ -41,6 +47,13 @@ def cancel_advice(folder: Folder) -> str:
 def give_up_advice(game: Folder) -> str:
     """The way back from a game that was added to a collection, and has no entry there yet."""
     return f"To give up the game that is being added, delete {game}."
+
+
+def stopped_early(folder: Folder) -> str:
+    return (
+        f"a command was stopped before it had written its specs in {folder}, and without them "
+        f"there is nothing to resume.\nRun that command again, or delete {folder.where(STARTING)}."
+    )
 
 
 def required_flags(spec: Spec, policies: Sequence[PolicySpec]) -> list[str]:
@@ -62,26 +75,17 @@ def with_full_paths(policies: Sequence[PolicySpec]) -> tuple[PolicySpec, ...]:
     return tuple(p.moved(lambda path: path.parent.resolve() / path.name) for p in policies)
 
 
-def _build(folder: Folder, flags: Sequence[str]) -> str:
-    return _command("build -o", folder, *flags)
-
-
-RESTORE = "Restore it from a copy of the dataset."
-EXPORT_AGAIN = "Its episodes are listed, so restore it from a copy, or export it again."
-MOVE_OUT = "Move it out of the dataset's folder."
-FETCH = "Run that in the dataset's folder."
-HARMLESS = "It is harmless, and can be deleted once nothing uses it."
-
-
 @dataclass(frozen=True)
 class Fixes:
+    """The advice on each kind of damage to one dataset."""
+
     folder: Folder
     frozen: FrozenSpec
 
     @property
     def resume_command(self) -> str:
         """The command that continues it through its own folder."""
-        return _build(self.folder, stored_flags(self.folder, self.frozen))
+        return resume_command(self.folder, {"": stored_flags(self.folder, self.frozen)})
 
     def repair(self, *flags: str) -> str:
         """The fix for shards, which takes the engine."""

@@ -26,10 +26,10 @@ from dsbuild.format.layout import (
     receipt_name,
 )
 from dsbuild.format.manifest import Collection, Hashes, Manifest
-from dsbuild.locations.advice import resume_command, stored_flags
-from dsbuild.locations.earlier_adoptions import implied_spec
+from dsbuild.locations.advice import resume_command, stopped_early, stored_flags
 from dsbuild.locations.recognition import (
     INCOMPLETE_COPY,
+    implied_spec,
     is_dataset,
     is_from_another_tool,
     require_folder,
@@ -37,7 +37,7 @@ from dsbuild.locations.recognition import (
 from dsbuild.locations.shards import check_shards
 from dsbuild.spec import games
 from dsbuild.spec.episode import SPLITS, Split
-from dsbuild.system.errors import DataError, DsbuildError, FileError
+from dsbuild.system.errors import DataError, DsbuildError, FileError, UsageError
 from dsbuild.system.forks import cached_property
 
 State: TypeAlias = Literal["damaged", "extending", "unfinished", "unmerged", "light", "finished"]
@@ -68,10 +68,6 @@ class Member:
     def label(self) -> str:
         """What a message calls it: its game in a collection, and otherwise its folder."""
         return self.name or str(self.folder)
-
-    def qualify(self, thing: str) -> str:
-        """A name for something of its own: `worker 3`, or `worker 3 of maze`."""
-        return f"{thing} of {self.name}" if self.name else thing
 
     @property
     def location(self) -> Folder:
@@ -297,11 +293,6 @@ class Members:
         return [member for member in self if not member.name or member.folder.storage.is_folder()]
 
     @property
-    def games(self) -> list[str]:
-        """The names of a collection's members that are present. A dataset alone has none."""
-        return [member.name for member in self.present if member.name]
-
-    @property
     def being_added(self) -> list[Member]:
         """The games that are being built into a collection that was finished without them."""
         return [m for m in self if self.entries and not (m.entry or m.own_manifest)]
@@ -341,6 +332,11 @@ class Members:
             named = self.folder.read(STARTING, 1 << 10).decode(errors="replace").split(",")
             return [game for game in named if game in games.MODES and game not in self._started]
         return []
+
+    def require_whole_start(self) -> None:
+        """Raises unless it has all the specs that a command without flags should go on with."""
+        if self.folder.storage.exists(STARTING):
+            raise UsageError(stopped_early(self.folder))
 
     def published(self) -> list[Member]:
         """The members that readers get. Raises `DataError` unless each has its manifest."""

@@ -144,7 +144,7 @@ def cancel_extension(member: Member) -> None:
     _restore_index(folder, old, manifest)
     if member.frozen.extends(old):
         _write(folder, {SPEC: spec})
-        _remove(folder, files_of_later_workers(folder, old))
+        _remove(folder, files_of_later_workers(folder, old))  # Workers may have added more.
         if folder.manifest() != manifest:  # The last worker has merged meanwhile.
             _restore_index(folder, old, manifest)
             folder.replace(manifest, MANIFEST)

@@ -37,7 +37,6 @@ def check_shards(
     hash_with: TaskPool | None = None,
 ) -> list[Finding]:
     """The findings on their sizes, and with a pool on their hashes. At most one for each file."""
-    owners = {file.sha256: file.path for file in files}
     sizes: dict[str, int] = {}
     for parent in {posixpath.dirname(file.path) for file in files}:
         sizes |= folder.storage.listed_sizes(parent)
@@ -50,11 +49,7 @@ def check_shards(
                 return None
         except FileError as error:
             return shard_finding(error, file.path, fix_for(file.path))
-        problem = (
-            f"has the bytes that belong in {owners[found]}"
-            if found in owners
-            else f"has SHA-256 {found[:12]}..., not {file.sha256[:12]}..."
-        )
+        problem = f"has SHA-256 {found[:12]}..., not {file.sha256[:12]}..."
         return Finding("shard-hash", file.path, problem, fix_for(file.path))
 
     found = (

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from dsbuild.spec import games
-from dsbuild.spec.model import ALIASES, GYMNASIUM_PREFIX, OTHER_LEVELS, OTHER_TOTAL, Spec
+from dsbuild.spec.model import ALIASES, OTHER_LEVELS, OTHER_TOTAL, Spec
 from dsbuild.spec.policies import PolicySpec
 from dsbuild.spec.values import as_list, describe_problems, normalise_keys
 from dsbuild.system.errors import UsageError
@@ -44,7 +44,6 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
             raise ValueError("the recipe is empty; leave it out to build with the defaults")
         _check_tables(fields)
         for table in (fields, *fields.get("games", {}).values()):
-            _refuse_misplaced_keys(table)
             if "policy" in table:
                 table["policy"] = [
                     PolicySpec.model_validate(policy).moved(lambda file: path.parent / file)
@@ -115,17 +114,6 @@ def _check_tables(fields: dict[str, Any]) -> None:
         for key in table:
             if OTHER_TOTAL.get(key) in table:
                 raise ValueError(f"give {key} or {OTHER_TOTAL[key]}, not both")
-
-
-def _refuse_misplaced_keys(fields: Mapping[str, Any]) -> None:
-    """Raise if a spec field is inside a table, where TOML puts any line added at a file's end."""
-    takes_any_option = str(fields.get("env")).lower().startswith(GYMNASIUM_PREFIX)
-    spec_only = Spec.model_fields.keys() - {"epsilon"}
-    for name in ("policy",) if takes_any_option else ("policy", "env_options"):
-        for table in as_list(fields.get(name)):
-            for key in table if isinstance(table, Mapping) else ():
-                if key.replace("-", "_") in spec_only:
-                    raise ValueError(f"{key} is inside [{name}]; move it above the first table")
 
 
 def _read_text(path: Path) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from dsbuild.format.layout import MANIFEST, metadata_name
 from dsbuild.format.manifest import Manifest
+from dsbuild.locations.advice import stopped_early
 from dsbuild.locations.findings import refusal
 from dsbuild.locations.inventory import Inventory, take_inventory
 from dsbuild.locations.members import Member, Members, for_each, member_at
@@ -17,7 +18,6 @@ from dsbuild.locations.publishing import (
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import DataError
 from dsbuild.system.task_pool import TaskPool
-from dsbuild.writing.starting import stopped_early
 
 
 def merge_member(member: Member, pool: TaskPool, splits: Collection[Split] = SPLITS) -> Manifest:
@@ -39,7 +39,7 @@ def merge_members(
 
     members.require_legible_entries()
     if members.unstarted:
-        raise DataError(stopped_early(members))
+        raise DataError(stopped_early(members.folder))
     manifests = {
         name: _publish(found) if isinstance(found, Inventory) else found
         for name, found in for_each(members, inspect).items()

@@ -15,12 +15,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from dsbuild.checking.contents import check_contents, inspect_shards
-from dsbuild.checking.replay import (
-    Replayer,
-    divergence,
-    episode_parts,
-    replay_each,
-)
+from dsbuild.checking.replay import Replayer, divergence, episode_parts, replay_each
 from dsbuild.format.document import Document
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
@@ -39,10 +34,9 @@ from dsbuild.system.errors import RunError, UsageError, counted
 from dsbuild.system.storage import SCRATCH
 from dsbuild.system.task_pool import TaskPool
 from dsbuild.writing.manifests import merge_members
-from dsbuild.writing.staging import staged_shard
+from dsbuild.writing.shares import staged_shard
 
 REPLACED = f"{SCRATCH}/replaced"
-_TRY_AGAIN = "Nothing is lost. Once that is fixed, run the same command again."
 
 
 @dataclass
@@ -106,6 +100,7 @@ def _repair_entries(members: Members, pool: TaskPool, done: Repairs) -> None:
     folder, before = members.folder, members.entries
     manifests = {m.name: m.own_manifest for m in members if m.own_manifest}
     if members.entries_error:
+        _prepare_writing(folder, [])
         _keep(folder, COLLECTION, done)
         folder.storage.remove(COLLECTION)
     if any(member.name not in manifests for member in members.present) or members.unstarted:
@@ -145,7 +140,8 @@ def repair_member(
         if _republish(inventory, frozen, remaining, done):
             inventory = take_inventory(folder, pool)
     except OSError as error:
-        raise RunError(f"{error}\n{_TRY_AGAIN}") from error
+        advice = "Nothing is lost. Once that is fixed, run the same command again."
+        raise RunError(f"can't repair {folder}: {error}\n{advice}") from error
     _conclude(inventory, remaining, done)
     _write_indexes(inventory, done)
     return done
@@ -200,9 +196,6 @@ def _rebuild(folder: Folder, replayer: Replayer, summary: ReceiptSummary) -> Rep
             done.republished.append(summary.name)
     except DivergenceError as error:
         return divergence(folder, replayer.frozen, summary, error)
-    except OSError as error:
-        problem = f"can't rebuild {folder.where(summary.path)}: {error}"
-        raise RunError(f"{problem}\n{_TRY_AGAIN}") from error
     return done
 
 

@@ -4,9 +4,10 @@ The order is shard, receipt, worker metadata. Each is durable before the next is
 crash loses at most the shard that was open.
 """
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -20,16 +21,56 @@ from dsbuild.format.folder import Folder, HashedReceipt
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import metadata_name, receipt_name, shard_name
 from dsbuild.format.receipt import Cursor, EpisodeOrigin, Receipt, ShardFile
+from dsbuild.format.shards import shard_writer
 from dsbuild.format.tally import SplitSummary, Tally
 from dsbuild.format.worker_metadata import Run, WorkerMetadata
 from dsbuild.locations.publishing import cancelled, is_cancelled
 from dsbuild.spec.episode import ENDED, FAILURE, SPLITS, Split
 from dsbuild.system.errors import DataError, FileError, RunError
+from dsbuild.system.files import sha256_of
 from dsbuild.system.progress import OnProgress, Progress, ignore
-from dsbuild.writing.staging import staged_shard
+from dsbuild.system.storage import Storage
 
 GetEpisodes: TypeAlias = Callable[[Split, range, EpisodeEntry | None], Iterable[PlayedEpisode]]
 """Gives the episodes at some indices. The entry is the first one's, if it is partly written."""
+
+
+@dataclass
+class StagedShard:
+    """A shard under a temporary name. Whoever opened it decides on publishing it."""
+
+    name: str
+    """The name that it is to have in its dataset."""
+    path: Path
+    """Where it lies until then."""
+    _write: Callable[[bytes], None]
+    _close: Callable[[], None]
+    num_chunks: int = 0
+    num_rows: int = 0
+
+    def add(self, chunk: Chunk) -> None:
+        self._write(records.encode(chunk))
+        self.num_chunks += 1
+        self.num_rows += len(chunk.frames)
+
+    def finish(self) -> ShardFile:
+        """Complete the file, and describe it as a receipt does."""
+        self._close()
+        return ShardFile(
+            path=self.name,
+            size_bytes=self.path.stat().st_size,
+            sha256=sha256_of(self.path),
+            num_chunks=self.num_chunks,
+            num_rows=self.num_rows,
+        )
+
+
+@contextlib.contextmanager
+def staged_shard(storage: Storage, name: str, compression: str) -> Iterator[StagedShard]:
+    """An empty shard. Its temporary file is gone when the block ends."""
+    with storage.staged() as path, contextlib.ExitStack() as writing:
+        write = writing.enter_context(shard_writer(path, compression))
+        yield StagedShard(name, path, write, writing.close)
 
 
 class _NextChunk(NamedTuple):

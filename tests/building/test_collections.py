@@ -89,7 +89,7 @@ def test_it_resumes_and_collection_json_is_written_last(cli, recipe, built, tmp_
     result = cli("build", recipe, "-o", tmp_path, "--worker-id=1", "--jobs=1")
     assert "waits for worker 0" in result.stdout and "2/2 episodes" in result.stderr
     assert rows(cli("info", tmp_path).stdout)["maze"] == ["unfinished", "1", "4", "0"]
-    assert "waits for bigfish" in cli("build", "-o", tmp_path, "--env=maze").stdout
+    assert "waits for worker 0" in cli("build", "-o", tmp_path, "--env=maze").stdout
     assert cli("merge", tmp_path).exit_code == cli("validate", tmp_path).exit_code == 1
     assert not (tmp_path / "collection.json").exists()
     summary = rows(cli("build", "-o", tmp_path, "--jobs=1").stdout.partition("mean return")[0])
@@ -153,13 +153,21 @@ def test_validate_names_the_damaged_game_and_repair_mends_it(cli, collection, bu
     (collection / "maze/val/w00_data_000000.array_record").unlink()
     (collection / "collection.json").write_text("{")
     report = json.loads(cli("validate", collection, "--json").stdout)
-    assert report["games"] == {"bigfish": {"ok": True}, "maze": {"ok": False}}
     paths = [finding["path"] for finding in report["findings"]]
     assert paths == ["maze/val/w00_data_000000.array_record", "collection.json"]
-    repaired = rows(cli("repair", collection).stdout)
-    assert (repaired["maze"][:2], repaired["bigfish"][0]) == (["rebuilt", "1"], "nothing")
+    assert "rebuilt 1 shard and republished 1 metadata file" in cli("repair", collection).stdout
     assert listed(collection) == listed(built)
-    assert rows(cli("validate", collection).stdout)["maze"] == ["ok"]
+    assert cli("validate", collection).exit_code == 0
+
+
+def test_repair_keeps_no_collection_json_outside_the_collection(collection, tmp_path):
+    (collection / "collection.json").write_text("{")
+    shutil.rmtree(collection / ".tmp", ignore_errors=True)
+    (outside := tmp_path / "outside").mkdir()
+    (collection / ".tmp").symlink_to(outside)
+    with pytest.raises(dsbuild.UsageError, match="leads out of the dataset"):
+        dsbuild.repair(collection)
+    assert not list(outside.iterdir())
 
 
 @pytest.mark.parametrize("other", [None, TINY | {"env": "maze", "seed": 1}])
@@ -201,9 +209,8 @@ def test_a_larger_total_points_to_extending_the_collection(cli, recipe, built):
     assert f"`dsbuild extend {built} --total-episodes-train=5`" in refused.stderr
 
 
-def test_an_estimate_has_a_row_for_each_game(cli, recipe):
+def test_an_estimate_adds_up_the_games(cli, recipe):
     printed = rows(cli("build", recipe, "--estimate").stdout)
-    assert (printed["maze"][:2], printed["bigfish"][:2]) == (["4", "28"], ["4", "40"])
     assert printed["frames"] == ["68"]
 
 

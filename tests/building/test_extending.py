@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import dsbuild
-from dsbuild.building.executors.choice import WorkerChoice
+from dsbuild.building.executors.interface import WorkerChoice
 from dsbuild.building.executors.local import LocalExecutor
 from dsbuild.building.extension import plan_extension
 from dsbuild.format.folder import Folder

@@ -98,7 +98,7 @@ def test_only_unfinished_workers_are_in_the_array(cli, slurm, run_task, tmp_path
     cli("build", "-o", "out", *flags(SMALL | {"num_workers": 6}), "--worker-id=0,3", "--jobs=1")
     script = slurm("-o", "out", "--dry-run", "--max-tasks=2").stdout
     result = cli(*run_task(script, 1), "--jobs=1")
-    assert "workers 2, 5 have finished; the manifest waits for workers 1, 4" in result.stdout
+    assert "the manifest waits for workers 1, 4" in result.stdout
 
 
 def test_an_array_never_outgrows_slurms_default_limit(slurm):
@@ -125,7 +125,6 @@ def test_a_finished_dataset_needs_no_slurm(slurm, pristine):
         (["--sbatch-option=-N=2"], "not the long name"),
         (["--sbatch-option=out=x.log"], "--output can't be set"),
         (["--sbatch-option=array=0-3"], "max_tasks"),
-        (["--sbatch-option=partiton=a"], "did you mean partition?"),
         (["--sbatch-option=chunk_size=8"], "move it above [slurm]"),
         (["--executor=local", "--dry-run"], "only for --executor slurm"),
         (["--ray-address=auto"], "only for --executor ray"),

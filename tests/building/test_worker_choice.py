@@ -6,7 +6,7 @@ import pytest
 
 import dsbuild
 from dsbuild.building.builder import plan_build
-from dsbuild.building.executors.choice import WorkerChoice
+from dsbuild.building.executors.interface import WorkerChoice
 from dsbuild.building.executors.local import LocalExecutor
 from dsbuild.format.folder import Folder
 from tests.datasets import SMALL, flags, read_json, reproducible_bytes

@@ -75,12 +75,6 @@ def test_a_build_resumes_in_the_middle_of_an_episode(original, copy):
     assert reproducible_bytes(copy) == reproducible_bytes(original)
 
 
-def test_enlarging_with_resize_points_to_render_size(tmp_path):
-    spec = SPEC | {"render_size": None, "ground_truth": [], "max_episode_length": 2}
-    with pytest.warns(match="--render-size 128"):
-        dsbuild.build(spec | {"resize": "128x128"}, tmp_path, jobs=1)
-
-
 @pytest.mark.parametrize("other", [{"engine": "envpool"}, {"env": "gymnasium:CartPole-v1"}])
 @pytest.mark.parametrize("field", [{"render_size": 96}, {"antialias": 1}, {"ground_truth": "mask"}])
 def test_other_engines_say_that_they_cannot_draw_again(tmp_path, other, field):

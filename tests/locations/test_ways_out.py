@@ -61,9 +61,9 @@ def test_a_mistyped_extension_is_cancelled_byte_for_byte(cli, mistyped, pristine
     refused = cli("extend", mistyped, "--total-episodes-train=50")
     assert refused.exit_code == 2 and advice in refused.stderr and files_in(mistyped) == before
     assert all(advice in cli(name, mistyped).output for name in ("info", "validate", "merge"))
-    assert "is the finished dataset again" in cli("extend", mistyped, "--cancel").stdout
+    assert "has its finished size" in cli("extend", mistyped, "--cancel").stdout
     assert files_in(mistyped) == files_in(pristine)
-    assert "no extension to cancel" in cli("extend", mistyped, "--cancel").stdout
+    assert "has its finished size" in cli("extend", mistyped, "--cancel").stdout
     assert dsbuild.extend(mistyped, total_episodes_train=10, jobs=1).spec.total_episodes_train == 10
 
 
@@ -208,7 +208,7 @@ def test_a_new_game_is_told_which_fields_fell_to_their_default(cli, tmp_path):
     dsbuild.build(GAMES, tmp_path, jobs=1)
     dsbuild.extend(tmp_path, env="maze", total_episodes_train=2, total_frames_val=8, jobs=1)
     warned = cli("build", "-o", tmp_path, "--env=heist", "--executor=slurm", "--dry-run").stderr
-    assert "defaults: total_episodes_train = 1000, total_episodes_val = 50\n" in warned
+    assert "default total_episodes_train, total_episodes_val, total_frames_val: " in warned
 
 
 def test_a_game_can_be_added_to_a_light_collection(tmp_path):
@@ -286,9 +286,8 @@ def test_cancelling_spares_a_game_that_finished_an_extension_of_its_own(cli, tmp
     for _ in range(2):
         assert "maze has finished an extension" in cli("extend", tmp_path, "--cancel").stderr
         assert files_in(tmp_path) == before
-    assert (
-        "episodes of maze were deleted" in cli("extend", tmp_path, "--cancel", "--env=maze").stdout
-    )
+    assert dsbuild.extend(tmp_path, env="maze", cancel=True)["maze"].spec.total_episodes_train == 1
+    assert dsbuild.open(tmp_path / "maze").manifest.spec.total_episodes_train == 1
 
 
 def test_a_worker_stops_once_its_extension_is_cancelled(dataset, pristine, monkeypatch):
@@ -327,7 +326,7 @@ def test_a_game_that_was_added_by_mistake_can_be_given_up(cli, tmp_path):
     dsbuild.build(GAMES, tmp_path, jobs=1)
     add = ["build", "-o", str(tmp_path), "--env=heist"]
     assert run([*add, *TYPO], crash=6) is None
-    for command in (["info", tmp_path], ["extend", tmp_path, "--cancel"], [*add, "--seed=1"]):
+    for command in (["info", tmp_path], ["extend", tmp_path, "--cancel"]):
         assert f"delete {tmp_path / 'heist'}." in cli(*command).output
 
 

@@ -26,7 +26,7 @@ from dsbuild.checking.repeats import check_repeats
 from dsbuild.checking.stray_files import check_folder
 from dsbuild.format.folder import Folder
 from dsbuild.format.indexings import ACTION_T, REWARD_ON_ARRIVAL
-from dsbuild.format.layout import COLUMNS, INDEX, MANIFEST, RECEIPTS, SINGLE_METADATA, SPEC
+from dsbuild.format.layout import MANIFEST, SINGLE_METADATA, SPEC
 from dsbuild.format.manifest import Manifest
 from dsbuild.locations.advice import RESTORE, run
 from dsbuild.locations.findings import Code, Depth, Finding, errors
@@ -53,7 +53,7 @@ class Audit(NamedTuple):
 def audit(folder: Folder, depth: Depth, pool: TaskPool) -> Audit:
     metadata = read_metadata(folder)
     manifest, findings = _check_manifest(folder, None if depth == "files" else pool)
-    findings += [*metadata.findings, *check_folder(folder, (SPEC, RECEIPTS, INDEX, COLUMNS))]
+    findings += [*metadata.findings, *check_folder(folder)]
     paths = list(metadata.files)
     if metadata.complete:
         findings += check_strays(folder, set(paths).__contains__)

@@ -8,7 +8,6 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from dsbuild.building.executors.slurm.scripts import MERGE_JOB_NAME, Script, logs_folder
@@ -56,55 +55,32 @@ class Cluster:
         """The cluster that sbatch would submit to. Other commands don't read SBATCH_CLUSTERS."""
         return cls(os.environ.get("SLURM_CLUSTERS") or os.environ.get("SBATCH_CLUSTERS") or None)
 
-    def submit(self, script: Script) -> tuple[int, Self]:
-        """The job's id, and the cluster that took it."""
-        answer = self._sbatch(script, "--parsable")
-        if not (job := re.search(r"^(\d+)(?:;(.+))?$", answer, re.MULTILINE)):
-            raise RunError(f"sbatch gave no job id, but this: {answer!r}")
-        return int(job[1]), type(self)(job[2] or self.name)
-
     def test_submit(self, script: Script) -> None:
         """Have Slurm check the options and the limits, without submitting anything."""
         try:
-            self._sbatch(script, "--test-only")
+            self.sbatch(script, "--test-only")
         except RunError as error:
             if isinstance(error, SubmitLimitError) or "Unable to contact" in str(error):
                 raise
             if not re.search("not available|busy", str(error)):  # A real job would wait for that.
                 raise UsageError(str(error)) from None
 
-    def read_queue(self, working_folder: Path) -> list[QueueEntry]:
-        """The user's jobs in that folder, with those that ended in the last few minutes."""
-        listing = self._run(
-            "squeue",
-            *(f"--user={os.getuid()}", "--all", "--states=all", "--array", "--noheader"),
-            "--format=%F|%K|%T|%j|%Z",
-        )
-        pattern = rf"^(\d+)\|([^|]*)\|(\w+)\|(.*)\|{re.escape(str(working_folder))}$"
-        return [
-            QueueEntry(int(job_id), int(task) if task.isdigit() else None, state, name)
-            for job_id, task, state, name in re.findall(pattern, listing, re.MULTILINE)
-        ]
-
-    def cancel_if_pending(self, job_id: int) -> None:
-        self._run("scancel", "--quiet", "--state=PENDING", str(job_id))
-
     def array_limit(self) -> int | None:
         # scontrol asks one cluster at a time.
         names = [name for name in self.name.split(",") if name != "all"] if self.name else [None]
-        config = "".join(Cluster(name)._run("scontrol", "show", "config") for name in names)
+        config = "".join(Cluster(name).run("scontrol", "show", "config") for name in names)
         limits = re.findall(r"(?:MaxArraySize|max_array_tasks)\s*=\s*(\d+)", config, re.IGNORECASE)
         return min(map(int, limits), default=None)
 
     def command(self, program: str, *arguments: str) -> list[str]:
         return [program, *([f"--clusters={self.name}"] if self.name else []), *arguments]
 
-    def _sbatch(self, script: Script, mode: str) -> str:
+    def sbatch(self, script: Script, mode: str) -> str:
         # The options are repeated: SBATCH_* variables override a script, but not a command line.
         options = [f"--{k}" if v is True else f"--{k}={v}" for k, v in script.options.items()]
-        return self._run("sbatch", mode, *options, stdin=str(script))
+        return self.run("sbatch", mode, *options, stdin=str(script))
 
-    def _run(self, program: str, *arguments: str, stdin: str = "") -> str:
+    def run(self, program: str, *arguments: str, stdin: str = "") -> str:
         try:
             result = subprocess.run(
                 self.command(program, *arguments),
@@ -148,8 +124,12 @@ class Queue:
         return cls(workload, chosen)
 
     def submit(self, script: Script) -> int:
-        job_id, self.cluster = self.cluster.submit(script)
-        return job_id
+        """The job's id. From then on, this is the queue of the cluster that took it."""
+        answer = self.cluster.sbatch(script, "--parsable")
+        if not (job := re.search(r"^(\d+)(?:;(.+))?$", answer, re.MULTILINE)):
+            raise RunError(f"sbatch gave no job id, but this: {answer!r}")
+        self.cluster = Cluster(job[2] or self.cluster.name)
+        return int(job[1])
 
     def name(self, job_id: int) -> str:
         return f"job {job_id} on {self.cluster.name}" if self.cluster.name else f"job {job_id}"
@@ -201,4 +181,14 @@ class Queue:
         return [entry for entry in self._read() if not entry.has_ended]
 
     def _read(self) -> list[QueueEntry]:
-        return self.cluster.read_queue(logs_folder(self.workload))
+        """The user's jobs in the logs' folder, with those that ended in the last few minutes."""
+        listing = self.cluster.run(
+            "squeue",
+            *(f"--user={os.getuid()}", "--all", "--states=all", "--array", "--noheader"),
+            "--format=%F|%K|%T|%j|%Z",
+        )
+        pattern = rf"^(\d+)\|([^|]*)\|(\w+)\|(.*)\|{re.escape(str(logs_folder(self.workload)))}$"
+        return [
+            QueueEntry(int(job_id), int(task) if task.isdigit() else None, state, name)
+            for job_id, task, state, name in re.findall(pattern, listing, re.MULTILINE)
+        ]

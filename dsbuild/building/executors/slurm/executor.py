@@ -7,12 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from dsbuild.building.executors.polling import ProgressPoller
 from dsbuild.building.executors.slurm import scripts
 from dsbuild.building.executors.slurm.commands import Cluster, Queue, QueueEntry, SubmitLimitError
 from dsbuild.building.executors.slurm.scripts import MERGE_JOB_NAME, Script, logs_folder
 from dsbuild.building.executors.slurm.settings import SlurmSettings
-from dsbuild.building.logs import Submission, read_log, unfinished_statuses
+from dsbuild.building.logs import ProgressPoller, Submission, read_log, unfinished_statuses
 from dsbuild.building.plan import Task, Workload
 from dsbuild.format.layout import LOGS
 from dsbuild.spec import Spec
@@ -99,7 +98,7 @@ class SlurmExecutor:
         if missing := sorted(unfinished.intersection(worker_ids) - queued):
             while merges:  # It would not wait for the new array, and may hold a place that we need.
                 with contextlib.suppress(RunError):
-                    queue.cluster.cancel_if_pending(merges.pop())
+                    queue.cluster.run("scancel", "--quiet", "--state=PENDING", str(merges.pop()))
             arrays.add(self._submit_array(queue, missing))
         if unfinished - queued - set(missing) or not arrays:
             return None
@@ -113,13 +112,14 @@ class SlurmExecutor:
             f"submitted {queue.name(job_id)}: {name_workers(worker_ids)} "
             f"in an array of {tasks:,}, with logs in {folder.local.where(LOGS)}"
         )
-        Submission(
+        submission = Submission(
             job_id=job_id,
             cluster=queue.cluster.name,
             worker_ids=tuple(worker_ids),
             num_tasks=tasks,
             games=queue.workload.games,
-        ).record(folder)
+        )
+        folder.replace(submission, f"{LOGS}/build_{job_id}.json")
         folder.storage.replace_bytes(str(script).encode(), f"{LOGS}/build_{job_id}.sh")
         return job_id
 

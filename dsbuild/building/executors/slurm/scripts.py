@@ -1,5 +1,6 @@
 """The two batch scripts. They stand alone, so that people can edit and submit them by hand."""
 
+import contextlib
 import json
 import re
 import shlex
@@ -21,6 +22,7 @@ from dsbuild.system.errors import UsageError
 MERGE_JOB_NAME = "dsbuild-merge"
 MERGE_SUCCEEDED = "The dataset is merged and valid."
 
+# With `python -P`, no file in the working folder can shadow a library.
 _BUILD = """\
 max_requeues={max_requeues}
 requeues=${{SLURM_RESTART_COUNT:-0}}
@@ -51,7 +53,7 @@ trap 'stop; was_preempted && requeue; exit 143' TERM
 {setup}
 
 # In the background, because bash runs no trap while it waits for a foreground command.
-{dsbuild} {command} \\
+{python} -P -m dsbuild {command} \\
 {flags}
   --node-rank="$SLURM_ARRAY_TASK_ID" --num-nodes={num_tasks} &
 build_pid=$!
@@ -62,8 +64,8 @@ exit
 _MERGE = """\
 {setup}
 
-{dsbuild} merge {folder} || exit
-{dsbuild} validate {folder} || exit
+{python} -P -m dsbuild merge {folder} || exit
+{python} -P -m dsbuild validate {folder} || exit
 echo {succeeded}
 """
 
@@ -122,7 +124,7 @@ def build_script(
         _BUILD.format(
             max_requeues=settings.max_requeues,
             setup=_setup(settings),
-            dsbuild=_dsbuild(),
+            python=_word(sys.executable),
             command="extend" if workload.extension else "build",
             flags="\n".join(f"  {word} \\" for word in words),
             num_tasks=num_tasks,
@@ -143,7 +145,7 @@ def merge_script(
         },
         _MERGE.format(
             setup=_setup(settings),
-            dsbuild=_dsbuild(),
+            python=_word(sys.executable),
             folder=_word(str(workload.folder.resolved())),
             succeeded=_word(MERGE_SUCCEEDED),
         ),
@@ -173,10 +175,6 @@ def _setup(settings: SlurmSettings) -> str:
     return _SETUP.format(lines="\n".join([f"cd {_word(str(Path.cwd()))}", *lines]))
 
 
-def _dsbuild() -> str:
-    return f"{_word(sys.executable)} -P -m dsbuild"  # -P: no file here may shadow a library
-
-
 def _spec_words(workload: Workload) -> Iterator[str]:
     """The whole spec: a dry run leaves no spec.json, and code runs only where it is named."""
     specs = {plan.spec.env: _fields(workload, plan) for plan in workload.plans}
@@ -201,9 +199,8 @@ def _fields(workload: Workload, plan: Plan) -> dict[str, Any]:
     if workload.extension:
         names = ["env", "policy"] if plan.required_flags else []
         fields = {name: getattr(plan.spec, name) for name in names} | dict(workload.extension)
-    else:  # A new game would take what is left out from the collection's others.
-        only_changes = not workload.games
-        fields = plan.frozen.requested.model_dump(exclude_defaults=only_changes, exclude_none=True)
+    else:  # Defaults too: a new game would take what is left out from the collection's others.
+        fields = plan.frozen.requested.model_dump(exclude_none=True)
     if "policy" in fields:
         fields["policy"] = tuple(map(_policy_text, plan.policies))
     return fields
@@ -216,11 +213,9 @@ def _toml(key: str, value: Any) -> list[str]:
 
 
 def _policy_text(policy: PolicySpec) -> str:
-    try:
+    with contextlib.suppress(ValueError):
         if PolicySpec.model_validate(str(policy)) == policy:
             return str(policy)
-    except ValueError:
-        pass
     raise UsageError(f"the policy {str(policy)!r} can't be written as a flag; rename it")
 
 

@@ -1,6 +1,5 @@
 """What the user asks of Slurm: the recipe's `[slurm]` table, and the flags that override it."""
 
-import difflib
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Self, TypeAlias
@@ -15,7 +14,6 @@ Options: TypeAlias = dict[str, str | bool]
 """sbatch's long options, without their dashes. True stands for one that takes no value."""
 
 _Positive = Annotated[int, Field(ge=1, le=1_000_000), NotBool]
-_ALIASES = {"cpus": "cpus_per_task", "memory": "mem"}
 _RESERVED = {
     "array": "dsbuild makes the array; limit it with max_tasks or max_running",
     "clusters": "set SBATCH_CLUSTERS or SLURM_CLUSTERS instead",
@@ -71,7 +69,6 @@ class SlurmSettings(BaseModel):
 
 def _field_name(written: str) -> str:
     key = written.strip().lower().removeprefix("--").replace("-", "_")
-    key = _ALIASES.get(key, key)
     if key in SlurmSettings.model_fields:
         return key
     if not re.fullmatch(r"[a-z][a-z0-9_]+", key):
@@ -81,8 +78,6 @@ def _field_name(written: str) -> str:
     for name, advice in _RESERVED.items():
         if name.startswith(key):  # sbatch takes any abbreviation
             raise UsageError(f"sbatch's --{name.replace('_', '-')} can't be set: {advice}")
-    if typo := difflib.get_close_matches(key, SlurmSettings.model_fields, n=1, cutoff=0.85):
-        raise UsageError(f"unknown Slurm setting {written!r}; did you mean {typo[0]}?")
     return key
 
 

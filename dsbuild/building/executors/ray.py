@@ -1,4 +1,7 @@
-"""The Ray executor: it joins a cluster, checks its nodes, and runs a task for each worker."""
+"""The Ray executor: it joins a cluster, checks its nodes, and runs a task for each worker.
+
+Ray itself is imported only when there is work for it.
+"""
 
 import contextlib
 import logging
@@ -6,37 +9,46 @@ import os
 import secrets
 import signal
 import socket
+import sys
+import tempfile
 import threading
-from collections import deque
-from collections.abc import Iterator, Sequence
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
-from dsbuild.building.executors.polling import ProgressPoller
-from dsbuild.building.executors.ray import node
-from dsbuild.building.executors.ray.user_files import UserFiles
-from dsbuild.building.logs import record_run
-from dsbuild.building.plan import Task, Workload
+from dsbuild.building.logs import ProgressPoller, record_run
+from dsbuild.building.plan import Plan, Task, Workload
+from dsbuild.building.worker import run_worker
+from dsbuild.engines.backends import backend
 from dsbuild.format.folder import Folder
+from dsbuild.format.layout import SPEC
+from dsbuild.play.policies.loading import load_policy
 from dsbuild.spec import Spec
 from dsbuild.system.cpus import usable_cpus
-from dsbuild.system.errors import RunError, UsageError, import_extra
+from dsbuild.system.errors import DsbuildError, RunError, UsageError, import_extra
 from dsbuild.system.forks import cached_property
 from dsbuild.system.progress import OnProgress
 from dsbuild.system.storage import SCRATCH
-from dsbuild.system.user_code import stdout_to_stderr
+from dsbuild.system.user_code import search, stdout_to_stderr
 from dsbuild.system.version import __version__
+
+_UserFiles: TypeAlias = dict[Path, dict[str, bytes]]
+"""Files for nodes that may lack them: by the folder where Python finds them, and by name."""
 
 _MAX_RETRIES = 5
 _POLL_SECONDS = 1
+_CONNECT_SECONDS = 10
 _INSPECTION_SECONDS = 300
+_FILE_SYSTEM_LAG_SECONDS = 10
 _DEFAULTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` makes Ray upload the working folder
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
-_CONNECT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -53,17 +65,16 @@ class RayExecutor:
     def check(self, workload: Workload, worker_ids: Sequence[int]) -> None:
         ray, folder = self._ray, workload.folder.resolved()
         pin = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
-        inspect = ray.remote(num_cpus=0, max_retries=0)(node.inspect)
+        inspect = ray.remote(num_cpus=0, max_retries=0)(_inspect_node)
         with _test_file(folder) as token:
-            answers = [
-                (host, inspect.options(scheduling_strategy=pin(host["NodeID"], soft=False)))
-                for host in ray.nodes()
-                if host["Alive"] and host["Resources"].get("CPU")
-            ]
-            answers = [(host, task.remote(folder, token, __version__)) for host, task in answers]
+            asked = []
+            for node in ray.nodes():
+                if node["Alive"] and node["Resources"].get("CPU"):
+                    pinned = inspect.options(scheduling_strategy=pin(node["NodeID"], soft=False))
+                    asked.append((node, pinned.remote(folder, token, __version__)))
             problems = [
-                f"  node {host['NodeID'][:8]} ({host['NodeManagerHostname']}) {problem}\n"
-                for host, answer in answers
+                f"  node {node['NodeID'][:8]} ({node['NodeManagerHostname']}) {problem}\n"
+                for node, answer in asked
                 if (problem := self._problem(answer))
             ]
         if problems:
@@ -76,11 +87,11 @@ class RayExecutor:
     def run(self, workload: Workload, worker_ids: Sequence[int], on_progress: OnProgress) -> None:
         ray, poller = self._ray, ProgressPoller(workload, worker_ids, on_progress)
         remote = ray.remote(num_cpus=1, max_retries=_MAX_RETRIES, scheduling_strategy="SPREAD")
-        work = remote(node.work)
+        work = remote(_work_on_node)
         shipped = {
             plan.spec.env: (
                 ray.put(replace(plan, folder=plan.folder.resolved())),
-                ray.put(UserFiles.pack(plan)),
+                ray.put(_user_files(plan)),
             )
             for plan in workload.plans
         }
@@ -188,3 +199,101 @@ def _require_listener(address: str) -> None:
         socket.create_connection((parts.hostname, port), _CONNECT_SECONDS).close()
     except OSError as error:
         raise RunError(f"no Ray cluster answers at {address}: {error}") from None
+
+
+def _inspect_node(folder: Folder, token: str, version: str) -> str | None:
+    """What keeps this node from joining a build whose driver wrote `token`, if anything."""
+    if version != __version__:
+        return f"has dsbuild {__version__}, not {version}"
+    try:
+        if not _soon(lambda: folder.storage.exists(token)):
+            return "does not see the same folder"
+        folder.storage.replace_bytes(b"", token)
+    except DsbuildError as error:
+        return f"can't use the folder: {str(error).splitlines()[0]}"
+    except OSError:
+        return "may not write to the folder"
+    return None
+
+
+def _work_on_node(plan: Plan, files: _UserFiles, worker_id: int) -> DsbuildError | None:
+    """Run a worker, and return its error, if any: Ray would wrap a raised one in a traceback."""
+    try:
+        # A node that joined late was never inspected, and must not build on a disk of its own.
+        folder = plan.folder
+        if not _soon(lambda: folder.storage.exists(SPEC)) or folder.frozen_spec() != plan.frozen:
+            raise RunError(f"worker {worker_id} ran on a node that does not see {plan.folder}")
+        with _unpacked(files, plan) as here:
+            run_worker(here, worker_id)
+    except DsbuildError as error:
+        return error
+    return None
+
+
+def _soon(is_there: Callable[[], bool]) -> bool:
+    """Whether a file shows up in time. A network file system may be slow to show another's."""
+    deadline = time.monotonic() + _FILE_SYSTEM_LAG_SECONDS
+    while not is_there():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.2)
+    return True
+
+
+def _user_files(plan: Plan) -> _UserFiles:
+    """Policy files, and the modules that loading the user's code imports from beside it."""
+    spec = plan.spec
+    info = backend(spec).describe(spec)
+    files: defaultdict[Path, set[Path]] = defaultdict(set)
+    for policy in plan.policies:
+        if policy.is_code:
+            load_policy(policy, spec, info)
+        if path := policy.path:
+            neighbours = _imported_from(path.parent) if policy.is_code else ()
+            files[path.parent].update([path, *neighbours])
+    if spec.env_module or any(policy.kind == "module" for policy in plan.policies):
+        files[Path.cwd()].update(_imported_from(Path.cwd()))
+    return {
+        folder: {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+        for folder, paths in files.items()
+    }
+
+
+@contextlib.contextmanager
+def _unpacked(user_files: _UserFiles, plan: Plan) -> Iterator[Plan]:
+    """The plan as this node can run it.
+
+    A folder that the node sees too is used in place, along with any data that lies in it.
+    """
+    with tempfile.TemporaryDirectory(prefix="dsbuild-") as scratch:
+        places = {}
+        for number, (folder, files) in enumerate(user_files.items()):
+            is_here = all(_holds(folder / name, data) for name, data in files.items())
+            places[folder] = folder if is_here else _write(files, Path(scratch, str(number)))
+            search(places[folder])
+        policies = tuple(p.moved(lambda f: places[f.parent] / f.name) for p in plan.policies)
+        yield replace(plan, policies=policies)
+
+
+def _imported_from(folder: Path) -> Iterator[Path]:
+    """The loaded modules whose paths follow from their names, unlike a virtual environment's."""
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and name.partition(".")[0] not in ("dsbuild", "__main__"):
+            stem = folder.joinpath(*name.split("."))
+            if Path(file) in (stem.with_suffix(".py"), stem / "__init__.py"):
+                yield Path(file)
+
+
+def _holds(path: Path, data: bytes) -> bool:
+    try:
+        return path.read_bytes() == data
+    except OSError:
+        return False
+
+
+def _write(files: dict[str, bytes], folder: Path) -> Path:
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return folder
