@@ -4,10 +4,12 @@ import math
 import statistics
 import tempfile
 import time
-from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 from dsbuild.building.plan import Plan
+from dsbuild.building.requests import require_follows_spec
+from dsbuild.building.resuming import require_playable
+from dsbuild.building.running import Build
 from dsbuild.engines.backends import backend
 from dsbuild.format.folder import Folder
 from dsbuild.play.player import PolicyMixture
@@ -42,8 +44,13 @@ class Estimate:
         return 1.96 * math.sqrt(self.variance) / self.frames
 
 
-def estimate(plans: Sequence[Plan], seconds: float = _SAMPLE_SECONDS) -> Estimate:
-    """What these datasets cost in all, whatever is built. The last samples take about `seconds`."""
+def estimate(build: Build, seconds: float = _SAMPLE_SECONDS) -> Estimate:
+    """What its datasets cost in all, whatever is built. The last samples take about `seconds`."""
+    plans = build.workload.plans
+    for plan, given in zip(plans, build.requests.values(), strict=True):
+        if plan.member.is_started:  # Planning has not asked this of a dataset that is finished.
+            require_follows_spec(plan.folder, plan.frozen, "estimating")
+            require_playable(plan, given)
     each = max(seconds / len(plans), min(seconds, _MIN_SECONDS_PER_DATASET))
     parts = [astuple(_from_growing_samples(plan, each)) for plan in plans]
     return Estimate(*map(sum, zip(*parts, strict=True)))

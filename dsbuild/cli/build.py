@@ -8,8 +8,8 @@ import click
 
 from dsbuild.building.builder import plan_build
 from dsbuild.building.estimate import estimate
-from dsbuild.building.plan import Workload
 from dsbuild.building.requests import read_request
+from dsbuild.building.running import Build
 from dsbuild.cli import completion
 from dsbuild.cli.flags import SectionedCommand
 from dsbuild.cli.running import (
@@ -102,15 +102,15 @@ def command(
     if recipe.fields and (inherited := build.inherited):
         click.echo(inherited, err=True)
     if only_estimate:
-        _print_estimate(build.workload, flags["jobs"] or usable_cpus())
+        _print_estimate(build, flags["jobs"] or usable_cpus())
     else:
         run_build(build, flags)
 
 
-def _print_estimate(workload: Workload, jobs: int) -> None:
+def _print_estimate(build: Build, jobs: int) -> None:
     click.echo("building a short sample", err=True)
-    result = estimate(workload.plans)
-    workers = sum(len(plan.frozen.worker_ids) for plan in workload.plans)
+    result = estimate(build)
+    workers = sum(len(plan.frozen.worker_ids) for plan in build.workload.plans)
     margin = f" (within about {result.margin:.0%})" if result.margin > 0 else ""
     times = [
         f"{_duration(result.seconds / workers * math.ceil(workers / at_once))} with {at_once:,} of "

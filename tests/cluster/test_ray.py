@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+import dsbuild
 from tests.cluster.namespace import DSBUILD, finish
 from tests.datasets import SMALL, flags, reproducible_bytes
 from tests.gate import Gate, wait_for
@@ -32,6 +33,21 @@ def test_a_client_address_gives_the_same_bytes(ray_cluster, tmp_path, pristine):
     result = finish(ray_cluster.build("-o", tmp_path, *flags(SMALL), address))
     assert result.returncode == 0, result.stderr
     assert reproducible_bytes(tmp_path) == reproducible_bytes(pristine)
+
+
+def test_the_code_of_a_finished_game_is_not_run(ray_cluster, tmp_path):
+    code, ran, out = tmp_path / "mine.py", tmp_path / "ran", tmp_path / "out"
+    code.write_text(
+        "import pathlib\nfrom dsbuild.play.policies.loading import BUILTINS\n"
+        f"def make(context):\n    pathlib.Path({str(ran)!r}).touch()\n"
+        "    return BUILTINS['random'].factory(context)"
+    )
+    spec = SMALL | {"policy": "random", "max_episode_length": 3}
+    dsbuild.build(spec | {"env": ["heist"], "policy": f"{code}:make"}, out, jobs=1)
+    dsbuild.build(spec | {"env": ["maze"]}, out, worker_ids=[0], jobs=1)
+    ran.unlink()
+    result = finish(ray_cluster.build("-o", out))
+    assert result.returncode == 0 and not ran.exists(), result.stderr
 
 
 def test_a_folder_that_the_nodes_do_not_share_is_refused(ray_cluster):

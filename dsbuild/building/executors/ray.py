@@ -88,14 +88,13 @@ class RayExecutor:
         ray, poller = self._ray, ProgressPoller(workload, worker_ids, on_progress)
         remote = ray.remote(num_cpus=1, max_retries=_MAX_RETRIES, scheduling_strategy="SPREAD")
         work = remote(_work_on_node)
-        shipped = {
-            plan.spec.env: (
-                ray.put(replace(plan, folder=plan.folder.resolved())),
-                ray.put(_user_files(plan)),
-            )
-            for plan in workload.plans
-        }
         waiting = deque(workload.tasks(worker_ids))
+        # Packing runs a plan's code, which the user has named only if it has workers to run.
+        plans = {plan.spec.env: plan for plan, _ in waiting}
+        shipped = {
+            env: (ray.put(replace(plan, folder=plan.folder.resolved())), ray.put(_user_files(plan)))
+            for env, plan in plans.items()
+        }
         at_once = self.jobs or len(waiting)
         running: dict[Any, Task] = {}
         try:
