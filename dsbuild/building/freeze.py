@@ -16,7 +16,7 @@ from dsbuild.format.frozen import (
     stored_info,
 )
 from dsbuild.play.policies.loading import load_policy, policy_file
-from dsbuild.play.policy_checks import character_of, try_environment
+from dsbuild.play.policy_checks import try_environment, try_policy
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.environment import EnvInfo
 from dsbuild.system.errors import UsageError
@@ -54,7 +54,7 @@ def check_spec(given: Mapping[str, Any]) -> CheckedSpec:
     # Where the environment's frames vary, so would any policy's actions.
     for label, policy in () if flaws else spec.policies.items():
         if policy.is_code:
-            character = character_of(spec, label, partial(load_policy, policy, spec, native))
+            character = try_policy(spec, label, partial(load_policy, policy, spec, native))
             origins[label] = origins[label].model_copy(
                 update={"fingerprint": character.fingerprint}
             )

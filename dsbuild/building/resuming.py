@@ -14,9 +14,9 @@ from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import SPEC
 from dsbuild.locations.advice import Fixes, last_seen_policies, stored_flags
 from dsbuild.locations.members import Member
+from dsbuild.play.playback import environment_changes
 from dsbuild.play.policies.loading import load_policy
 from dsbuild.play.policy_checks import require_same_agent
-from dsbuild.play.requirements import environment_changes
 from dsbuild.spec import Spec
 from dsbuild.spec.flags import as_flags
 from dsbuild.spec.model import OTHER_TOTAL

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from dsbuild.checking.contents import check_contents, inspect_shards
-from dsbuild.checking.replay import Replayer, divergence, episode_parts, replay_each
+from dsbuild.checking.replay import Replayer, divergence, episode_segments, replay_each
 from dsbuild.format.document import Document
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
@@ -26,8 +26,7 @@ from dsbuild.locations.inventory import Inventory, take_inventory
 from dsbuild.locations.members import Member, Members, for_each, members_of
 from dsbuild.locations.recognition import is_from_another_tool
 from dsbuild.locations.workers import ReceiptSummary
-from dsbuild.play.playback import DivergenceError
-from dsbuild.play.requirements import require_engine
+from dsbuild.play.playback import DivergenceError, require_engine
 from dsbuild.spec.capabilities import ENGINES
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.errors import RunError, UsageError, counted
@@ -184,8 +183,8 @@ def _rebuild(folder: Folder, replayer: Replayer, summary: ReceiptSummary) -> Rep
     receipt, _ = folder.receipt(replayer.frozen, summary.name)
     try:
         with staged_shard(folder.storage, summary.path, spec.compression) as staged:
-            for part in episode_parts(receipt, spec).values():
-                for chunk in replayer.chunks(part):
+            for segment in episode_segments(receipt, spec).values():
+                for chunk in replayer.chunks(segment):
                     staged.add(chunk)
             shard = staged.finish()
             _keep(folder, shard.path, done)

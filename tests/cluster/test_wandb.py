@@ -10,7 +10,7 @@ from tests.cluster.namespace import Namespace
 
 _DOWNLOAD = """
 import pathlib, sys, tempfile, dsbuild
-from dsbuild.play.policies.checkpoints.importing import download
+from dsbuild.play.policies.checkpoints import download
 try:
     print(download(sys.argv[1], pathlib.Path(tempfile.mkdtemp(dir=".")), best=False).read_text())
 except dsbuild.RunError as error:
