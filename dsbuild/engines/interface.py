@@ -75,7 +75,10 @@ class Engine(ABC):
         return self.draw(), reward, ending
 
     def skip(self, actions: Iterable[Any]) -> Steps:
-        """Take actions, up to one that ends the episode. Draw next only if all were taken."""
+        """Take actions without drawing, up to one that ends the episode.
+
+        If that was not the last of them, the frame that `draw` then gives may lack details.
+        """
         rewards, ending = [], None
         for action in actions:
             reward, ending = self.act(action)

@@ -1,21 +1,27 @@
-"""Playing episodes only to learn how they end."""
+"""Playing episodes without storing them: to learn how they end, or how long they are."""
 
+import contextlib
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import xxhash
 
-from dsbuild.engines.backends import backend, warm_up_for
-from dsbuild.play.player import Player
+from dsbuild.engines.backends import backend, capabilities_here, warm_up_for
+from dsbuild.format.chunks import stored_frames
+from dsbuild.play.player import Player, PolicyMixture
 from dsbuild.play.policies.interface import Policy
-from dsbuild.play.policies.loading import load_policy, needs_frames, policy_file
+from dsbuild.play.policies.loading import BUILTINS, load_policy, needs_frames, policy_file
 from dsbuild.play.recorder import Recorder
-from dsbuild.spec import Spec
+from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.episode import Outcome, Split
-from dsbuild.system.processes import run_tasks
+from dsbuild.system.processes import Emit, run_tasks
 from dsbuild.system.progress import OnProgress, Progress
+
+_TURN = 7
+"""Processes take this many episodes in turn. With one, each might get a single policy."""
 
 
 class EpisodeResult(NamedTuple):
@@ -82,3 +88,46 @@ def _play_share(
             results.append(EpisodeResult(episode.level_seed, total, episode.length, outcome, play))
             emit(progress := progress.after(outcome, episode.length))
     return results
+
+
+def is_cheap(policy: PolicySpec, spec: Spec) -> bool:
+    """Whether a policy costs next to nothing without its frames: no network, and no search."""
+    if needs_frames(policy) or BUILTINS[policy.name].plans:
+        return False
+    return capabilities_here(spec).can("draw")  # Other engines draw every step.
+
+
+def play_until(
+    spec: Spec, split: Split, is_enough: Callable[[str, int], bool], jobs: int, first: int = 0
+) -> None:
+    """Pass each of a split's episodes, as its policy and its frames, until that returns True.
+
+    They come in the order of their indices, from `first`, so `jobs` changes nothing but the time.
+    """
+    early: dict[int, tuple[str, int]] = {}
+    next_index = first
+
+    def receive(event: tuple[int, tuple[str, int]]) -> None:
+        nonlocal next_index
+        index, episode = event
+        early[index] = episode
+        while next_index in early:
+            if is_enough(*early.pop(next_index)):
+                raise _Enough
+            next_index += 1
+
+    play, warm_up = partial(_play_in_turn, spec, split, first, jobs), warm_up_for(spec)
+    with contextlib.suppress(_Enough):
+        name = "process {} of the pilot".format
+        next(run_tasks(play, range(jobs), jobs=jobs, on_event=receive, warm_up=warm_up, name=name))
+
+
+class _Enough(Exception):  # noqa: N818 (it is no error)
+    pass
+
+
+def _play_in_turn(spec: Spec, split: Split, first: int, jobs: int, job: int, emit: Emit) -> None:
+    indices = (index for index in itertools.count(first) if index // _TURN % jobs == job)
+    with Recorder(spec, with_frames=False) as recorder:
+        for episode in PolicyMixture(recorder, spec.policy).episodes(split, indices):
+            emit((episode.index, (episode.policy, stored_frames(episode.length, spec))))

@@ -62,16 +62,16 @@ class Observable:
 
     def to_bytes(self, roots: Mapping[str, Any]) -> bytes:
         """Its value in its column's type and shape."""
-        due = self.example
-        assert due is not None
+        example = self.example
+        assert example is not None
         if self.path[0] == INFO:
-            stored = _entry_like(due, value := self._find_entry(roots[INFO]))
+            stored = _entry_like(example, value := self._find_entry(roots[INFO]))
         else:
-            stored = _like(due, _numbers(value := self.find(roots)))
+            stored = _like(example, _numbers(value := self.find(roots)))
         if stored is None:
             raise CannotStoreError(
-                f"its {self.name} is {value!r:.100}, which doesn't fit a column of {due.dtype} "
-                f"and shape {due.shape}. Register a wrapper that gives it one type and shape."
+                f"its {self.name} is {value!r:.100}, which doesn't fit a column of {example.dtype} "
+                f"and shape {example.shape}. Register a wrapper that gives it one type and shape."
             )
         return stored.tobytes()
 
@@ -117,7 +117,7 @@ def info_parts(
 ) -> dict[str, Observable]:
     """The entries of `info`, from a trial that goes on until it has values for `names`.
 
-    A number that may be a placeholder is watched for one episode, and then taken at its word. A
+    A number that may be a placeholder is watched for one episode, and then taken as real. A
     blank is watched for as long as the actions last.
     """
     seeds = itertools.count()
@@ -174,7 +174,7 @@ def _merged(
 
 
 def _settled(first: Observable, later: Observable) -> Observable:
-    """An entry keeps its first type and shape, unless a later value shows a placeholder up."""
+    """An entry keeps its first type and shape, unless that value proves to be a placeholder."""
     if first.is_blank:
         return later
     if first.example is None or later.example is None or not _may_change(first):
@@ -214,22 +214,22 @@ def _numbers(value: Any) -> NDArray[Any] | None:
     return array if array.dtype.kind in "biuf" else None
 
 
-def _like(due: NDArray[Any], value: NDArray[Any] | None) -> NDArray[Any] | None:
-    """The value in the type of `due`, or None if it has another shape or would be changed."""
-    if value is None or value.shape != due.shape:
+def _like(example: NDArray[Any], value: NDArray[Any] | None) -> NDArray[Any] | None:
+    """The value in the type of `example`, or None if it has another shape or would be changed."""
+    if value is None or value.shape != example.shape:
         return None
     with np.errstate(all="ignore"):
-        stored = value.astype(due.dtype.name)
-    return stored if due.dtype.kind == "f" or np.array_equal(stored, value) else None
+        stored = value.astype(example.dtype.name)
+    return stored if example.dtype.kind == "f" or np.array_equal(stored, value) else None
 
 
-def _entry_like(due: NDArray[Any], value: Any) -> NDArray[Any] | None:
+def _entry_like(example: NDArray[Any], value: Any) -> NDArray[Any] | None:
     """As `_like`, for an entry of `info`, which may be a placeholder."""
     numbers = np.zeros(()) if _is_blank(value) else _numbers(value)
     if numbers is not None and _is_placeholder(numbers):
-        is_nan_for_integers = np.isnan(numbers) and due.dtype.kind != "f"
-        numbers = np.full(due.shape, 0 if is_nan_for_integers else numbers)
-    return _like(due, numbers)
+        is_nan_for_integers = np.isnan(numbers) and example.dtype.kind != "f"
+        numbers = np.full(example.shape, 0 if is_nan_for_integers else numbers)
+    return _like(example, numbers)
 
 
 def _leaves(tree: Any, path: _Path) -> Iterator[tuple[_Path, Any]]:

@@ -45,7 +45,7 @@ def copies_are_independent(spec: Spec, info: EnvInfo) -> bool:
         beside_another = list(_play_beside_another(spec, actions))
     except DsbuildError:  # Some emulators allow only one copy.
         return False
-    # One that is random anyway gains nothing from playing alone.
+    # An environment that is not deterministic gains nothing from playing alone.
     return alone == beside_another or alone != _play_alone(spec, actions)
 
 
@@ -177,11 +177,11 @@ def _step_digests(engine: GymEngine, level_seed: int, actions: Actions) -> Itera
 def time_limit(spec: Spec) -> int | None:
     """A number of steps that cuts none of the environment's episodes, if it has a limit."""
     with closing(GymEngine(spec)) as engine, engine.wrap_errors(RunError, _FAILED):
-        if clocks := _clocks(engine.env):
-            return min(clocks)
+        if limits := _declared_limits(engine.env):
+            return min(limits)
         successes, _, truncated = _trial_episode(engine, _LONGEST_TRIAL)
         longest = max(len(successes) if truncated else 0, _max_steps(engine.env))
-    # Neither need be a clock, so neither may shorten what an episode would be allowed otherwise.
+    # Neither figure is sure to be a time limit, so they may only raise the usual one.
     return max(longest, USUAL_LENGTH_LIMIT) if longest else None
 
 
@@ -194,7 +194,7 @@ def reports_success(spec: Spec) -> bool | None:
     return False if terminated else None
 
 
-def _clocks(env: Env) -> list[int]:
+def _declared_limits(env: Env) -> list[int]:
     limits = []
     if env.has_wrapper_attr("_max_episode_steps"):  # Gymnasium's TimeLimit
         limits.append(env.get_wrapper_attr("_max_episode_steps"))
