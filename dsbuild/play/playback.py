@@ -234,8 +234,10 @@ def shared_playback(spec: Spec) -> Iterator[Playback]:
 def close_idle_playbacks() -> None:
     """Free what this process's shared playbacks hold, which is 14 MB a game at 1024 pixels."""
     for key in [key for key in list(_idle) if key[0] == os.getpid()]:
-        for playback in _idle.pop(key, ()):
-            playback.close()
+        idle = _idle.pop(key, [])
+        with contextlib.suppress(IndexError):  # Another thread may be taking one of them.
+            while True:
+                idle.pop().close()
 
 
 def require_engine(folder: Folder, frozen: FrozenSpec, allowed: Iterable[str]) -> None:
@@ -248,6 +250,8 @@ def require_engine(folder: Folder, frozen: FrozenSpec, allowed: Iterable[str]) -
             f"playing the episodes of {folder} would import {module!r}, and dsbuild runs only code "
             f"that you name yourself.\nIf you trust it, add `--allow-import {shlex.quote(module)}`."
         )
+    if not spec.game:  # Its code may have been registered anew, as in a notebook.
+        close_idle_playbacks()
     if keys := environment_changes(frozen):
         raise DataError(
             f"here {spec.env} has another {', '.join(keys)} than {folder.where(SPEC)} records.\n"

@@ -93,6 +93,16 @@ def test_a_spawned_process_gets_an_environment_that_only_the_script_registered(
     assert passes_in_a_process("spawn", replayed(tmp_path), stored)
 
 
+def test_an_environment_that_is_registered_again_replaces_the_one_that_was_replayed(
+    tmp_path, monkeypatch
+):
+    for look in ("rgb", "grey"):
+        own = gymnasium.envs.registration.EnvSpec("Edited-v0", Toy, kwargs={"observation": look})
+        monkeypatch.setitem(gymnasium.registry, own.id, own)
+        stored = build(tmp_path / look, {"env": "gymnasium:Edited-v0"})
+        require_equal(replayed(tmp_path / look), stored)
+
+
 def test_other_frames_are_noticed_though_the_rewards_agree(tmp_path, monkeypatch):
     build(tmp_path, {"env": TOY})
     monkeypatch.setattr("tests.engines.toys.picture", lambda *_: np.zeros((6, 8, 3), np.uint8))
