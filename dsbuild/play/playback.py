@@ -201,7 +201,7 @@ _idle: dict[tuple[int, str], list[Playback]] = {}
 _can_be_kept: dict[str, bool] = {}
 """By the same fields, whether copies of that engine leave each other alone."""
 _turns: dict[int, threading.RLock] = {}
-"""For each process, the lock under which environments that disturb each other play in turn."""
+"""By process, the lock under which threads take turns in a user's environments."""
 
 
 @contextlib.contextmanager
@@ -209,26 +209,31 @@ def shared_playback(spec: Spec) -> Iterator[Playback]:
     """A playback that no other thread is using. It is kept for this process's next call.
 
     Copies of some environments disturb each other, or share NumPy's global generator with the
-    caller. Those are played one at a time, and from the episode's start in every call.
+    caller. Those are not kept, and so play from the episode's start in every call.
     """
-    process, fields = os.getpid(), repr(_engine_fields(spec))
-    if not _can_be_kept.get(fields):
-        with _turns.setdefault(process, threading.RLock()):
-            if fields not in _can_be_kept:
-                _can_be_kept[fields] = copies_are_independent(spec, backend(spec).describe(spec))
-            if not _can_be_kept[fields]:
-                with contextlib.closing(Playback(spec)) as playback:
-                    yield playback
-                return
-    idle = _idle.setdefault((process, fields), [])
-    try:
-        playback = idle.pop()
-    except IndexError:
-        playback = Playback(spec)
-    try:
-        yield playback
-    finally:
-        idle.append(playback)
+    fields = repr(_engine_fields(spec))
+    with _turn(spec):
+        if fields not in _can_be_kept:
+            _can_be_kept[fields] = copies_are_independent(spec, backend(spec).describe(spec))
+        idle = _idle.setdefault((os.getpid(), fields), [])
+        try:
+            playback = idle.pop()
+        except IndexError:
+            playback = Playback(spec)
+        try:
+            yield playback
+        finally:
+            if _can_be_kept[fields]:
+                idle.append(playback)
+            else:
+                playback.close()
+
+
+def _turn(spec: Spec) -> contextlib.AbstractContextManager[object]:
+    """What to hold while using the engine. Many environments draw wrongly in several threads."""
+    if spec.game:
+        return contextlib.nullcontext()
+    return _turns.setdefault(os.getpid(), threading.RLock())
 
 
 def close_idle_playbacks() -> None:
@@ -250,15 +255,16 @@ def require_engine(folder: Folder, frozen: FrozenSpec, allowed: Iterable[str]) -
             f"playing the episodes of {folder} would import {module!r}, and dsbuild runs only code "
             f"that you name yourself.\nIf you trust it, add `--allow-import {shlex.quote(module)}`."
         )
-    if not spec.game:  # Its code may have been registered anew, as in a notebook.
-        close_idle_playbacks()
-    if keys := environment_changes(frozen):
+    with _turn(spec):
+        if not spec.game:  # Its code may have been registered anew, as in a notebook.
+            close_idle_playbacks()
+        keys, here = environment_changes(frozen), backend(spec).versions(spec)[name]
+    if keys:
         raise DataError(
             f"here {spec.env} has another {', '.join(keys)} than {folder.where(SPEC)} records.\n"
             f"Install the versions that its provenance lists."
         )
-    built, here = frozen.provenance.engine_version, backend(spec).versions(spec)[name]
-    if built != here:
+    if (built := frozen.provenance.engine_version) != here:
         warnings.warn(
             f"{folder} was built with {name} {built!r}, not {here!r}, and may play differently",
             stacklevel=2,

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
@@ -10,7 +11,7 @@ import pytest
 
 import dsbuild
 from tests.engines.habits import LANE
-from tests.engines.toys import TOY, Toy
+from tests.engines.toys import TOY, Toy, picture
 
 SIZES = {"total_episodes_train": 4, "total_episodes_val": 0, "total_episodes_test": 0}
 ALLOWED = ["tests.engines.toys", "tests.engines.habits"]
@@ -73,6 +74,20 @@ def test_resize_gives_the_frames_of_a_build_at_that_size(tmp_path, case):
     build(tmp_path / "large", CASES[case] | {"resize": "5x5"})
     stored = build(tmp_path / "small", CASES[case] | {"resize": "3x4"})
     require_equal(replayed(tmp_path / "large", resize="3x4"), stored)
+
+
+def test_threads_take_turns_in_an_environment_whose_copies_share_a_canvas(tmp_path, monkeypatch):
+    stored, split = build(tmp_path, {"env": TOY}), replayed(tmp_path)
+    canvas = []
+
+    def on_the_canvas(seed, step):
+        canvas[:] = [picture(seed, step)]
+        time.sleep(0.0001)  # It lets other threads run, as pygame does.
+        return canvas[0]
+
+    monkeypatch.setattr("tests.engines.toys.picture", on_the_canvas)
+    with ThreadPoolExecutor(4) as threads:
+        np.testing.assert_equal(list(threads.map(read, [*split.episodes()] * 3)), stored * 3)
 
 
 def test_the_caller_may_draw_from_the_generator_that_the_environment_uses(tmp_path):
