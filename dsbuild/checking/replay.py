@@ -47,9 +47,6 @@ def episode_segments(receipt: Receipt, spec: Spec) -> dict[int, EpisodeSegment]:
     return found
 
 
-episode_parts = episode_segments  # OLD
-
-
 class Replayer:
     """Turns recorded actions back into chunks."""
 

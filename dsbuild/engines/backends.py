@@ -43,10 +43,6 @@ def capabilities_here(spec: Spec) -> Capabilities:
     return spec.capabilities
 
 
-def engine_name(spec: Spec) -> EngineName:
-    return capabilities_here(spec).name
-
-
 def backend(spec: Spec) -> Backend:
     """Raises `UsageError` if the engine can't do what the spec asks for."""
     engine = capabilities_here(spec)

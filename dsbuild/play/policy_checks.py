@@ -67,9 +67,6 @@ def try_policy(spec: Spec, label: str, load: Callable[[], Policy[Any]]) -> Behav
     return Behaviour(first.fingerprint if is_stable else (), reason)
 
 
-character_of = try_policy  # OLD
-
-
 def require_same_agent(frozen: FrozenSpec, label: str, policy: Policy[Any]) -> None:
     """Raises unless the policy acts as it did when the dataset was started."""
     if not (expected := frozen.provenance.policies[label].fingerprint):
