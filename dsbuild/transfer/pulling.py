@@ -10,7 +10,7 @@ from dsbuild.format.manifest import Manifest
 from dsbuild.format.receipt import Receipt
 from dsbuild.locations.members import Member, members_of
 from dsbuild.outputs.card import is_unedited
-from dsbuild.play.requirements import require_engine
+from dsbuild.play.playback import require_engine
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.system.arguments import known
 from dsbuild.system.errors import DataError, FileError

@@ -21,8 +21,8 @@ from dsbuild.locations.advice import required_flags
 from dsbuild.locations.cautions import warn_of_cuts
 from dsbuild.measuring.evaluating.evaluation import Evaluation, PlayedTrial
 from dsbuild.play.evaluation import play_splits
-from dsbuild.play.policies.given import as_policy, name_of
 from dsbuild.play.policies.interface import Policy
+from dsbuild.play.policies.loading import as_policy, name_of
 from dsbuild.reading.dataset import Dataset
 from dsbuild.reading.selections import selections_of
 from dsbuild.reading.sources.source import Source
