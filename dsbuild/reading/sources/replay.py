@@ -17,8 +17,13 @@ from dsbuild.format.chunks import chunk_of, num_rows
 from dsbuild.format.columns import Arrays, frame_columns_of, omitted_entities, rows_per_piece
 from dsbuild.format.episodes import Trajectory
 from dsbuild.format.frozen import FrozenSpec
-from dsbuild.play.playback import DivergenceError, Playback, shared_playback
-from dsbuild.play.requirements import require_engine
+from dsbuild.play.playback import (
+    DivergenceError,
+    FramesInMemory,
+    Playback,
+    require_engine,
+    shared_playback,
+)
 from dsbuild.reading.sources.provider import FrameNumbers, Piece, scatter
 from dsbuild.reading.sources.receipts import Receipts
 from dsbuild.reading.sources.split_shards import SplitShards
@@ -97,13 +102,17 @@ class Replay:
         return columns
 
     def _draw_checked(self, piece: Piece) -> Arrays:
-        """A chunk. Only its stored drawing has a digest, so any other is drawn after that one."""
+        """A chunk whose frames have the stored digest when they are scaled to the stored size."""
         receipts, index = self._receipts, self._receipts.index
-        spec, trajectory = receipts.frozen.spec, receipts.trajectory(piece.episode)
-        episode = trajectory.with_frames(_DrawnFrames(receipts, spec, trajectory))
+        spec, wanted = receipts.frozen.spec, self.drawn.spec
         start = piece.origin - index.origins.item(piece.episode)
         number = piece.record - index.first_chunks.item(piece.episode)
-        span = range(start, start + piece.length)
+        span, trajectory = range(start, start + piece.length), receipts.trajectory(piece.episode)
+        # Both sizes come from one drawing, as the environment may not give the same one twice.
+        drawn = spec if spec.resize == wanted.resize else spec.model_copy(update={"resize": None})
+        columns = _DrawnFrames(receipts, drawn, trajectory).read(span.start, span.stop)
+        frames = FramesInMemory(columns, first=start)
+        episode = trajectory.with_frames(frames.resized(spec.resize))
         chunk = chunk_of(
             episode, spec, receipts.frozen.environment, number, span, num_rows(span, spec)
         )
@@ -112,7 +121,9 @@ class Replay:
                 f"played again, episode {piece.episode} of {receipts} has other frames than were "
                 f"stored, so {spec.env} is not deterministic, or has changed"
             )
-        return chunk.columns if spec == self.drawn.spec else self._draw(piece)
+        if spec.env_options != wanted.env_options:  # Only a deterministic engine has other looks.
+            return self._draw(piece)
+        return frames.resized(wanted.resize).columns
 
 
 class _DrawnFrames(NamedTuple):
