@@ -3,6 +3,7 @@
 import multiprocessing
 import shutil
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
@@ -124,6 +125,20 @@ def test_other_frames_are_noticed_though_the_rewards_agree(tmp_path, monkeypatch
     for drawing in ({}, {"resize": "3x4"}):
         with pytest.raises(dsbuild.DataError, match="not deterministic, or has changed"):
             read_all(replayed(tmp_path, **drawing))
+
+
+def test_resize_gives_the_very_drawing_that_was_checked(tmp_path, monkeypatch):
+    stored = build(tmp_path / "small", {"env": TOY, "resize": "3x4"})
+    build(tmp_path / "large", {"env": TOY})
+    [episode, *_] = replayed(tmp_path / "large", resize="3x4").episodes()
+    drawn = Counter()
+
+    def right_only_once(seed, step):
+        drawn[seed, step] += step == 1 and seed == episode.level_seed
+        return picture(seed, step) * (drawn[seed, step] <= 1)
+
+    monkeypatch.setattr("tests.engines.toys.picture", right_only_once)
+    assert np.array_equal(next(episode.stream()), stored[0]["frames"][:4])
 
 
 def test_repair_plays_each_step_once_though_chunks_overlap_and_span_shards(tmp_path, monkeypatch):
