@@ -21,7 +21,7 @@ from dsbuild.locations.members import Member, Members, members_of
 from dsbuild.locations.recognition import is_from_another_tool
 from dsbuild.play.requirements import require_engine
 from dsbuild.reading.chunks import Chunks
-from dsbuild.reading.selections import Splits, selections_of, sources_in
+from dsbuild.reading.dataset import Splits, selections_of, sources_in
 from dsbuild.spec.capabilities import ENGINES
 from dsbuild.system.arguments import whole_number
 from dsbuild.system.errors import DataError, UsageError, suggest

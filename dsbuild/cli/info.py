@@ -5,13 +5,12 @@ import json
 import sys
 import textwrap
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
 
 from dsbuild.building.logs import WorkerStatus, unfinished_statuses
-from dsbuild.cli.columns import describe_columns, print_columns
 from dsbuild.cli.flags import folder_argument, json_option
 from dsbuild.cli.stats import print_stats, read_stats, stats_options
 from dsbuild.cli.summary import print_members, quick_totals
@@ -21,10 +20,16 @@ from dsbuild.format.manifest import Manifest
 from dsbuild.format.totals import count_frames
 from dsbuild.locations.advice import cancel_advice, give_up_advice
 from dsbuild.locations.cautions import warn_of_contents
+from dsbuild.locations.derived_columns import (
+    columns_folder,
+    num_missing,
+    parts_within,
+    published_columns,
+)
 from dsbuild.locations.members import Member, Members, members_of
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.worker_ids import format_ids, name_workers
-from dsbuild.system.errors import UsageError, counted, printable
+from dsbuild.system.errors import DataError, UsageError, counted, printable
 from dsbuild.system.tables import table
 from dsbuild.writing.starting import stopped_early
 
@@ -66,7 +71,7 @@ def command(path: str, as_json: bool, episodes: bool, **options: Any) -> None:
         _print_games(members)
     else:
         _print_member(*members)
-    print_columns(members)
+    _print_columns(members)
     if advice := _advise(members):
         click.echo(f"\n{advice}")
     if stats:
@@ -225,7 +230,7 @@ def _as_json(member: Member) -> dict[str, Any]:
         "splits": splits,
         "frames": frames,
         "returns": returns,
-        "columns": describe_columns(member),
+        "columns": _describe_columns(member),
         "unfinished_workers": [dataclasses.asdict(worker) for worker in unfinished],
         "left_out_splits": member.left_out,
         "damaged_shards": member.damaged_shards,
@@ -239,3 +244,36 @@ def _split_as_json(manifest: Manifest, split: Split) -> dict[str, Any]:
         "num_shards": len(summary.files),
         "size_bytes": sum(file.size_bytes for file in summary.files),
     }
+
+
+def _describe_columns(member: Member) -> dict[str, dict[str, Any]]:
+    """Each column's row, size and missing episodes, by name. Empty without a published manifest."""
+    try:
+        return {
+            folder.name: {
+                "dtype": column.dtype,
+                "shape": list(column.shape),
+                "size_bytes": sum(
+                    folder.file(column, part).size for part in parts_within(member, column)
+                ),
+                "missing_episodes": num_missing(member, column),
+            }
+            for folder, column in published_columns(columns_folder(member))
+        }
+    except DataError:
+        return {}
+
+
+def _print_columns(members: Iterable[Member]) -> None:
+    rows = [
+        [
+            member.prefix + name,
+            f"{facts['dtype']} {tuple(facts['shape'])}",
+            facts["size_bytes"],
+            facts["missing_episodes"],
+        ]
+        for member in members
+        for name, facts in _describe_columns(member).items()
+    ]
+    if rows:
+        click.echo(f"\n{table([['column', 'row', 'bytes', 'episodes to derive'], *rows])}")

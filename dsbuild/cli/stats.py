@@ -52,7 +52,7 @@ def read_stats(
     # Plain `info` should stay quick.
     from dsbuild.outputs.showing import showable
     from dsbuild.outputs.stats import statistics
-    from dsbuild.reading.selections import selections_of
+    from dsbuild.reading.dataset import selections_of
 
     selection = showable(selections_of(path)[split or "train"], allow_import)
     sample = None if everything else sample or _SAMPLE

@@ -12,8 +12,8 @@ from dsbuild.exporting.episode_file import named_in
 from dsbuild.exporting.interface import Format
 from dsbuild.format.columns import Column
 from dsbuild.outputs.showing import Selections
+from dsbuild.reading.dataset import sources_in
 from dsbuild.reading.episodes import Episode, require_whole_episodes
-from dsbuild.reading.selections import sources_in
 from dsbuild.reading.sources.action_ranges import require_actions_in_range
 from dsbuild.reading.sources.mixture import Filters, Mixture, common_keys
 from dsbuild.reading.sources.source import Source

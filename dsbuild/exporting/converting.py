@@ -17,8 +17,7 @@ from dsbuild.exporting.interface import Format, Request, warn_of_lost_rewards
 from dsbuild.outputs.showing import folders_of
 from dsbuild.play.playback import close_idle_playbacks
 from dsbuild.reading.chunks import Chunks
-from dsbuild.reading.dataset import Dataset, Location
-from dsbuild.reading.selections import Splits, selections_of, sources_in
+from dsbuild.reading.dataset import Dataset, Location, Splits, selections_of, sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec

@@ -11,7 +11,7 @@ from typing import TextIO
 import numpy as np
 
 from dsbuild.format.columns import Arrays
-from dsbuild.reading.selections import sources_in
+from dsbuild.reading.dataset import sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import Split

@@ -10,8 +10,8 @@ from typing import Any, cast
 import numpy as np
 
 from dsbuild.format.columns import STEP_COLUMNS, Arrays
+from dsbuild.reading.dataset import sources_in
 from dsbuild.reading.episodes import Episode, pieces
-from dsbuild.reading.selections import sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Fact

@@ -23,7 +23,7 @@ def _write_npy(request: Request, split: Split) -> None:
     entries = []
     for index, episode in request.episodes(split):
         name = f"{split}/episode_{index}.npy"
-        shape = (episode.length + 1, *request.sources[0].frame_shape)
+        shape = (episode.length + 1, *request.sources[0].info.frame_shape)
         with (request.folder / name).open("wb") as file:
             header = {"descr": "|u1", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
@@ -41,7 +41,7 @@ def _write_tfrecord(request: Request, split: Split) -> None:
     would need each episode in memory twice.
     """
     crc = import_extra("google_crc32c", extra="tfrecord", purpose="exporting to tfrecord").extend
-    height, width, channels = shape = request.sources[0].frame_shape
+    height, width, channels = shape = request.sources[0].info.frame_shape
     longest = int(request.splits[split].lengths.max()) + 1
     if longest * math.prod(shape) > _MAX_VIDEO_BYTES:
         raise UsageError(

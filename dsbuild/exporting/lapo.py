@@ -19,7 +19,7 @@ _DISCOUNT = 0.999  # as in its PPO
 def _write(request: Request, split: Split) -> None:
     """Write whole files. LAPO's loader takes no others, so the first steps fill up the last."""
     source = request.sources[0]
-    if source.frame_shape != (64, 64, 3) or source.info.continuous or source.info.action_shape:
+    if source.info.frame_shape != (64, 64, 3) or source.info.continuous or source.info.action_shape:
         raise UsageError(f"LAPO takes only 64x64 frames and one discrete action, unlike {source}")
     (folder := request.folder / split).mkdir()
     selection = request.splits[split]

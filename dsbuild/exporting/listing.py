@@ -93,7 +93,7 @@ class Listing:
     def episode(self, split: Split, index: int, new: FrozenSpec) -> PlayedEpisode:
         """An episode as the new dataset has it."""
         (source, own_index), info = self.find(split, index), new.environment
-        old = source.trajectory(own_index)
+        old = source.receipts.trajectory(own_index)
         if new.is_listed:
             old = replace(
                 old,

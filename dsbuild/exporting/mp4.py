@@ -16,7 +16,7 @@ def _write(request: Request, split: Split) -> None:
     """Write the videos. A `crf` of 0 is lossless, and takes RGB: YUV would round the colours."""
     crf, fps = request.options.get("crf", 0), request.options.get("fps", 15)
     av = import_extra("av", extra="video", purpose="exporting to mp4")
-    height, width, _ = request.sources[0].frame_shape
+    height, width, _ = request.sources[0].info.frame_shape
     yuv = "yuv444p" if height % 2 or width % 2 else "yuv420p"
     codec, pixels = ("libx264", yuv) if crf else ("libx264rgb", "rgb24")
     options = {"crf": str(crf), "preset": "veryfast", "g": str(_KEYFRAME_INTERVAL)}

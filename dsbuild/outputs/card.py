@@ -20,7 +20,7 @@ from dsbuild.format.layout import CARD, CARD_PICTURE
 from dsbuild.locations.members import Member
 from dsbuild.outputs.preview.drawing import Tiles, draw_sheet
 from dsbuild.outputs.preview.scenes import choose_scenes
-from dsbuild.reading.selections import sources_in
+from dsbuild.reading.dataset import sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec

@@ -7,7 +7,7 @@ import numpy as np
 
 from dsbuild.format.totals import Totals, episode_columns, tables_needed
 from dsbuild.outputs.showing import Selections
-from dsbuild.reading.selections import sources_in
+from dsbuild.reading.dataset import sources_in
 from dsbuild.reading.sources.index import Numbers, running_total
 from dsbuild.reading.sources.source import Source
 from dsbuild.reading.windows.starts import count_reached, window_starts
@@ -40,7 +40,7 @@ def rewarded_frames(source: Source) -> Numbers:
 
 def stored_rewards(source: Source) -> Numbers:
     """How many steps with a reward each episode's records hold."""
-    rewarded, (origins, lengths) = rewarded_frames(source), source.episode_extents()
+    rewarded, (origins, lengths) = rewarded_frames(source), source.index.episode_extents()
     return rewarded.searchsorted(origins + lengths) - rewarded.searchsorted(origins)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import RECEIPTS
-from dsbuild.reading.selections import sources_in
+from dsbuild.reading.dataset import sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import GroundTruthKind

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dsbuild.outputs.figures import stored_rewards
 from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.sources.mixture import Mixture
-from dsbuild.reading.sources.sequence import find_part
+from dsbuild.reading.sources.sequence import find_run
 from dsbuild.reading.sources.source import Source
 from dsbuild.reading.windows.starts import window_starts
 from dsbuild.spec.environment import EnvInfo
@@ -86,7 +86,7 @@ def statistics(selection: Mixture, sample: int | None, seed: int, pool: TaskPool
 
 
 def _read(selection: Mixture, number: int) -> _Record:
-    dataset, number = find_part(selection.first_chunks, number)
+    dataset, number = find_run(selection.first_chunks, number)
     source = selection.sources[dataset]
     extents = source.index.chunk_extents(np.arange(max(number - 1, 0), number + 1))
     first, count = (int(values[-1]) for values in window_starts(*extents, 1))
@@ -140,7 +140,7 @@ def _rewarded_fraction(selection: Mixture, totals: _Totals) -> float | None:
 
 
 def _stored_steps(source: Source) -> Numbers:
-    rows = source.episode_extents().lengths
+    rows = source.index.episode_extents().lengths
     if _has_overhang(source, "rewards"):
         return rows
     return np.clip(rows - source.indexing.alignments["rewards"].shift, 0, source.index.lengths)

@@ -17,7 +17,7 @@ from dsbuild.reading.loaders.windows import Windows
 from dsbuild.reading.sources.index import Numbers, running_total
 from dsbuild.reading.sources.mixture import Filters, Mixture
 from dsbuild.reading.sources.rows import Rows, TorchDataset, chunk_rows
-from dsbuild.reading.sources.sequence import LazySequence, find_part
+from dsbuild.reading.sources.sequence import LazySequence, find_run
 from dsbuild.reading.sources.source import Source
 from dsbuild.reading.windows.preference import EVENTS, Preference
 from dsbuild.reading.windows.reader import WindowReader
@@ -74,7 +74,7 @@ class Chunks(LazySequence[Rows], TorchDataset):
             firsts, originals = self._selected
             row = firsts.searchsorted(position, "right") - 1
             position = int(originals[row] + position - firsts[row])
-        dataset, number = find_part(self._mixture.first_chunks, position)
+        dataset, number = find_run(self._mixture.first_chunks, position)
         source = self._mixture.sources[dataset]
         return chunk_rows(source.chunk(number), source.info)
 

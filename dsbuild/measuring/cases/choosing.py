@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from dsbuild.format.columns import Arrays
 from dsbuild.reading.episodes import Branch, Episode
-from dsbuild.reading.sources.sequence import find_part
+from dsbuild.reading.sources.sequence import find_run
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Actions, Frames
 from dsbuild.spec.episode import SPLITS
@@ -77,7 +77,7 @@ class Chooser:
                 f"{_MAX_CASE_BYTES / 1e9:.0f} GB; lower context, horizon or futures"
             )
         self.source, self.settings, self._episodes = source, settings, np.sort(episodes)
-        self._lengths = source.episode_extents().lengths[self._episodes].astype(np.int64)
+        self._lengths = source.index.episode_extents().lengths[self._episodes].astype(np.int64)
         """The number of stored frames in each of the episodes."""
         self._span = settings.context + settings.horizon
         self._counts = (self._lengths - self._span + 1).clip(min=0)
@@ -186,7 +186,7 @@ def _random_starts(
     while len(drawn) < firsts[-1]:
         if (position := _below(firsts[-1], rng)) not in drawn:
             drawn.add(position)
-            yield find_part(firsts, position)
+            yield find_run(firsts, position)
 
 
 def _difference(one: Frames, other: Frames) -> float:

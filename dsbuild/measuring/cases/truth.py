@@ -157,7 +157,7 @@ class ChosenCases:
             digest.update(json.dumps(level, sort_keys=True).encode())
             digest.update(_as_bytes(episode.actions[: place.step]))
         else:
-            stored = source.episode_extents().lengths[place.episode]
+            stored = source.index.episode_extents().lengths[place.episode]
             stop = min(place.step + 1 + settings.horizon, stored)
             digest.update(source.frame_columns(place.episode, 0, stop)["frames"].tobytes())
         if actions is not None:

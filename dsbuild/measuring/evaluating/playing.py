@@ -23,8 +23,7 @@ from dsbuild.measuring.evaluating.evaluation import Evaluation, PlayedTrial
 from dsbuild.play.evaluation import play_splits
 from dsbuild.play.policies.interface import Policy
 from dsbuild.play.policies.loading import as_policy, name_of
-from dsbuild.reading.dataset import Dataset
-from dsbuild.reading.selections import selections_of
+from dsbuild.reading.dataset import Dataset, selections_of
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec, games
 from dsbuild.spec.environment import Frames

@@ -20,8 +20,7 @@ from dsbuild.measuring.scoring.results import CaseTally, Measured, result_of
 from dsbuild.measuring.scoring.samples import Samples
 from dsbuild.measuring.scoring.scores import Scores
 from dsbuild.reading.chunks import Chunks
-from dsbuild.reading.dataset import Dataset, Location
-from dsbuild.reading.selections import selections_of
+from dsbuild.reading.dataset import Dataset, Location, selections_of
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.arguments import known, whole_number

@@ -18,9 +18,8 @@ from dsbuild.outputs.showing import (
     first_with_frames,
     output_file,
 )
-from dsbuild.reading.dataset import Location
+from dsbuild.reading.dataset import Location, Splits, selections_of, sources_in
 from dsbuild.reading.episodes import Branch, Episode
-from dsbuild.reading.selections import Splits, selections_of, sources_in
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.arguments import Number, known, whole_number

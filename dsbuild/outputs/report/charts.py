@@ -8,7 +8,7 @@ import numpy as np
 
 from dsbuild.format.totals import Totals
 from dsbuild.outputs.showing import Selections
-from dsbuild.reading.selections import sources_in
+from dsbuild.reading.dataset import sources_in
 from dsbuild.spec.environment import Actions
 
 _MAX_BARS = 50

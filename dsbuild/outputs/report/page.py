@@ -27,8 +27,7 @@ from dsbuild.outputs.showing import (
     has_frames,
     output_file,
 )
-from dsbuild.reading.dataset import Location
-from dsbuild.reading.selections import Splits, selections_of, sources_in
+from dsbuild.reading.dataset import Location, Splits, selections_of, sources_in
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import EnvInfo
 from dsbuild.spec.episode import Split, by_outcome, success_rate

@@ -15,7 +15,7 @@ from dsbuild.format.columns import STEP_COLUMNS, Column, columns_of
 from dsbuild.format.document import sha256_hex
 from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.sources.rows import reserved_keys
-from dsbuild.reading.sources.sequence import find_part
+from dsbuild.reading.sources.sequence import find_run
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import EnvInfo
 from dsbuild.spec.episode import OUTCOMES
@@ -116,7 +116,7 @@ class Mixture:
     def find(self, position: int) -> tuple[int, int]:
         """The dataset of the selected episode at this position, and the episode's index there."""
         row = position if self.selection is None else self.selection.item(position)
-        return find_part(self.first_episodes, row)
+        return find_run(self.first_episodes, row)
 
     def indices(self, dataset: int) -> Numbers:
         """The indices of a dataset's selected episodes, in the order of the selection."""

@@ -52,10 +52,10 @@ class _Slice(LazySequence[Item]):
         return self._whole[self._positions[position]]
 
 
-def find_part(firsts: Sequence[int], position: int) -> tuple[int, int]:
-    """The part that holds a position, and the position in it. The parts start at `firsts`."""
-    part = bisect.bisect_right(firsts, position) - 1
-    return part, position - firsts[part]
+def find_run(firsts: Sequence[int], position: int) -> tuple[int, int]:
+    """The run that holds a position, and the position in it. The runs start at `firsts`."""
+    run = bisect.bisect_right(firsts, position) - 1
+    return run, position - firsts[run]
 
 
 def spread(total: int, count: int) -> list[int]:

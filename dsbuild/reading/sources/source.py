@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from dsbuild.format import records
 from dsbuild.format.chunks import Chunk, chunk_of, num_rows, spans
 from dsbuild.format.columns import Arrays, frame_columns_of
-from dsbuild.format.episodes import EpisodeEntry, Trajectory
+from dsbuild.format.episodes import EpisodeEntry
 from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.layout import RECEIPTS
 from dsbuild.locations.members import Member
 from dsbuild.reading.sources.cache import Cache
 from dsbuild.reading.sources.derived import ColumnVersions, DerivedColumns
 from dsbuild.reading.sources.foreign import ForeignRecords, ImpliedReceipts
-from dsbuild.reading.sources.index import Extents, Index
+from dsbuild.reading.sources.index import Index
 from dsbuild.reading.sources.provider import EpisodeNumbers, FrameNumbers, Provider
 from dsbuild.reading.sources.receipts import Receipts
 from dsbuild.reading.sources.records import Records
@@ -87,10 +87,6 @@ class Source:
             raise UsageError(f"{purpose} needs the {fact}, and {self.folder} {lack}")
 
     @property
-    def frame_shape(self) -> tuple[int, int, int]:
-        return self.info.frame_shape
-
-    @property
     def class_names(self) -> tuple[str, ...]:
         """What the numbers in a mask stand for."""
         return truth.classes if (truth := self.info.ground_truth) else ()
@@ -108,12 +104,6 @@ class Source:
 
     def entries(self) -> Iterator[EpisodeEntry]:
         return self.receipts.entries()
-
-    def trajectory(self, index: int) -> Trajectory:
-        return self.receipts.trajectory(index)
-
-    def episode_extents(self) -> Extents:
-        return self.index.episode_extents()
 
     def matching(
         self, outcomes: Collection[str] | None, policies: Collection[str] | None

@@ -18,7 +18,7 @@ from dsbuild.format.receipt import ShardFile
 from dsbuild.format.unpickle import RecordError
 from dsbuild.locations.members import Member
 from dsbuild.reading.sources.provider import RecordNumbers
-from dsbuild.reading.sources.sequence import find_part
+from dsbuild.reading.sources.sequence import find_run
 from dsbuild.system.errors import DataError, FileError, MissingFileError
 from dsbuild.system.interpreter import Interpreter
 from dsbuild.system.storage import Storage
@@ -64,7 +64,7 @@ class SplitShards:
 
     def locate(self, number: int) -> tuple[ShardFile, int]:
         """A record's shard, and its position there."""
-        which, position = find_part(self._firsts, number)
+        which, position = find_run(self._firsts, number)
         return self._files[which], position
 
     def by_shard(self, numbers: range) -> Iterator[tuple[range, ShardFile, int]]:

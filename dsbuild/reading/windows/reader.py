@@ -14,7 +14,7 @@ from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.sources.mixture import Filters, Mixture
 from dsbuild.reading.sources.provider import FrameNumbers
 from dsbuild.reading.sources.rows import Rows
-from dsbuild.reading.sources.sequence import find_part
+from dsbuild.reading.sources.sequence import find_run
 from dsbuild.reading.sources.source import Source
 from dsbuild.reading.windows.gathering import Gatherer, settle_keys
 from dsbuild.reading.windows.preference import Preference, PreferredStarts, preferring
@@ -133,7 +133,7 @@ class WindowReader:
 
     def read(self, position: int) -> Rows:
         """One window. This is faster than a batch of one."""
-        block, own = find_part(self._firsts, position)
+        block, own = find_run(self._firsts, position)
         batch = self.empty_batch(1)
         self._gatherers[block].gather(self._blocks[block].first_frames(np.array([own])), batch)
         return {key: values[0, ...] for key, values in batch.items()}

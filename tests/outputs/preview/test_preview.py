@@ -9,7 +9,7 @@ from PIL import Image, ImageSequence
 import dsbuild
 from dsbuild.outputs.preview.drawing import GAP, LINE
 from dsbuild.outputs.preview.scenes import choose_scenes
-from dsbuild.reading.selections import selections_of
+from dsbuild.reading.dataset import selections_of
 from tests.reading.samples import COINRUN, STATIC, adopt, built, each_indexing, played
 
 NAMES = "left+down left left+up down noop up right+down right right+up".split()  # noqa: SIM905

@@ -8,7 +8,7 @@ import pytest
 import dsbuild
 from dsbuild.outputs.figures import reach, totals_of
 from dsbuild.outputs.report import charts, clips
-from dsbuild.reading.selections import selections_of
+from dsbuild.reading.dataset import selections_of
 from tests.datasets import read_records
 from tests.reading.samples import COINRUN, STATIC, adopt, built, each_indexing, each_tail, played
 
