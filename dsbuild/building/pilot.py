@@ -15,7 +15,7 @@ from dsbuild.engines.backends import warm_up_for
 from dsbuild.format.chunks import stored_frames
 from dsbuild.format.index import IndexFiles
 from dsbuild.locations.members import Member
-from dsbuild.play.lengths import is_cheap, play_until
+from dsbuild.play.evaluation import is_cheap, play_until
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.episode import Split
 from dsbuild.spec.policies import with_weights

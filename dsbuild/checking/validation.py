@@ -19,7 +19,7 @@ from dsbuild.locations.findings import DEPTHS, Depth, Finding, Report, in_order
 from dsbuild.locations.inventory import take_inventory
 from dsbuild.locations.members import Member, Members, members_of
 from dsbuild.locations.recognition import is_from_another_tool
-from dsbuild.play.requirements import require_engine
+from dsbuild.play.playback import require_engine
 from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.dataset import Splits, selections_of, sources_in
 from dsbuild.spec.capabilities import ENGINES

@@ -1,5 +1,6 @@
 """The `dsbuild` group of commands, and what turns an error into an exit status."""
 
+import importlib
 import io
 import signal
 import sys
@@ -8,7 +9,6 @@ from typing import Any
 
 import click
 
-from dsbuild.cli.lazy import LazyGroup
 from dsbuild.system.failures import as_ours
 from dsbuild.system.signals import interruptible
 from dsbuild.system.user_code import owning_the_process
@@ -46,8 +46,22 @@ def _show_warning(message: object, *_: object, **__: object) -> None:
         click.echo(f"warning: {message}", err=True)
 
 
-class _Main(LazyGroup):
-    """The top group, which turns errors and signals into one message and an exit status."""
+class _Main(click.Group):
+    """The top group, which turns errors and signals into one message and an exit status.
+
+    It lists stand-ins for its commands, and imports only the one that is run.
+    """
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if name in COMMANDS:
+            command = importlib.import_module(f"dsbuild.cli.{name}").command
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
@@ -75,7 +89,7 @@ class _Main(LazyGroup):
 
 @click.group(
     cls=_Main,
-    summaries=COMMANDS,
+    commands=[click.Command(name, short_help=summary) for name, summary in COMMANDS.items()],
     epilog=_EPILOG,
     context_settings={
         "help_option_names": ["-h", "--help"],

@@ -36,7 +36,7 @@ class _Record(NamedTuple):
 
 
 @dataclass
-class _Totals:
+class _Sums:
     frames: int = 0
     moments: NDArray[np.float64] = field(default_factory=lambda: np.zeros((2, 3)))
     discrete_actions: Counter[int] = field(default_factory=Counter)
@@ -64,7 +64,7 @@ def statistics(selection: Mixture, sample: int | None, seed: int, pool: TaskPool
         raise UsageError(f"{sources[0]} is empty, so it has no statistics")
     if sample is not None and sample < total:
         numbers = numbers[sorted(random.Random(seed).sample(range(total), sample))]
-    totals = _Totals()
+    totals = _Sums()
     with open_bar("reading", len(numbers), "records") as bar:
         for start in range(0, len(numbers), _RECORDS_AT_ONCE):
             some = numbers[start : start + _RECORDS_AT_ONCE].tolist()
@@ -110,7 +110,7 @@ def _has_overhang(source: Source, column: str) -> bool:
     return not source.info.has("endings") and bool(source.indexing.alignments[column].overhang)
 
 
-def _describe_actions(info: EnvInfo, totals: _Totals) -> dict[str, Any] | None:
+def _describe_actions(info: EnvInfo, totals: _Sums) -> dict[str, Any] | None:
     if counts := totals.discrete_actions:
         known = sorted(counts.keys() | range(min(info.num_actions or 0, 1 << 16)))
         return {
@@ -130,7 +130,7 @@ def _describe_actions(info: EnvInfo, totals: _Totals) -> dict[str, Any] | None:
     }
 
 
-def _rewarded_fraction(selection: Mixture, totals: _Totals) -> float | None:
+def _rewarded_fraction(selection: Mixture, totals: _Sums) -> float | None:
     """The fraction of steps with a reward. A sample can miss rare ones, so counts come first."""
     sources, rewarded, steps = selection.sources, totals.rewarded_steps, totals.steps
     if all(s.info.has("rewards") and s.summary.num_rewards is not None for s in sources):

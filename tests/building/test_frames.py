@@ -11,7 +11,7 @@ from dsbuild.building.pilot import in_episodes
 from dsbuild.engines.procgen.engine import ProcgenEngine
 from dsbuild.format.folder import Folder
 from dsbuild.locations.members import Member
-from dsbuild.play.lengths import play_until
+from dsbuild.play.evaluation import play_until
 from tests.datasets import SMALL, flags, read_json, read_records, reproducible_bytes
 
 pytestmark = pytest.mark.official_engine

@@ -13,12 +13,22 @@ EXTRAS = ["grain", "minari", "parquet", "tfrecord", "video"]
 TOOLS = ["hypothesis", "jsonschema", "markdown-it-py", "onnx==1.17", "pytest-xdist", "pyyaml"]
 
 LIBRARY_TESTS = [
-    *("spec", "format", "reading", "measuring", "outputs", "cli", "release_1", "release_2"),
+    *(
+        "spec",
+        "format",
+        "reading",
+        "measuring",
+        "outputs",
+        "exporting",
+        "cli",
+        "release_1",
+        "release_2",
+    ),
     *("engines/test_gym.py", "play/policies/test_onnx.py", "play/policies/test_ppo.py"),
 ]
 """The tests that lean most on our libraries."""
 COMPILED_LIBRARY_TESTS = [
-    *("outputs/export", "reading/test_batches.py", "building/test_frames.py"),
+    *("exporting", "reading/test_batches.py", "building/test_frames.py"),
     "play/policies/test_onnx.py",
 ]
 """Tests that pass arrays to every library that is compiled against NumPy."""

@@ -104,7 +104,7 @@ def fill(template: str, context: Mapping[str, Any]) -> str:
     return environment.get_template(template).render(**base, **context)
 
 
-class _Dataset(NamedTuple):
+class _Summary(NamedTuple):
     """One dataset, as the templates see it."""
 
     manifest: Manifest
@@ -125,7 +125,7 @@ def _about_all(datasets: Mapping[str, Selections]) -> dict[str, Any]:
         sources = sources_in(splits)
         summaries = {split: selection.sources[0].summary for split, selection in splits.items()}
         totals = totals_of(splits)
-        described[name] = _Dataset(sources[0].manifest, sources[0].info, totals, summaries)
+        described[name] = _Summary(sources[0].manifest, sources[0].info, totals, summaries)
         is_partial |= len(totals) < sum(source.summary.num_episodes for source in sources)
     frames = count_frames(dataset.totals for dataset in described.values())
     return {"datasets": described, "is_partial": is_partial, "frames": frames}
