@@ -18,9 +18,9 @@ from dsbuild.play.playback import environment_changes
 from dsbuild.play.policies.loading import load_policy
 from dsbuild.play.policy_checks import require_same_agent
 from dsbuild.spec import Spec
-from dsbuild.spec.flags import as_flags
 from dsbuild.spec.model import OTHER_TOTAL
 from dsbuild.spec.recipe import overlay
+from dsbuild.spec.values import as_flags
 from dsbuild.system.errors import DataError, UsageError
 
 

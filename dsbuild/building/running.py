@@ -14,8 +14,7 @@ from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import LOGS, MANIFEST, SPEC, STARTING, extension_name
 from dsbuild.format.manifest import Manifest
-from dsbuild.locations.advice import cancel_advice
-from dsbuild.locations.cautions import warn_of_contents
+from dsbuild.locations.advice import cancel_advice, warn_of_contents
 from dsbuild.locations.members import Member, as_returned, members_of
 from dsbuild.locations.publishing import cancelled, is_cancelled, publish_spec
 from dsbuild.spec.episode import SPLITS

@@ -1,6 +1,7 @@
 """The `records` depth: does each shard hold exactly what its receipt says?"""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -18,11 +19,11 @@ from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.receipt import ListedRecord
 from dsbuild.format.shards import ShardReader
 from dsbuild.format.unpickle import RecordError, UnsafePickleError
-from dsbuild.locations.advice import Fixes
+from dsbuild.locations.advice import EXPORT_AGAIN, Fixes
 from dsbuild.locations.findings import Code, Finding
 from dsbuild.locations.workers import ReceiptSummary
 from dsbuild.spec import Spec
-from dsbuild.spec.episode import Split
+from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.worker_ids import format_ids
 from dsbuild.system.errors import DataError, FileError, counted
 from dsbuild.system.task_pool import TaskPool
@@ -266,3 +267,19 @@ class _Inspector:
 def unreadable_record(error: RecordError | FileError, number: int) -> tuple[Code, str]:
     code: Code = "unsafe-pickle" if isinstance(error, UnsafePickleError) else "invalid-record"
     return code, f"record {number} {error.problem}"
+
+
+def check_held_out(inspections: Sequence[Inspection]) -> Iterator[Finding]:
+    """The levels that a listed dataset has in two splits. It has no ranges of seeds to go by."""
+    levels = {
+        split: np.concatenate([[], *(i.levels for i in inspections if i.summary.split == split)])
+        for split in SPLITS
+    }
+    for first, second in itertools.combinations(SPLITS, 2):
+        shared = np.intersect1d(levels[first], levels[second])
+        for shard in inspections if len(shared) else ():
+            leaked = np.unique(shard.levels[np.isin(shard.levels, shared)])
+            if shard.summary.split == second and len(leaked):
+                count = counted(len(leaked), "level")
+                problem = f"plays {count} that {first} has too, such as {leaked[0]}"
+                yield Finding("leaked-level", shard.summary.name, problem, EXPORT_AGAIN)

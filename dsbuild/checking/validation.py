@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-from dsbuild.checking.collection import check_collection
 from dsbuild.checking.column_checks import check_columns
-from dsbuild.checking.contents import check_contents, inspect_shards
-from dsbuild.checking.held_out import check_held_out
+from dsbuild.checking.contents import check_contents, check_held_out, inspect_shards
+from dsbuild.checking.folders import check_collection, check_folder, check_receipt_folders
 from dsbuild.checking.layouts import check_layouts
 from dsbuild.checking.other_tools.auditing import audit
 from dsbuild.checking.replay import check_replay
-from dsbuild.checking.stray_files import check_folder, check_receipt_folders
 from dsbuild.format.folder import Folder
 from dsbuild.locations.findings import DEPTHS, Depth, Finding, Report, in_order
 from dsbuild.locations.inventory import take_inventory

@@ -20,7 +20,7 @@ from dsbuild.format.folder import Folder
 from dsbuild.format.manifest import describe
 from dsbuild.locations.members import members_of
 from dsbuild.spec import Spec
-from dsbuild.spec.flags import flag_name
+from dsbuild.spec.values import flag_name
 from dsbuild.system.bar import show_progress
 from dsbuild.system.errors import UsageError
 

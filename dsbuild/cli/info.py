@@ -18,8 +18,7 @@ from dsbuild.format.folder import Folder
 from dsbuild.format.layout import COLLECTION
 from dsbuild.format.manifest import Manifest
 from dsbuild.format.totals import count_frames
-from dsbuild.locations.advice import cancel_advice, give_up_advice
-from dsbuild.locations.cautions import warn_of_contents
+from dsbuild.locations.advice import cancel_advice, give_up_advice, stopped_early, warn_of_contents
 from dsbuild.locations.derived_columns import (
     columns_folder,
     num_missing,
@@ -31,7 +30,6 @@ from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.worker_ids import format_ids, name_workers
 from dsbuild.system.errors import DataError, UsageError, counted, printable
 from dsbuild.system.tables import table
-from dsbuild.writing.starting import stopped_early
 
 
 @click.command("info")
@@ -104,7 +102,7 @@ def _advise(members: Members) -> str:
             problem = "An extension is under way; readers get the data as it was."
             return f"{problem} {_advise_resuming(members)}\n{cancel_advice(folder)}"
         case "unfinished" if members.unstarted:
-            return f"It is unfinished: {stopped_early(members)}"
+            return f"It is unfinished: {stopped_early(members.folder)}"
         case "unfinished":
             ways_back = (give_up_advice(member.folder) for member in members.being_added)
             return "\n".join([f"It is unfinished. {_advise_resuming(members)}", *ways_back])

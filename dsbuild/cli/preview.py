@@ -16,7 +16,7 @@ from dsbuild.cli.flags import (
 from dsbuild.cli.summary import format_bytes
 from dsbuild.outputs.preview.writing import NUMBERS, preview
 from dsbuild.spec.episode import OUTCOMES, SPLITS
-from dsbuild.spec.flags import flag_name
+from dsbuild.spec.values import flag_name
 from dsbuild.system.arguments import Number
 from dsbuild.system.bar import show_progress
 

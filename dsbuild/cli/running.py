@@ -17,7 +17,7 @@ from dsbuild.cli.progress import EpisodeBar
 from dsbuild.cli.summary import print_finished
 from dsbuild.locations.members import members_of
 from dsbuild.spec.episode import SPLITS
-from dsbuild.spec.flags import flag_name
+from dsbuild.spec.values import flag_name
 from dsbuild.spec.worker_ids import name_workers
 from dsbuild.system.bar import Terminal
 from dsbuild.system.errors import UsageError

@@ -14,8 +14,8 @@ from dsbuild.spec import Spec, games
 from dsbuild.spec.capabilities import ENGINES
 from dsbuild.spec.environment import GROUND_TRUTHS
 from dsbuild.spec.episode import SPLITS
-from dsbuild.spec.flags import flag_name
 from dsbuild.spec.model import ALIASES, KeptOutcome
+from dsbuild.spec.values import flag_name
 from dsbuild.system.errors import UsageError
 
 _REPEATABLE = {

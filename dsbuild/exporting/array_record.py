@@ -19,7 +19,7 @@ from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec, check_chunk_size
 from dsbuild.format.indexings import INDEXINGS
 from dsbuild.format.layout import SPEC
-from dsbuild.locations.cautions import warn_of_contents
+from dsbuild.locations.advice import warn_of_contents
 from dsbuild.locations.members import Member, members_of
 from dsbuild.locations.publishing import publish_entries
 from dsbuild.reading.episodes import Episode

@@ -22,9 +22,8 @@ from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import SPLITS, Split
-from dsbuild.spec.flags import flag_name
 from dsbuild.spec.model import REDRAWN_FIELDS
-from dsbuild.spec.values import respell
+from dsbuild.spec.values import flag_name, respell
 from dsbuild.system.arguments import known, whole_number
 from dsbuild.system.bar import open_bar, show_progress
 from dsbuild.system.errors import RunError, UsageError

@@ -1,24 +1,30 @@
-"""What to do about a location's state, as commands that can be pasted.
+"""What to tell the user about a location: cautions, and fixes as commands that can be pasted.
 
 spec.json alone never makes code run, so a command that continues a dataset names that code.
 """
 
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import MANIFEST, RECEIPTS, STARTING, file_prefix, metadata_name
+from dsbuild.format.manifest import Manifest
+from dsbuild.format.tally import ratio
 from dsbuild.spec import PolicySpec, Spec
-from dsbuild.spec.flags import as_flags
+from dsbuild.spec.episode import Outcome
+from dsbuild.spec.values import as_flags
 from dsbuild.spec.worker_ids import format_ids
+from dsbuild.system.errors import printable
 
 RESTORE = "Restore it from a copy of the dataset."
 EXPORT_AGAIN = "Its episodes are listed, so restore it from a copy, or export it again."
 MOVE_OUT = "Move it out of the dataset's folder."
 FETCH = "Run that in the dataset's folder."
 HARMLESS = "It is harmless, and can be deleted once nothing uses it."
+_MANY_CUTS = 0.1  # of the episodes
 
 
 def resume_command(location: Folder, flags: Mapping[str, Sequence[str]]) -> str:
@@ -147,3 +153,32 @@ def run(name: str, folder: Folder, *flags: str) -> str:
 
 def _command(name: str, folder: Folder, *flags: str) -> str:
     return f"dsbuild {name} {folder.quoted} {shlex.join(flags)}".rstrip()
+
+
+def warn_of_contents(manifests: Collection[Manifest]) -> None:
+    """Warns of many cuts, and of a lack of rewards, once for all the games of a collection."""
+    warn_of_cuts((manifest.spec, manifest.outcomes) for manifest in manifests)
+    played = (manifest for manifest in manifests if manifest.spec.capabilities.can("play"))
+    if games := [m.spec.env for m in played if not any(s.num_rewards for s in m.splits.values())]:
+        warnings.warn(
+            f"the dataset of {printable(', '.join(games))} holds no reward at all. Look at the "
+            "policy, and at what min_episode_length, max_episode_length, keep_outcome and tail "
+            "leave out.",
+            stacklevel=1,
+        )
+
+
+def warn_of_cuts(games: Iterable[tuple[Spec, Mapping[Outcome, int]]]) -> None:
+    """Warns once, about all the games in which `max_episode_length` ended many episodes."""
+    lines = []
+    for spec, outcomes in games:
+        if (fraction := ratio(outcomes["cut"], sum(outcomes.values()))) >= _MANY_CUTS:
+            line = f"{fraction:.0%} of the episodes of {spec.env} at {spec.length_limit:,} steps"
+            if spec.game:
+                line += f" (the game allows {spec.game.time_limit:,})"
+            lines.append(printable(line))
+    if lines:
+        warnings.warn(
+            f"max_episode_length cut {', '.join(lines)}. Raise it to play them to their end.",
+            stacklevel=1,
+        )

@@ -26,7 +26,7 @@ from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec
 from dsbuild.spec.environment import EnvInfo
 from dsbuild.spec.episode import SPLITS, Split
-from dsbuild.spec.flags import as_flags
+from dsbuild.spec.values import as_flags
 from dsbuild.system.errors import DataError, printable
 
 MAX_BYTES = 16 << 20

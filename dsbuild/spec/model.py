@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from dsbuild.spec import games, parsing
+from dsbuild.spec import games, values
 from dsbuild.spec.capabilities import ENGINES, Ability, Capabilities, engines_for
 from dsbuild.spec.capabilities import EngineName as EngineName
 from dsbuild.spec.environment import GroundTruthKind, Side
@@ -318,10 +318,10 @@ class Spec(Sparse):
     def _sort_outcomes(cls, kept: tuple[Outcome, ...]) -> tuple[Outcome, ...]:
         return tuple(outcome for outcome in OUTCOMES if outcome in kept)
 
-    _ground_truth = field_validator("ground_truth", mode="before")(parsing.parse_ground_truth)
-    _observations = field_validator("observations", mode="before")(parsing.parse_observations)
-    _resize = field_validator("resize", mode="before")(parsing.parse_size)
-    _compression = field_validator("compression")(parsing.parse_compression)
+    _ground_truth = field_validator("ground_truth", mode="before")(values.parse_ground_truth)
+    _observations = field_validator("observations", mode="before")(values.parse_observations)
+    _resize = field_validator("resize", mode="before")(values.parse_size)
+    _compression = field_validator("compression")(values.parse_compression)
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:

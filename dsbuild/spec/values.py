@@ -1,5 +1,6 @@
-"""Lenient parsing of keys and values, and readable messages for pydantic's errors."""
+"""A spec's keys and values as text: reading them leniently, writing them as flags, and errors."""
 
+import json
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
@@ -8,6 +9,7 @@ from typing import Any
 
 from pydantic import BeforeValidator, ValidationError
 
+from dsbuild.spec.environment import GROUND_TRUTHS
 from dsbuild.system.errors import suggest
 
 _MAX_PROBLEMS_SHOWN = 10
@@ -17,6 +19,7 @@ _REWORDED = {
     "string_unicode": "should be UTF-8",
 }
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
+_CODEC_LEVELS = {"zstd": range(-100, 23), "brotli": range(12)}
 
 
 def _refuse_bool(value: object) -> object:
@@ -100,3 +103,65 @@ def list_problems(error: ValidationError, limit: int) -> list[str]:
         where = ".".join(map(str, problem["loc"]))[:200]
         lines.append(f"{where}: {text}" if where else text)
     return lines
+
+
+def parse_ground_truth(given: object) -> object:
+    wanted = {name.lower() for name in _names_in(given)} - {"none"}
+    if "instances" in wanted:
+        wanted.add("state")
+    for name in sorted(wanted.difference(GROUND_TRUTHS)):
+        raise ValueError(f"there is no {name!r}; {suggest(name, GROUND_TRUTHS)}")
+    return [kind for kind in GROUND_TRUTHS if kind in wanted]
+
+
+def parse_observations(given: object) -> object:
+    return list(dict.fromkeys(_names_in(given or ())))
+
+
+def parse_size(size: object) -> object:
+    if isinstance(size, str) and (match := re.fullmatch(r"\s*(\d+)\s*[xX]\s*(\d+)\s*", size)):
+        return match.groups()
+    if size is None or isinstance(size, list | tuple):
+        return size
+    raise ValueError(f"should be a height and a width, like 84x84, not {size!r}")
+
+
+def parse_compression(text: str) -> str:
+    text = text.replace("window-log", "window_log")
+    if text in ("snappy", "uncompressed"):
+        return text
+    match = re.fullmatch(r"(zstd|brotli)(?::(-?\d{1,3}))?(?:,window_log:(\d\d))?", text)
+    if match and int(match[2] or 1) in _CODEC_LEVELS[match[1]] and 10 <= int(match[3] or 20) <= 27:
+        return text
+    raise ValueError(
+        f"should be zstd:N (N up to 22) or brotli:N (up to 11), optionally followed by "
+        f",window_log:N (10 to 27), or else snappy or uncompressed; not {text!r}"
+    )
+
+
+def _names_in(given: object) -> list[str]:
+    """The names in a text with commas, or in a list of such texts."""
+    is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+    items: Any = given if is_list else [given]
+    return [name for item in items for part in str(item).split(",") if (name := part.strip())]
+
+
+def as_flags(fields: Mapping[str, Any]) -> list[str]:
+    """The flags that give these fields, like `--resize=84x84`. They are not quoted for a shell."""
+    flags = []
+    for name, value in fields.items():
+        if name == "env_options":
+            name, items = "env_option", [f"{k}={json.dumps(v)}" for k, v in value.items()]
+        elif name == "resize":
+            items = ["{}x{}".format(*value)]
+        elif isinstance(value, bool):
+            items = [json.dumps(value)]
+        else:
+            items = list(value) if isinstance(value, list | tuple) else [value]
+        flags += [f"{flag_name(name)}={item}" for item in items]
+    return flags
+
+
+def flag_name(name: str) -> str:
+    """The flag of a field or an option: `--chunk-size` for `chunk_size`."""
+    return f"--{name.replace('_', '-')}"

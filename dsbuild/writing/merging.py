@@ -12,7 +12,7 @@ from dsbuild.format.folder import Folder
 from dsbuild.format.layout import MANIFEST
 from dsbuild.format.manifest import Manifest
 from dsbuild.format.receipt import ShardFile
-from dsbuild.locations.cautions import warn_of_contents
+from dsbuild.locations.advice import warn_of_contents
 from dsbuild.locations.findings import Finding, in_order, refusal
 from dsbuild.locations.members import as_returned, members_of
 from dsbuild.locations.recognition import is_from_another_tool

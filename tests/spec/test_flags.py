@@ -1,5 +1,5 @@
 from dsbuild.spec import Spec
-from dsbuild.spec.flags import as_flags
+from dsbuild.spec.values import as_flags
 
 
 def test_each_kind_of_value_is_written_as_it_is_typed():

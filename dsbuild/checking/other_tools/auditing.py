@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsbuild.checking.folders import check_folder
 from dsbuild.checking.other_tools.description import (
     adopt_again,
     check_against_records,
@@ -23,7 +24,6 @@ from dsbuild.checking.other_tools.scanning import (
     scan_shards,
 )
 from dsbuild.checking.repeats import check_repeats
-from dsbuild.checking.stray_files import check_folder
 from dsbuild.format.folder import Folder
 from dsbuild.format.indexings import ACTION_T, REWARD_ON_ARRIVAL
 from dsbuild.format.layout import MANIFEST, SINGLE_METADATA, SPEC

@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 
 from dsbuild.building.requests import read_games
 from dsbuild.engines.backends import reports_success, with_time_limit
-from dsbuild.locations.advice import required_flags
-from dsbuild.locations.cautions import warn_of_cuts
+from dsbuild.locations.advice import required_flags, warn_of_cuts
 from dsbuild.measuring.evaluating.evaluation import Evaluation, PlayedTrial
 from dsbuild.play.evaluation import play_splits
 from dsbuild.play.policies.interface import Policy

@@ -15,7 +15,7 @@ from dsbuild.building.logs import task_log
 from dsbuild.building.plan import Plan, Workload
 from dsbuild.format.layout import LOGS
 from dsbuild.spec import PolicySpec
-from dsbuild.spec.flags import as_flags
+from dsbuild.spec.values import as_flags
 from dsbuild.spec.worker_ids import format_ids
 from dsbuild.system.errors import UsageError
 

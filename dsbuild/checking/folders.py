@@ -1,9 +1,10 @@
-"""Files that are no part of a dataset, and links that lead out of it."""
+"""What a folder holds beside its data: stray files, links that lead out, and collection.json."""
 
 from collections.abc import Collection, Iterator
 
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import (
+    COLLECTION,
     COLUMNS,
     EXTENSIONS,
     HUB_FILES,
@@ -15,10 +16,13 @@ from dsbuild.format.layout import (
     SPEC,
     original_name,
 )
-from dsbuild.locations.advice import HARMLESS, MOVE_OUT
+from dsbuild.format.manifest import Hashes
+from dsbuild.locations.advice import HARMLESS, MOVE_OUT, cancel_advice, run
 from dsbuild.locations.findings import Finding
 from dsbuild.locations.inventory import Inventory
+from dsbuild.locations.members import EntryMismatchError, Members
 from dsbuild.spec.episode import SPLITS
+from dsbuild.system.errors import DataError
 from dsbuild.system.storage import SCRATCH
 
 _NAMES_IN_A_DATASET = (SPEC, MANIFEST, RECEIPTS, INDEX, COLUMNS, EXTENSIONS, *SPLITS)
@@ -56,3 +60,29 @@ def check_leftovers(folder: Folder, known: Collection[str], what: str) -> Iterat
     for name in folder.storage.names_in():
         if original_name(name) not in allowed:
             yield Finding("leftover", name, f"is no part of the {what}", HARMLESS)
+
+
+def check_collection(members: Members) -> Iterator[Finding]:
+    """The findings that belong to no member. A dataset that stands alone has none."""
+    if not members.is_collection:
+        return
+    folder = members.folder
+    yield from check_leftovers(folder, {*members.by_name, COLLECTION}, "collection")
+    merge = f"Once every game is complete: {run('merge', folder)}"
+    if error := members.entries_error:
+        yield Finding("invalid-manifest", COLLECTION, error.problem, run("repair", folder))
+    elif not members.entries:
+        yield Finding("missing-manifest", COLLECTION, "is missing", merge)
+    for member in members if members.entries else ():
+        problem, fix = f"lacks the present hashes of {member.name}", merge
+        try:
+            if member.is_ahead_of_entry:
+                problem += ", so an extension is under way"
+                fix += f" {cancel_advice(folder)}"
+            elif Hashes.of(member.manifest) == member.entry:
+                continue
+        except EntryMismatchError as mismatch:
+            problem, _, fix = str(mismatch).partition(".\n")
+        except DataError:
+            continue  # The game's own findings say so.
+        yield Finding("manifest-mismatch", COLLECTION, problem, fix)
