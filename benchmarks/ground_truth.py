@@ -19,7 +19,7 @@ from benchmarks.builds import train_split
 from benchmarks.measure import DSBUILD, measure
 from benchmarks.tables import Rows, megabytes, print_table
 from dsbuild.spec.games import MODES
-from dsbuild.system.startup import tune_memory
+from dsbuild.system.startup import tune_collector
 
 WINDOW = 16
 RUNS = 2
@@ -149,7 +149,7 @@ def main(quick: bool) -> None:
         folder = Path(temporary) / "data"
         build(folder, 1, render_size=128)  # The engine loads its assets.
         print_table(windows_by_replay(folder, *((20, 100) if quick else (100, 400))))
-        tune_memory()  # as `dsbuild build` does, and a trainer's process does not
+        tune_collector()  # as `dsbuild build` does, and a trainer's process does not
         print_table(large_frames(folder, 4 if quick else 16))
         print_table(memory_at_1024(folder, [170] if quick else [170, 500]))
         games = ["coinrun"] if quick else list(MODES)

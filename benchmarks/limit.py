@@ -7,7 +7,7 @@ import sys
 
 from dsbuild.engines.procgen.engine import open_engine
 from dsbuild.format.folder import Folder
-from dsbuild.system.startup import tune_memory
+from dsbuild.system.startup import tune_collector
 
 
 def draw(folder: Folder) -> int:
@@ -23,5 +23,5 @@ def draw(folder: Folder) -> int:
 
 
 if __name__ == "__main__":
-    tune_memory()
+    tune_collector()
     print(draw(Folder.at(sys.argv[1])))

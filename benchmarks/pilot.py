@@ -21,7 +21,7 @@ from dsbuild.format.folder import Folder
 from dsbuild.format.manifest import Manifest
 from dsbuild.format.totals import read_totals
 from dsbuild.spec import Spec
-from dsbuild.spec.recipe import overlay, read_recipe
+from dsbuild.spec.recipe import overridden, read_recipe
 
 WORLD_MODEL = Path(__file__).parents[1] / "manifests/world-model.toml"
 CASES: dict[str, dict[str, Any]] = {
@@ -64,7 +64,7 @@ def _measure(case: dict[str, Any], total: int) -> Sequence[str]:
 def world_model_windows(episodes: int) -> Iterator[Sequence[str]]:
     yield "policy", "share of the windows"
     totals = {"total_episodes_train": episodes, "total_episodes_val": 0, "total_episodes_test": 0}
-    fields = overlay(read_recipe(WORLD_MODEL).fields, totals | {"num_workers": 1})
+    fields = overridden(read_recipe(WORLD_MODEL).fields, totals | {"num_workers": 1})
     with tempfile.TemporaryDirectory() as scratch:
         dsbuild.build(fields, scratch, jobs=1)
         train = dsbuild.open(scratch)["train"]

@@ -25,7 +25,7 @@ from dsbuild.format.document import sha256_hex
 from dsbuild.format.episodes import EpisodeEntry
 from dsbuild.format.folder import Folder
 from dsbuild.format.layout import RECEIPTS, metadata_name, shard_name
-from dsbuild.format.receipt import Cursor, ListedRecord, Receipt, ShardFile
+from dsbuild.format.receipt import Cursor, ExpectedRecord, Receipt, ShardFile
 from dsbuild.format.shards import shard_writer
 from dsbuild.format.tally import Tally
 from dsbuild.format.worker_metadata import Run, WorkerMetadata
@@ -94,7 +94,7 @@ def _write_shards(
     spec, rng = plan.spec, random.Random(f"{split}/{worker_id}")
     share = spec.share(split, worker_id)
     listed = (
-        ListedRecord(entry, number, span)
+        ExpectedRecord(entry, number, span)
         for entry in (_episode(spec, split, index, rng, index in readable) for index in share)
         for number, span in enumerate(spans(entry.length, spec))
     )
@@ -161,7 +161,7 @@ class _BlackFrames:
 
 
 def _write_records(
-    plan: Plan, path: Path, batch: Sequence[ListedRecord], digests: list[bytes]
+    plan: Plan, path: Path, batch: Sequence[ExpectedRecord], digests: list[bytes]
 ) -> str:
     """It corrects the digests of readable episodes, and leaves the other records empty."""
     spec, info = plan.spec, plan.frozen.environment

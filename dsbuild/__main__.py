@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from dsbuild.system.startup import protect_standard_streams, reuse_freed_memory, tune_memory
+from dsbuild.system.startup import protect_standard_streams, reuse_freed_memory, tune_collector
 
 
 def run() -> None:
@@ -11,7 +11,7 @@ def run() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     protect_standard_streams()
-    tune_memory()
+    tune_collector()
     if sys.argv[1:2] not in (["build"], ["extend"]):
         reuse_freed_memory()
     from dsbuild.cli.main import main

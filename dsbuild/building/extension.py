@@ -32,7 +32,7 @@ from dsbuild.spec import Spec
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.model import OTHER_TOTAL
 from dsbuild.spec.policies import with_weights
-from dsbuild.spec.recipe import overlay
+from dsbuild.spec.recipe import overridden
 from dsbuild.spec.versions import FORMAT_VERSION
 from dsbuild.system.errors import DataError, UsageError
 
@@ -99,9 +99,9 @@ def _asked(plan: Plan, totals: Mapping[str, Any]) -> Spec:
     """The stored spec with the given totals, ready to play. It has frames only for a pilot."""
     policy = with_weights(plan.policies, [policy.weight for policy in plan.spec.policy])
     stored = plan.spec.model_dump() | {"policy": policy}
-    frames = Spec.parse(overlay(stored, totals)).total_frames
+    frames = Spec.parse(overridden(stored, totals)).total_frames
     reached = [f"total_frames_{s}" for s in frames if frames[s] == plan.frozen.total_frames.get(s)]
-    return Spec.parse(overlay(stored, {k: v for k, v in totals.items() if k not in reached}))
+    return Spec.parse(overridden(stored, {k: v for k, v in totals.items() if k not in reached}))
 
 
 def _added(member: Member, asked: Spec, larger: Spec) -> Spec | None:
@@ -130,7 +130,7 @@ def _extended(
     return frozen.updated(
         schema_version=FORMAT_VERSION,
         spec=Spec.parse(dict(frozen.spec) | sizes),
-        total_frames=Spec.parse(overlay(frozen.requested.model_dump(), totals)).total_frames,
+        total_frames=Spec.parse(overridden(frozen.requested.model_dump(), totals)).total_frames,
         earlier_sizes=(*frozen.earlier_sizes, frozen.size),
     )
 

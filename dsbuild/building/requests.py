@@ -16,7 +16,7 @@ from dsbuild.locations.advice import last_seen_policies, required_flags
 from dsbuild.locations.members import Member, Members
 from dsbuild.spec import GYMNASIUM_PREFIX, Spec, games
 from dsbuild.spec.model import OTHER_TOTAL
-from dsbuild.spec.recipe import Recipe, given_fields, overlay, read_recipe
+from dsbuild.spec.recipe import Recipe, given_fields, overridden, read_recipe
 from dsbuild.spec.values import as_list
 from dsbuild.system.errors import DataError, FileError, UsageError, printable, suggest
 
@@ -38,7 +38,7 @@ def read_request(
     else:
         recipe = read_recipe(spec)
     _warn_of_unused_tables(recipe.fields, flags)
-    return Recipe(overlay(recipe.fields, flags), recipe.slurm)
+    return Recipe(overridden(recipe.fields, flags), recipe.slurm)
 
 
 def requests_to_build(given: Mapping[str, Any], members: Members) -> Requests:
@@ -50,7 +50,7 @@ def requests_to_build(given: Mapping[str, Any], members: Members) -> Requests:
     if not folder.storage.exists(SPEC) and (not given or (members.unstarted and not env)):
         members.require_whole_start()
     table = tables.get(str(env or Spec().env).strip().lower(), {})
-    return {Member(folder): overlay(common, table)}
+    return {Member(folder): overridden(common, table)}
 
 
 def _requests_for_games(
@@ -73,8 +73,8 @@ def _requests_for_games(
     shared, differing = _shared_fields(earlier if set(chosen) - present.keys() else [], common)
     requests = {}
     for game in chosen:
-        own = overlay(common, tables.get(game, {})) | {"env": game}
-        fields = own if game in present else overlay(shared, own)
+        own = overridden(common, tables.get(game, {})) | {"env": game}
+        fields = own if game in present else overridden(shared, own)
         mode = str(fields.get("distribution_mode", Spec().distribution_mode)).strip().lower()
         if named or mode in games.MODES[game] or mode not in games.MODE_CODES:
             requests[members.member(game)] = fields

@@ -19,7 +19,7 @@ from dsbuild.play.policies.loading import load_policy
 from dsbuild.play.policy_checks import require_same_agent
 from dsbuild.spec import Spec
 from dsbuild.spec.model import OTHER_TOTAL
-from dsbuild.spec.recipe import overlay
+from dsbuild.spec.recipe import overridden
 from dsbuild.spec.values import as_flags
 from dsbuild.system.errors import DataError, UsageError
 
@@ -101,7 +101,7 @@ def _agreeing_spec(member: Member, given: Mapping[str, Any]) -> Spec:
     stored = frozen.requested.model_copy(update={"max_episode_length": frozen.spec.length_limit})
     # The stored engine and options would only obscure that the game is another.
     is_same_game = "env" not in given or Spec.parse({"env": given["env"]}).env == stored.env
-    spec = Spec.parse(overlay(stored.model_dump(), given) if is_same_game else given)
+    spec = Spec.parse(overridden(stored.model_dump(), given) if is_same_game else given)
     keys = [key for key, _ in spec if key in given]
     if spec.num_workers in [size.num_workers for size in frozen.earlier_sizes]:
         keys.remove("num_workers")  # A recipe need not follow what extensions have added.

@@ -8,7 +8,7 @@ from dsbuild.play.player import PolicyMixture
 from dsbuild.play.policy_checks import require_same_agent
 from dsbuild.play.recorder import Recorder
 from dsbuild.system.errors import DataError, RunError
-from dsbuild.system.failures import as_ours
+from dsbuild.system.failures import as_dsbuild_error
 from dsbuild.system.progress import OnProgress, ignore
 from dsbuild.writing.shares import ShareWriter
 
@@ -27,7 +27,7 @@ def run_worker(plan: Plan, worker_id: int, on_progress: OnProgress = ignore) -> 
         if is_cancelled(plan.folder, plan.frozen.of_worker(worker_id)):
             forget_run(plan.folder, worker_id)
             raise cancelled(plan.folder) from None
-        ours = as_ours(error)
+        ours = as_dsbuild_error(error)
         record_run(plan.folder, worker_id, str(ours) if ours else repr(error))
         if not ours:
             raise

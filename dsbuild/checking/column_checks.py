@@ -57,7 +57,7 @@ def _check_parts(
             if (size := file.storage.size(file.name)) != file.size:
                 return f"has {counted(size, 'byte')}, not {file.size:,}"
             if depth != "files" and file.storage.sha256(file.name) != part.sha256:
-                return "does not have the listed SHA-256"
+                return "does not have the SHA-256 that column.json gives"
         except FileError as error:
             return error.problem
         is_deep = depth in ("records", "replay")

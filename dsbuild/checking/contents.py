@@ -16,7 +16,7 @@ from dsbuild.format.chunks import Chunk, Header, chunks_of, num_rows, spans
 from dsbuild.format.columns import STEP_COLUMNS, Arrays, columns_of
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
-from dsbuild.format.receipt import ListedRecord
+from dsbuild.format.receipt import ExpectedRecord
 from dsbuild.format.shards import ShardReader
 from dsbuild.format.unpickle import RecordError, UnsafePickleError
 from dsbuild.locations.advice import EXPORT_AGAIN, Fixes
@@ -216,7 +216,7 @@ class _Inspector:
             report("digest-mismatch", "has other frames than its hash in the receipt says")
         self._compare_edges(number, chunk, expected)
 
-    def _frameless_chunk(self, expected: ListedRecord) -> Chunk:
+    def _frameless_chunk(self, expected: ExpectedRecord) -> Chunk:
         """The record as the writer would make it from the receipt, but without its frames."""
         entry, info = expected.episode, self._frozen.environment
         if self._upcoming_at != (entry.index, expected.chunk_index):
@@ -225,7 +225,7 @@ class _Inspector:
         self._upcoming_at = entry.index, expected.chunk_index + 1
         return next(self._upcoming)
 
-    def _differences(self, chunk: Chunk, expected: ListedRecord) -> Iterator[str]:
+    def _differences(self, chunk: Chunk, expected: ExpectedRecord) -> Iterator[str]:
         frameless, rows = (
             self._frameless_chunk(expected),
             num_rows(expected.span, self._frozen.spec),
@@ -248,7 +248,7 @@ class _Inspector:
                 row = next(i for i in range(rows) if found[i].tobytes() != steps[i].tobytes())
                 yield f"wrong {name}, first in row {row}: {found[row]}, not {steps[row]}"
 
-    def _compare_edges(self, number: int, chunk: Chunk, expected: ListedRecord) -> None:
+    def _compare_edges(self, number: int, chunk: Chunk, expected: ExpectedRecord) -> None:
         """Compare the frames that it shares with a neighbour, or keep their hash for later."""
         chunks, start = self._spans(expected.episode.length), expected.span.start
         for later in (expected.chunk_index, expected.chunk_index + 1):

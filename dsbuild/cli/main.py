@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from dsbuild.system.failures import as_ours
+from dsbuild.system.failures import as_dsbuild_error
 from dsbuild.system.signals import interruptible
 from dsbuild.system.user_code import owning_the_process
 from dsbuild.system.version import __version__
@@ -81,7 +81,7 @@ class _Main(click.Group):
                 lines = [f"stopped by {stopped_by.name}", *getattr(error, "__notes__", [])]
                 click.echo("\n".join(lines), err=True)
                 sys.exit(128 + stopped_by)
-            if not (ours := as_ours(error)):
+            if not (ours := as_dsbuild_error(error)):
                 raise
             click.echo(f"error: {ours}", err=True)
             sys.exit(ours.exit_status)

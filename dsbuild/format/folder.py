@@ -162,7 +162,7 @@ class Folder:
         beyond = next(2**power - 1 for power in itertools.count() if is_missing(2**power - 1))
         return range(first, first + bisect.bisect_left(range(beyond), True, key=is_missing))
 
-    def listed_receipt(
+    def checked_receipt(
         self, frozen: FrozenSpec, file: ReceiptFile, shards: Sequence[ShardFile] = ()
     ) -> Receipt:
         """A receipt of the manifest. Raises `FileError` unless it has the hash given there.
@@ -175,11 +175,11 @@ class Folder:
             raise FileError(self.where(file.path), "is not the receipt that the manifest lists")
         return receipt
 
-    def listed_receipts(
+    def checked_receipts(
         self, frozen: FrozenSpec, files: Sequence[ReceiptFile], shards: Sequence[ShardFile] = ()
     ) -> Iterator[Receipt]:
         """Receipts of the manifest, in order. Remote ones are fetched many at a time."""
-        return self.storage.map(partial(self.listed_receipt, frozen, shards=shards), files)
+        return self.storage.map(partial(self.checked_receipt, frozen, shards=shards), files)
 
     def check_size(self, shard: ShardFile) -> None:
         """The quick check of a shard. Raises `FileError` unless it is there, with its size."""

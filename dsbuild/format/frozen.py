@@ -115,7 +115,8 @@ class FrozenSpec(Document, Sparse):
         default={}, description="Totals that a pilot turned into the spec's episodes."
     )
     frame_weights: Annotated[tuple[PositiveFloat, ...], OMIT_DEFAULT] = Field(
-        default=(), description="Shares of frames that a pilot turned into the spec's weights."
+        default=(),
+        description="Fractions of the frames, which a pilot turned into the spec's weights.",
     )
     default_length: Annotated[bool | None, OMIT_DEFAULT] = Field(
         default=None,

@@ -36,7 +36,7 @@ class ShardFile(Stored):
     num_rows: Count
 
 
-class ListedRecord(NamedTuple):
+class ExpectedRecord(NamedTuple):
     """What one record of a shard must hold."""
 
     episode: EpisodeEntry
@@ -84,12 +84,12 @@ class Receipt(Document, Sparse):
         """The hash that its file would have, if its records were packed into that shard."""
         return sha256_hex(self.model_copy(update={"shard": shard}).to_bytes())
 
-    def records(self, spec: Spec) -> Iterator[ListedRecord]:
+    def records(self, spec: Spec) -> Iterator[ExpectedRecord]:
         """The shard's records, in order."""
         for episode in self.episodes:
             chunks = list(enumerate(spans(episode.length, spec)))
             for index, span in chunks[self._chunks_of(episode)]:
-                yield ListedRecord(episode, index, span)
+                yield ExpectedRecord(episode, index, span)
 
     def _chunks_of(self, episode: EpisodeEntry) -> slice:
         """Which of an episode's chunks are in this shard."""

@@ -120,7 +120,7 @@ def read_totals(
         tables = {t: rows for t in needed if (rows := index.load(folder.storage, t)) is not None}
         if len(tables) < len(needed):
             step = math.ceil(len(summary.receipts) / max_receipts)
-            receipts = folder.listed_receipts(frozen, summary.receipts[::step])
+            receipts = folder.checked_receipts(frozen, summary.receipts[::step])
             tables = tabulate(receipts, manifest.spec)
         splits[split] = own = episode_columns(manifest.spec, tables)
         if len(own["frames"]) < summary.num_episodes:

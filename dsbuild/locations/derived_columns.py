@@ -174,7 +174,7 @@ def hash_episodes(member: Member, split: Split, runs: Sequence[range]) -> Iterat
         yield from (sha256_hex(json.dumps([*whole, split, r.start, r.stop]).encode()) for r in runs)
         return
     files = summary.receipts if runs else ()
-    receipts = member.folder.listed_receipts(frozen, files, summary.files)
+    receipts = member.folder.checked_receipts(frozen, files, summary.files)
     entries = (entry for receipt in receipts for entry in receipt.new_episodes)
     for run in runs:
         own = itertools.islice(entries, run.start - position, run.stop - position)

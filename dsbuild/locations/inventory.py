@@ -169,7 +169,7 @@ class Inventory:
 
 
 def take_inventory(folder: Folder, pool: TaskPool, rewritten: Iterable[str] = ()) -> Inventory:
-    """Read every JSON file. Damage is listed, not raised.
+    """Read every JSON file. Damage is reported, not raised.
 
     `rewritten` are receipts that this process has just verified and published, so they need not
     match the manifest.

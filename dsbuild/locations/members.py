@@ -171,7 +171,7 @@ class Member:
         return tuple(s for s, paths in self._shards.items() if paths and absent.issuperset(paths))
 
     @cached_property
-    def is_drawable(self) -> bool:
+    def can_replay(self) -> bool:
         """Whether `replay=True` can draw its frames."""
         with contextlib.suppress(DataError):
             return self.is_started and self._stored_spec.can_replay

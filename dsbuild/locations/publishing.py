@@ -189,7 +189,7 @@ def _restore_index(folder: Folder, frozen: FrozenSpec, manifest: Manifest) -> No
         if not stale.intersection((index := IndexFiles(split, summary)).names):
             continue
         if summary.receipts:
-            receipts = folder.listed_receipts(frozen, summary.receipts)
+            receipts = folder.checked_receipts(frozen, summary.receipts)
             index.save(folder.storage, tabulate(receipts, frozen.spec))
         else:
             _remove(folder, index.names)

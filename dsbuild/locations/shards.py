@@ -39,7 +39,7 @@ def check_shards(
     """The findings on their sizes, and with a pool on their hashes. At most one for each file."""
     sizes: dict[str, int] = {}
     for parent in {posixpath.dirname(file.path) for file in files}:
-        sizes |= folder.storage.listed_sizes(parent)
+        sizes |= folder.storage.sizes_in(parent)
 
     def check(file: ShardFile) -> Finding | None:
         try:

@@ -1,4 +1,4 @@
-"""Policies playing their shares of the episodes, and the filters that reject some attempts."""
+"""Policies taking turns to play the episodes, and the filters that reject some attempts."""
 
 import itertools
 from collections import Counter, deque
@@ -20,7 +20,7 @@ from dsbuild.spec.episode import Rejections, Split
 from dsbuild.spec.levels import episode_rng, level_of
 from dsbuild.spec.policies import PolicySpec, by_label, policy_schedule
 from dsbuild.system.errors import RunError
-from dsbuild.system.user_code import explain
+from dsbuild.system.user_code import describe_exception
 
 Reason: TypeAlias = Literal["length", "outcome", "layout"]
 
@@ -167,7 +167,7 @@ class Player:
         try:
             state = self._policy.start(context)
         except (Exception, SystemExit) as error:
-            raise self._policy_error([index], f"raised {explain(error)}") from error
+            raise self._policy_error([index], f"raised {describe_exception(error)}") from error
         epsilon_rng = episode_rng(*key, "epsilon") if self._epsilon else None
         return _Attempt(index, rejected, recording, state, epsilon_rng)
 
@@ -185,7 +185,7 @@ class Player:
                 chosen = np.asarray(act(frames, states))
             except (Exception, SystemExit) as error:
                 indices = [attempt.index for attempt in running]
-                raise self._policy_error(indices, f"raised {explain(error)}") from error
+                raise self._policy_error(indices, f"raised {describe_exception(error)}") from error
             for attempt, action in zip(running, self._check_actions(chosen, running), strict=True):
                 if attempt.epsilon_rng and attempt.epsilon_rng.random() < self._epsilon:
                     [action] = as_list(info.random_actions(attempt.epsilon_rng, 1))

@@ -38,7 +38,8 @@ class PolicySpec(Sparse):
         description="A built-in policy, `model.onnx`, `file.py:factory` or `module:factory`.",
     )
     weight: Annotated[float, Field(gt=0), NotBool] = Field(
-        1.0, description="Its share of the episodes or the frames, relative to the other weights."
+        1.0,
+        description="Its fraction of the episodes or the frames, relative to the other weights.",
     )
     skill: Annotated[Probability, OMIT_DEFAULT] = Field(
         1.0, description="How well `expert`, or your own code, plays: from 0 to 1."

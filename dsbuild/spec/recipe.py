@@ -77,7 +77,7 @@ def given_fields(spec: Spec | Mapping[str, Any] | None) -> dict[str, Any]:
     return fields
 
 
-def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+def overridden(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of `base`, overridden by those of `top`, also in the tables of single games.
 
     A total in frames replaces one in episodes, and the reverse; so do `levels_train` and
@@ -88,7 +88,7 @@ def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     fields |= top
     if "games" in base:
         own = {key: value for key, value in top.items() if key != "env"}
-        fields["games"] = {game: overlay(table, own) for game, table in base["games"].items()}
+        fields["games"] = {game: overridden(table, own) for game, table in base["games"].items()}
     if all(isinstance(layer.get("env_options"), Mapping) for layer in (base, top)):
         options = {**base["env_options"], **top["env_options"]}
         fields["env_options"] = {str(key).replace("-", "_"): v for key, v in options.items()}

@@ -84,7 +84,7 @@ def _resource_error(error: BaseException) -> RunOSError | None:
     return next((RunOSError(number, os.strerror(number)) for number in found), None)
 
 
-def as_ours(error: Exception) -> DsbuildError | None:
+def as_dsbuild_error(error: Exception) -> DsbuildError | None:
     """The error as our user should get it. None means that it is a bug."""
     if isinstance(error, DsbuildError):
         # A sound file or argument must not get the blame when memory or descriptors ran out.
@@ -115,7 +115,7 @@ def public(target: _Public) -> _Public:
         try:
             return target(*bound.args, **bound.kwargs)
         except Exception as error:
-            ours = as_ours(error) or signature.mismatch(bound)
+            ours = as_dsbuild_error(error) or signature.mismatch(bound)
             if ours is None or ours is error:
                 raise
             raise ours from error

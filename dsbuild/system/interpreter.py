@@ -23,7 +23,7 @@ signal.signal(signal.SIGTERM, signal.SIG_IGN)
 signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGTERM])
 sys.path[:] = sys.argv[3:]
 importlib.import_module("dsbuild.system.startup").protect_standard_streams()
-importlib.import_module("dsbuild.system.startup").tune_memory()
+importlib.import_module("dsbuild.system.startup").tune_collector()
 importlib.import_module(sys.argv[1]).serve(int(sys.argv[2]))
 """
 

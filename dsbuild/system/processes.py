@@ -26,7 +26,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, NoReturn, TypeVar
 
 from dsbuild.system.errors import RunError
-from dsbuild.system.failures import as_ours, is_memory_limited
+from dsbuild.system.failures import as_dsbuild_error, is_memory_limited
 from dsbuild.system.interpreter import start_interpreter
 from dsbuild.system.progress import ignore
 
@@ -175,7 +175,7 @@ def _emit(host: Connection, event: Any) -> None:
 
 
 def _failure(error: Exception) -> tuple[str, Any]:
-    if ours := as_ours(error):
+    if ours := as_dsbuild_error(error):
         return "error", ours
     return "crash", f"failed unexpectedly:\n{''.join(traceback.format_exception(error))}"
 

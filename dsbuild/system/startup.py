@@ -61,7 +61,7 @@ _KEPT_FREE = 64 << 20
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
-def tune_memory() -> None:
+def tune_collector() -> None:
     """Have the garbage collector run seldom, in a process of our own.
 
     It would spend a fifth of a short command on the objects of imported modules: while they load,

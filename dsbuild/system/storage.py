@@ -113,7 +113,7 @@ class Storage(ABC):
         """The function's results in order. Calls overlap if they wait for the network."""
         return map_ahead(function, items, REQUESTS_AT_ONCE if self.is_remote else 1)
 
-    def listed_sizes(self, folder: str) -> dict[str, int]:
+    def sizes_in(self, folder: str) -> dict[str, int]:
         """The sizes of a folder's files by their names, where one request gives them all."""
         return {}
 

@@ -22,13 +22,13 @@ _C_STDOUT, _C_STDERR = (ctypes.c_void_p.in_dll(_LIBC, name) for name in _C_STREA
 _owns_process = ContextVar("owns_process", default=False)
 
 
-def search(folder: Path) -> None:
+def add_import_path(folder: Path) -> None:
     """Let imports find modules in `folder`, after all installed ones."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 
 
-def explain(error: BaseException) -> str:
+def describe_exception(error: BaseException) -> str:
     """An exception in a user's code, and the last line of Python that it passed through."""
     frames = traceback.extract_tb(error.__traceback__)[1:]
     ours = ("<", str(Path(__file__).parents[1]), str(Path(importlib.__file__).parent))

@@ -156,7 +156,7 @@ def _index_of(member: Member) -> Iterator[File]:
         tables = index.load_all(folder.storage) if summary.receipts else None
         if not tables and summary.receipts and not folder.storage.is_remote:
             with contextlib.suppress(FileError):  # It is reported when that receipt is copied.
-                receipts = folder.listed_receipts(member.published_spec, summary.receipts)
+                receipts = folder.checked_receipts(member.published_spec, summary.receipts)
                 tables = tabulate(receipts, manifest.spec)
         for name, data in index.encode(tables or {}).items():
             yield File.holding(data, name, Kind.METADATA)

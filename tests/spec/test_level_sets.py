@@ -5,7 +5,7 @@ import dsbuild
 from dsbuild.spec import Spec
 from dsbuild.spec.episode import SPLITS
 from dsbuild.spec.levels import level_of, level_seed
-from dsbuild.spec.recipe import overlay
+from dsbuild.spec.recipe import overridden
 from tests.datasets import read_records
 
 
@@ -84,7 +84,7 @@ def test_the_seed_decides_which_levels_of_a_wide_range_are_played():
 
 
 def test_the_two_ways_to_name_train_levels_replace_each_other():
-    assert overlay({"levels_train": "0-9"}, {"num_levels_train": 5}) == {"num_levels_train": 5}
+    assert overridden({"levels_train": "0-9"}, {"num_levels_train": 5}) == {"num_levels_train": 5}
 
 
 def test_named_levels_are_built_extended_and_validated(tmp_path):

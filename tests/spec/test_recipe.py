@@ -4,7 +4,7 @@ import pytest
 
 from dsbuild.spec import Spec
 from dsbuild.spec.games import MODES
-from dsbuild.spec.recipe import overlay, read_recipe
+from dsbuild.spec.recipe import overridden, read_recipe
 from dsbuild.system.errors import UsageError
 
 RECIPE = '# caf\xe9\nenv = "coinrun"\nchunk_size = 64\n\n[[policy]]\nname = "runner"\nweight = 2\n'
@@ -65,7 +65,7 @@ def test_policy_files_are_relative_to_the_recipe(tmp_path):
 
 def test_flags_override_environment_options_one_by_one():
     recipe = {"seed": 1, "env_options": {"center_agent": False, "use_backgrounds": False}}
-    merged = overlay(recipe, {"env_options": {"center-agent": True}})
+    merged = overridden(recipe, {"env_options": {"center-agent": True}})
     assert merged == {"seed": 1, "env_options": {"center_agent": True, "use_backgrounds": False}}
 
 

@@ -33,7 +33,7 @@ from dsbuild.system.errors import DsbuildError, RunError, UsageError, import_ext
 from dsbuild.system.forks import cached_property
 from dsbuild.system.progress import OnProgress
 from dsbuild.system.storage import SCRATCH
-from dsbuild.system.user_code import search, stdout_to_stderr
+from dsbuild.system.user_code import add_import_path, stdout_to_stderr
 from dsbuild.system.version import __version__
 
 _UserFiles: TypeAlias = dict[Path, dict[str, bytes]]
@@ -269,7 +269,7 @@ def _unpacked(user_files: _UserFiles, plan: Plan) -> Iterator[Plan]:
         for number, (folder, files) in enumerate(user_files.items()):
             is_here = all(_holds(folder / name, data) for name, data in files.items())
             places[folder] = folder if is_here else _write(files, Path(scratch, str(number)))
-            search(places[folder])
+            add_import_path(places[folder])
         policies = tuple(p.moved(lambda f: places[f.parent] / f.name) for p in plan.policies)
         yield replace(plan, policies=policies)
 

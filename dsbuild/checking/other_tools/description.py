@@ -110,7 +110,7 @@ def check_description(folder: Folder, manifest: Manifest) -> Iterator[Finding]:
     for split, summary in manifest.splits.items():
         for file in summary.receipts:
             try:
-                receipts[split].append(folder.listed_receipt(frozen, file))
+                receipts[split].append(folder.checked_receipt(frozen, file))
             except FileError as error:
                 is_missing = isinstance(error, MissingFileError)
                 code: Code = "missing-receipt" if is_missing else "invalid-receipt"

@@ -41,7 +41,7 @@ from dsbuild.spec.environment import Action, Actions, EnvInfo, Frames
 from dsbuild.spec.episode import ENDED, FAILURE, TIMEOUT, Ending
 from dsbuild.spec.values import describe_problems
 from dsbuild.system.errors import DsbuildError, RunError, UsageError, import_extra
-from dsbuild.system.user_code import explain, search, stdout_to_stderr
+from dsbuild.system.user_code import add_import_path, describe_exception, stdout_to_stderr
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 
@@ -169,7 +169,7 @@ class GymEngine(Engine):
         except CannotStoreError as error:
             raise kind(f"{self._name} {what}: {error}") from error
         except (Exception, SystemExit) as error:
-            raise kind(f"{self._name} {what}: {explain(error)}") from error
+            raise kind(f"{self._name} {what}: {describe_exception(error)}") from error
 
 
 def describe(spec: Spec) -> EnvInfo:
@@ -229,7 +229,7 @@ def _make(spec: Spec, **more: str) -> Env:
     if spec.env_module in _EXTRAS:
         import_extra(spec.env_module, extra=_EXTRAS[spec.env_module], purpose=spec.env)
     elif spec.env_module:
-        search(Path.cwd())  # as `python -m dsbuild` does by itself
+        add_import_path(Path.cwd())  # as `python -m dsbuild` does by itself
     options: dict[str, Any] = {"disable_env_checker": True, **spec.env_options, **more}
     received = _received.get(spec.env)
     env_id = pickle.loads(received) if received else spec.env.removeprefix(GYMNASIUM_PREFIX)
@@ -277,6 +277,6 @@ def _pickle_registration(spec: Spec) -> bytes | None:
         return bytes(cloudpickle.dumps(found))
     except Exception as error:
         raise UsageError(
-            f"{spec.env} can't be handed to other processes: {explain(error)}\n"
+            f"{spec.env} can't be handed to other processes: {describe_exception(error)}\n"
             "Register it in a module and name that, as in gymnasium:MODULE:ID, or use one job."
         ) from error

@@ -28,7 +28,7 @@ from dsbuild.spec import Spec, games
 from dsbuild.spec.environment import Frames
 from dsbuild.spec.episode import SPLITS, Split
 from dsbuild.spec.model import USUAL_LENGTH_LIMIT
-from dsbuild.spec.recipe import given_fields, overlay, read_recipe
+from dsbuild.spec.recipe import given_fields, overridden, read_recipe
 from dsbuild.system.arguments import known, whole_number
 from dsbuild.system.errors import UsageError, counted, printable, suggest
 from dsbuild.system.progress import OnProgress, ignore
@@ -142,7 +142,7 @@ def plan_trials(
     trials = []
     for fields, sources in _games(like, settings):
         taken = {key: value for key, value in fields.items() if key in (*_TAKEN, *_LEVELS)}
-        own = overlay(taken, settings) | {"env": fields.get("env", Spec().env)}
+        own = overridden(taken, settings) | {"env": fields.get("env", Spec().env)}
         # An environment without a limit gets at least as long as it had in `like`.
         had = Spec.parse({"max_episode_length": fields.get("max_episode_length")}).length_limit
         cut_at = max(had, USUAL_LENGTH_LIMIT)
@@ -191,10 +191,10 @@ def _stored_levels(source: Source, episodes: int) -> list[int] | None:
 
 def _games(like: Like, settings: Mapping[str, Any]) -> Iterator[_Game]:
     if isinstance(like, str | os.PathLike) and str(like).lower().endswith(".toml"):
-        return _in_recipe(overlay(read_recipe(like).fields, settings))
+        return _in_recipe(overridden(read_recipe(like).fields, settings))
     if isinstance(like, str | os.PathLike | Dataset):
         return _in_dataset(like, settings.get("env"))
-    return _in_recipe(overlay(given_fields(like), settings))
+    return _in_recipe(overridden(given_fields(like), settings))
 
 
 def _in_recipe(fields: Mapping[str, Any]) -> Iterator[_Game]:
@@ -203,7 +203,7 @@ def _in_recipe(fields: Mapping[str, Any]) -> Iterator[_Game]:
     every = [game for game, modes in games.MODES.items() if mode in modes] or list(games.MODES)
     for game in (read_games(env) or every) if games.is_list(env) else [env]:
         own = fields.get("games", {}).get(str(game).strip().lower(), {})
-        yield overlay(fields, own) | {"env": game}, {}
+        yield overridden(fields, own) | {"env": game}, {}
 
 
 def _in_dataset(like: str | os.PathLike[str] | Dataset, env: Any) -> Iterator[_Game]:

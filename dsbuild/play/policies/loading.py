@@ -18,7 +18,7 @@ from dsbuild.spec.policies import FORM
 from dsbuild.system.arguments import whole_number
 from dsbuild.system.arrays import as_numpy
 from dsbuild.system.errors import UsageError, suggest
-from dsbuild.system.user_code import explain, search
+from dsbuild.system.user_code import add_import_path, describe_exception
 
 PPO_WEIGHTS = Path(__file__).with_name("coinrun_ppo.onnx")
 
@@ -158,7 +158,9 @@ def _load_code(policy: PolicySpec, context: PolicyContext) -> Policy[Any]:
     try:
         made: Policy[Any] = factory(context)
     except (Exception, SystemExit) as error:
-        raise UsageError(f"policy {policy.name} could not be made: {explain(error)}") from error
+        raise UsageError(
+            f"policy {policy.name} could not be made: {describe_exception(error)}"
+        ) from error
     if missing := [key for key in ("batch_size", "start", "act") if not hasattr(made, key)]:
         raise UsageError(f"{policy.name} returned an object without {', '.join(missing)}")
     if not isinstance(made.batch_size, int) or not 1 <= made.batch_size <= context.n_envs:
@@ -173,17 +175,17 @@ def _import_module(policy: PolicySpec) -> ModuleType:
     try:
         if policy.path:
             return _import_file(policy.path.resolve(), policy.path.read_bytes())
-        search(Path.cwd())  # as `python -m dsbuild` does by itself
+        add_import_path(Path.cwd())  # as `python -m dsbuild` does by itself
         return importlib.import_module(policy.source)
     except (Exception, SystemExit) as error:
-        problem = f"policy {policy.name} could not be loaded: {explain(error)}"
+        problem = f"policy {policy.name} could not be loaded: {describe_exception(error)}"
         hint = f"\nFor the built-in one, write it as {FORM}" if policy.source in BUILTINS else ""
         raise UsageError(problem + hint) from error
 
 
 @functools.cache
 def _import_file(path: Path, source: bytes) -> ModuleType:
-    search(path.parent)  # so that it can import its neighbours
+    add_import_path(path.parent)  # so that it can import its neighbours
     module = ModuleType(f"dsbuild_policy_{_import_file.cache_info().misses}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # Dataclasses and pickle look for it there.

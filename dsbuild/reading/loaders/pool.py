@@ -18,7 +18,7 @@ from dsbuild.reading.sources.index import Numbers
 from dsbuild.reading.sources.rows import Rows
 from dsbuild.reading.windows.reader import WindowReader
 from dsbuild.system.cpus import control_groups
-from dsbuild.system.failures import as_ours
+from dsbuild.system.failures import as_dsbuild_error
 from dsbuild.system.storage import REQUESTS_AT_ONCE, map_ahead
 
 POOL_BYTES = 1 << 30
@@ -96,7 +96,7 @@ class Pool:
                 self._copy(positions, {key: out[key] for key in self._frames})
             self.windows.fill(positions, {key: out[key] for key in out if key not in self._frames})
         except Exception as error:  # As `public` does, whose look at the arguments is slow.
-            if (ours := as_ours(error)) is None or ours is error:
+            if (ours := as_dsbuild_error(error)) is None or ours is error:
                 raise
             raise ours from error
 

@@ -93,7 +93,7 @@ class Receipts:
 
     def __iter__(self) -> Iterator[Receipt]:
         with self._reporting_damage():
-            yield from self.folder.listed_receipts(
+            yield from self.folder.checked_receipts(
                 self.frozen, self.summary.receipts, self.summary.files
             )
 
@@ -181,7 +181,7 @@ class Receipts:
     def _read(self, number: int) -> Receipt:
         file = self.summary.receipts[number]
         if (receipt := self._copy_of(file)) is None:
-            receipt = self.folder.listed_receipt(self.frozen, file, self.summary.files)
+            receipt = self.folder.checked_receipt(self.frozen, file, self.summary.files)
             if self._copies:
                 with contextlib.suppress(OSError):
                     self._copies.replace_bytes(receipt.to_bytes(), copy_name(file))

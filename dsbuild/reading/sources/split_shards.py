@@ -101,7 +101,7 @@ class SplitShards:
         if isinstance(error, RecordError):
             where = f"record {position} of {self._folder.where(file.path)}"
             error = FileError(where, error.problem)
-        if isinstance(error, MissingFileError) and Member(self._folder).is_drawable:
+        if isinstance(error, MissingFileError) and Member(self._folder).can_replay:
             hint = "A copy without shards is read with `replay=True`, or exported with --replay."
             return damaged(self._folder, f"{error}\n{hint}")
         return damaged(self._folder, error)

@@ -29,7 +29,7 @@ class BucketStorage(FsspecStorage):
     def can_list(self) -> bool:
         return _can_list(self)
 
-    def listed_sizes(self, folder: str) -> dict[str, int]:
+    def sizes_in(self, folder: str) -> dict[str, int]:
         with contextlib.suppress(MissingFileError), self._request("list", folder) as key:
             files = (info for info in self.client.ls(key, detail=True) if info["type"] == "file")
             return {info["name"].removeprefix(f"{self.root}/"): info["size"] for info in files}
