@@ -60,7 +60,7 @@ class WorkerChoice:
 
     @classmethod
     def from_srun(cls, environ: Mapping[str, str]) -> Self | None:
-        """The workers of this task in an srun step. `sbatch -n3` is one process, with SLURM_NTASKS=3."""
+        """Those of one task of an srun step. `sbatch -n3` is one process, with SLURM_NTASKS=3."""
         if "SLURM_PTY_PORT" in environ and environ.get("SLURM_TASK_PID") != str(os.getpid()):
             return None  # Typed into the shell of `srun --pty`, which no other task listens to.
         with contextlib.suppress(KeyError, ValueError):
