@@ -158,7 +158,8 @@ def _validator(annotation: Any) -> Callable[[object], object] | None:
     from pydantic import ConfigDict, TypeAdapter
     from pydantic_core import SchemaError
 
-    if isinstance(annotation, str) or "SupportsArray" in str(annotation):
+    # NumPy's newer releases print that alias by its name, and older ones by its members.
+    if isinstance(annotation, str) or re.search("ArrayLike|SupportsArray", str(annotation)):
         return None
     config = ConfigDict(arbitrary_types_allowed=True)
     try:  # A model takes no config unless it is inside a union.
