@@ -28,6 +28,8 @@ class Header(NamedTuple):
     outcome: Outcome
     terminated: bool
     policy: str
+    text: str = ""
+    """A record leaves it out if it is empty."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,7 @@ def chunk_of(
         outcome=episode.ending.outcome,
         terminated=episode.ending.terminated,
         policy=episode.policy,
+        text=episode.text,
     )
     return Chunk(header, columns)
 

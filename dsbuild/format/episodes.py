@@ -17,6 +17,7 @@ from dsbuild.spec.model import MAX_EPISODE_LENGTH
 from dsbuild.spec.versions import OMIT_DEFAULT, Sparse
 from dsbuild.system.errors import DataError
 
+MAX_TEXT_LENGTH = 10_000
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _Reward = Annotated[float, Field(ge=-_FLOAT32_MAX, le=_FLOAT32_MAX)]
 
@@ -55,6 +56,7 @@ class Trajectory:
     rejected: Rejections
     """The attempts at this index that came before this one."""
     overhang: Overhang | None = field(default=None, kw_only=True)
+    text: str = field(default="", kw_only=True)
 
     @property
     def length(self) -> int:
@@ -95,6 +97,9 @@ class EpisodeEntry(Stored, Sparse):
     )
     rejected: Rejections
     overhang: Annotated[Overhang | None, OMIT_DEFAULT] = None
+    text: Annotated[str, OMIT_DEFAULT] = Field(
+        default="", max_length=MAX_TEXT_LENGTH, description="An instruction or a caption."
+    )
 
     @model_validator(mode="after")
     def _check_reward_steps(self) -> Self:
@@ -118,6 +123,7 @@ class EpisodeEntry(Stored, Sparse):
             rewards=tuple(zip(steps.tolist(), rewards, strict=True)),
             rejected=episode.rejected,
             overhang=overhang,
+            text=episode.text,
         )
 
     @property
@@ -145,6 +151,7 @@ class EpisodeEntry(Stored, Sparse):
             self.ending,
             self.rejected,
             overhang=self.overhang,
+            text=self.text,
         )
 
     def has_all_actions(self, info: EnvInfo) -> bool:

@@ -33,6 +33,7 @@ _PIXELS_AT = 29
 """Where `encode` puts 256 or more bytes of pixels: after the pickle's header and their key."""
 
 _USUAL_COLUMNS = ("frames", *STEP_COLUMNS)
+_REQUIRED = [name for name in Header._fields if name not in Header._field_defaults]
 _COUNTS = [
     name for name, kind in Header.__annotations__.items() if kind is int and name != "level_seed"
 ]
@@ -74,7 +75,7 @@ def encode(chunk: Chunk) -> bytes:
         "sequence_length": len(frames),
         **{name: chunk.columns[name] for name in STEP_COLUMNS if name in chunk.columns},
         "frame_shape": frames.shape[1:],
-        **chunk.header._asdict(),
+        **{key: value for key, value in chunk.header._asdict().items() if value != ""},
         **{name: _Bulk(values) for name, values in _further_columns(chunk.columns).items()},
     }
     parts: list[bytes | memoryview] = []
@@ -111,6 +112,7 @@ def _hash_up_to_pixels(header: Header, steps: Arrays, shape: tuple[int, ...]) ->
     lengths = rows, header.valid_length, header.episode_length
     numbers = struct.pack("<11q", *place, *lengths, header.terminated, *frame_shape)
     texts = f"{header.indexing}\0{header.outcome}\0{header.policy}\0"
+    texts += f"{header.text}\0" if header.text else ""
     values = [steps[name].tobytes() for name in STEP_COLUMNS if name in steps]
     return xxhash.xxh3_128(b"".join([numbers, texts.encode(), *values]))
 
@@ -141,7 +143,7 @@ def _further_columns(record: dict[str, Any]) -> Arrays:
 def decode(data: bytes | memoryview) -> Chunk:
     """The chunk in one of our records, with its types and shapes checked, or a `RecordError`."""
     record = unpickle(data)
-    _require(record, "raw_video", "sequence_length", "frame_shape", *Header._fields)
+    _require(record, "raw_video", "sequence_length", "frame_shape", *_REQUIRED)
     for key in _COUNTS:
         _count(record, key)
     _count(record, "level_seed", NO_LEVEL)
@@ -157,7 +159,8 @@ def decode(data: bytes | memoryview) -> Chunk:
     for name, values in steps.items():
         if (values.dtype.name, values.ndim) not in _STEP_TYPES[name]:
             raise RecordError(f"has {name} of {values.dtype} and shape {values.shape}")
-    header = Header(*(record[key] for key in Header._fields))
+    text = record["text"] if type(record.get("text")) is str else ""  # or it is a column
+    header = Header._make([*(record[key] for key in _REQUIRED), text])
     for name, values in (further := _further_columns(record)).items():
         if values.shape[:1] != (len(frames),):
             raise RecordError(f"has {len(frames):,} frames, and no array of that many as {name}")

@@ -48,6 +48,9 @@ class SplitSummary(PolicySummary, Sparse):
     omitted_entities: Annotated[Count, OMIT_DEFAULT] = Field(
         default=0, description="Visible entities that the rows have no room for."
     )
+    num_texts: Annotated[Count, OMIT_DEFAULT] = Field(
+        default=0, description="Episodes that have a text."
+    )
     policies: dict[str, PolicySummary]
     files: Many[ShardFile] = Field(repr=False)
     receipts: Many[ReceiptFile] = Field(repr=False)
@@ -95,6 +98,7 @@ class Tally:
         shift = INDEXINGS[self._spec.indexing].alignments["rewards"].shift
         is_lost = [lost > 0 and step + shift >= frames for step in episode.rewarded_steps]
         self._totals.update(steps=episode.length, frames=frames, rewards=is_lost.count(False))
+        self._totals.update(texts=int(bool(episode.text)))
         if lost:
             self._dropped.update(episodes=int(not frames), frames=lost, rewards=sum(is_lost))
 
@@ -111,6 +115,7 @@ class Tally:
             rejections=Rejections(**self._rejections),
             dropped=Dropped(**self._dropped),
             omitted_entities=self._totals["omitted_entities"],
+            num_texts=self._totals["texts"],
             policies={name: self._summarise(self._outcomes[name]) for name in self._spec.policies},
             files=tuple(self._files),
             receipts=tuple(self._receipts),

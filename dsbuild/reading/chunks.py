@@ -89,9 +89,14 @@ class Chunks(LazySequence[Rows], TorchDataset):
         """Arrays with a row for each episode, which `pandas.DataFrame` takes. It opens no shard.
 
         They are `episode_index`, `dataset`, `level_seed`, `policy`, `outcome`, `terminated`,
-        `length` and `total_reward`. An unknown level is -1, and an unknown return is NaN.
+        `length` and `total_reward`. An unknown level is -1, and an unknown return is NaN. If any
+        episode has a `text`, that follows.
         """
-        tables = list(map(_table, self._mixture.sources, self._mixture.names))
+        sources = self._mixture.sources
+        tables = list(map(_table, sources, self._mixture.names))
+        if any(split.num_texts for s in sources for split in s.manifest.splits.values()):
+            for table, source in zip(tables, sources, strict=True):
+                table["text"] = np.array([entry.text for entry in source.entries()], object)
         return {key: self._mixture.pick([table[key] for table in tables]) for key in tables[0]}
 
     # Quoted, so that `public` leaves the rows to `_positions`, whose error is clearer.

@@ -154,6 +154,8 @@ class Episode(_WithFrames):
         self.dataset_index: int = dataset_index
         self.level_seed: int = entry.level_seed
         self.policy: str = entry.policy
+        self.text: str = entry.text
+        """Its instruction or caption. Empty if it has none."""
         self.outcome: Outcome = entry.outcome
         self.terminated: bool = entry.terminated
         self.length: int = entry.length

@@ -41,6 +41,8 @@ class Records:
         self._receipts, self._steps = receipts, steps
         self._spec, self._info = receipts.frozen.spec, receipts.frozen.environment
         self.columns = frame_columns_of(self._info)
+        self._has_only_pixels = len(self.columns) == 1 and not receipts.summary.num_texts
+        """Whether the index and the steps say all that a record holds besides its frames."""
         self._shards = SplitShards(receipts.folder, receipts.summary.files, max_record_bytes)
         chunk_bytes = self._spec.chunk_size * frame_row_bytes(self._info)
         self._at_once = max(2, _BYTES_AT_ONCE // chunk_bytes)
@@ -58,7 +60,7 @@ class Records:
             missing = [piece for piece in pieces if piece.record not in held]
             # Streaming an episode loads no steps, so that an export's memory doesn't grow.
             has_steps = is_batch or self._steps.holds(pieces[0].episode)
-            is_predictable = has_steps and len(self.columns) == 1
+            is_predictable = has_steps and self._has_only_pixels
             fresh = (self._only_pixels if is_predictable else self._unpickled)(missing)
             return (kept(piece.record, held.get(piece.record) or next(fresh)) for piece in pieces)
 
