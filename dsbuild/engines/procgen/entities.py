@@ -20,7 +20,7 @@ from dsbuild.spec.environment import GroundTruth
 _Floats: TypeAlias = NDArray[np.float32]
 
 _SOMETIMES_HIDDEN = {"bossfight": 3, "heist": 11}  # the types of the shield and of held keys
-_CHANGING = {"chaser": 6, "dodgeball": 5}
+CHANGING = {"chaser": 6, "dodgeball": 5}
 """The one image that a game replaces as it draws: an enemy's, a door's, or else the agent's."""
 
 _STEPS_PER_PIXEL = 64
@@ -54,7 +54,7 @@ class States:
     ) -> None:
         self._game, self._sprites, self._monochrome = game, sprites, monochrome
         self._cells, self._sometimes_hidden = cells, _SOMETIMES_HIDDEN.get(name)
-        self.changing = _CHANGING.get(name, 0)
+        self.changing = CHANGING.get(name, 0)
 
     def without_hidden(self, entities: Entities) -> Entities:
         """The game's entities, less those that it doesn't draw now."""

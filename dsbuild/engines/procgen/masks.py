@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.engines.procgen.entities import Cells
-from dsbuild.engines.procgen.memory import Entities, EntityVector, Game, select
+from dsbuild.engines.procgen.memory import Entities, EntityVector, Game, as_vector, select
 from dsbuild.engines.procgen.pictures import TYPES
 from dsbuild.engines.procgen.sprites import THEMES, Sprites, class_colour
 from dsbuild.spec.classes import Look, classes_of
@@ -49,28 +49,16 @@ class Masks:
     def _showing(slots: NDArray[np.intp]) -> dict[str, object]:
         """The field values that make a game draw these images and reflections."""
         images, reflections = slots
-        return _as_vector("images", images) | _as_vector("reflections", reflections)
+        return as_vector("images", images) | as_vector("reflections", reflections)
 
     def draw(self, entities: Entities) -> NDArray[np.uint8]:
         """The mask of the current frame, which has these entities."""
         changes = self._changes
         if self._needs_edits(entities):
             changes = changes | self._stand_ins.fill(self._edited(entities))
-        self._paint(changes)
+        self._game.draw_changed(self._draw, changes)
         # As an int32, 0xFFRRGGBB counts from the palette's end to position 0xRRGGBB.
         return self._palette.take(self._pixels)
-
-    def _paint(self, changes: Mapping[str, object]) -> None:
-        """Have the game draw with other values in these fields. It is left as it was."""
-        fields = self._game.fields
-        originals = {name: getattr(fields, name) for name in changes}
-        try:
-            for name, value in changes.items():
-                setattr(fields, name, value)
-            self._draw()
-        finally:  # The game would free our silhouettes when it closes.
-            for name, value in originals.items():
-                setattr(fields, name, value)
 
     def _needs_edits(self, entities: Entities) -> bool:
         return self._always_edits or min(entities["alpha"].tolist(), default=1) < 1
@@ -87,11 +75,6 @@ class Masks:
             entities["theme"][entities["type"] != _HELD_KEY] = 0
         entities["alpha"] = 1
         return entities
-
-
-def _as_vector(field: str, array: NDArray[Any]) -> dict[str, object]:
-    """The values that make one of a game's C++ vectors hold this array."""
-    return {field: array.ctypes.data, f"{field}_end": array.ctypes.data + array.nbytes}
 
 
 def _new_palette(classes: tuple[tuple[Look, ...], ...], monochrome: bool) -> NDArray[np.uint8]:
@@ -186,7 +169,7 @@ class Instances(Masks):
         tinted = self._tint_entities(stand_ins, changing, replacement)
         changes = self._changes | self._stand_ins.fill(stand_ins)
         in_grid = self._tint_grid(changes) if self._cells.has_objects else _NONE
-        self._paint(changes)
+        self._game.draw_changed(self._draw, changes)
         return Drawing(self._pixels.copy(), (tinted, in_grid))
 
     def mask(self, drawing: Drawing) -> NDArray[np.uint8]:
@@ -243,7 +226,7 @@ class Instances(Masks):
             self._grid[rows * game.fields.grid_width + columns] = types
             self._slots[0, types, 0] = pictures
             self._in_grid = Tinted(objects["id"], colours)
-            self._grid_fields = _as_vector("grid", self._grid)
+            self._grid_fields = as_vector("grid", self._grid)
         changes |= self._grid_fields
         return self._in_grid
 

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from ctypes import c_bool, c_double, c_int, c_size_t, c_void_p
 from typing import Any, TypeAlias
 
@@ -42,6 +42,11 @@ def select(entities: Entities, numbers: NDArray[np.integer]) -> Entities:
 
 def as_bytes(entities: Entities) -> bytes:
     return entities.view(_ENTITY_BYTES).tobytes()
+
+
+def as_vector(field: str, array: NDArray[Any]) -> dict[str, object]:
+    """The values that make one of a game's C++ vectors hold this array."""
+    return {field: array.ctypes.data, f"{field}_end": array.ctypes.data + array.nbytes}
 
 
 class EntityVector:
@@ -94,6 +99,18 @@ class Game:
         """A function that draws the game as `size` by `size` words of 0xFFRRGGBB, at an address."""
         addresses = c_void_p(self._address), c_void_p(pixels)
         return functools.partial(self._render, *addresses, size, size, antialias)
+
+    def draw_changed(self, draw: Callable[[], None], changes: Mapping[str, object]) -> None:
+        """Call a `drawing` with other values in these fields. The game is left as it was."""
+        fields = self.fields
+        originals = {name: getattr(fields, name) for name in changes}
+        try:
+            for name, value in changes.items():
+                setattr(fields, name, value)
+            draw()
+        finally:  # The game would free our arrays when it closes.
+            for name, value in originals.items():
+                setattr(fields, name, value)
 
     def agent(self) -> bytes:
         """The agent's x, y, vx and vy as float32."""

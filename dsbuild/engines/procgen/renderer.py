@@ -33,7 +33,7 @@ class ProcgenRenderer(Engine):
 
     def __init__(self, spec: Spec) -> None:
         name, visual, kinds = spec.env, spec.env_options, spec.ground_truth
-        self._engine = engine = ProcgenEngine(name, spec.distribution_mode, visual)
+        self.engine = engine = ProcgenEngine(name, spec.distribution_mode, visual)
         self.info = stored_info(games.PROCGEN_INFO, spec)
         self._size = size = spec.render_size or games.OBSERVATION_SIZE
         self._sides = self.info.frame_shape[:2]
@@ -58,19 +58,19 @@ class ProcgenRenderer(Engine):
                 self._states = States(engine.game, sprites, cells, name, monochrome)
 
     def start(self, level_seed: int) -> None:
-        self._engine.start(level_seed)
+        self.engine.start(level_seed)
         if self._instances:
             self._identities.start()
             self._cells.forget()
 
     def act(self, action: Action) -> Step:
-        step = self._engine.act(action)
+        step = self.engine.act(action)
         if self._follows_steps:
             self._identities.follow_step()
         return step
 
     def skip(self, actions: Iterable[int]) -> Steps:
-        return super().skip(actions) if self._follows_steps else self._engine.skip(actions)
+        return super().skip(actions) if self._follows_steps else self.engine.skip(actions)
 
     def draw(self) -> Frames:
         truth = self._columns([self._capture()])
@@ -79,13 +79,17 @@ class ProcgenRenderer(Engine):
         return frame
 
     def close(self) -> None:
-        self._engine.close()
+        self.engine.close()
+
+    def _drawn_frame(self) -> Frames:
+        """A copy of what was drawn last, as the spec stores it."""
+        frame: Any = cv2.cvtColor(self._pixels, cv2.COLOR_BGRA2RGB)
+        return scaled(frame.reshape(self._size, self._size, 3), self._sides)
 
     def _capture(self) -> _Capture:
-        game, size, sides = self._engine.game, self._size, self._sides
+        game, sides = self.engine.game, self._sides
         self._draw()
-        frame: Any = cv2.cvtColor(self._pixels, cv2.COLOR_BGRA2RGB).reshape(size, size, 3)
-        frame = scaled(frame, sides)
+        frame = self._drawn_frame()
         if not self.info.ground_truth:
             return _Capture(frame)
         entities = game.entities()
