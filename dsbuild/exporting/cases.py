@@ -122,6 +122,7 @@ BRANCHES = replace(
     name="branches",
     description="contexts, each with true futures that differ",
     write=_write_branches,
+    numbers=NUMBERS | {"futures": NUMBERS["futures"]._replace(lowest=2)},
     num_cases=BRANCHES_COUNT,
     needs_whole_episodes=True,
     only_frames=False,

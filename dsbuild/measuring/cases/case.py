@@ -1,9 +1,10 @@
 """One case, the description of all a dataset's cases, and the files that they are exported as."""
 
 import hashlib
+import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -17,11 +18,15 @@ from dsbuild.format.columns import Arrays
 from dsbuild.format.npz import NUMPY_LEVEL, NpzWriter
 from dsbuild.spec.environment import Actions, Frames
 from dsbuild.system.errors import DataError, FileError, MissingFileError, UsageError
+from dsbuild.system.files import local_path
 
 RECORDED, FIRST_BRANCH = 0, 4
 OTHER_ACTIONS = {"if_earlier": 1, "if_later": 2, "if_random": 3}
 """The rows of a case's actions: as recorded; each a step earlier, and later; random after the
 context; and then those of each branch. A case has as many of these as can be had."""
+ONLY_RECORDED = dict.fromkeys(
+    ("delta_psnr", "branch_accuracy"), "futures=0 asks for only the recorded future"
+)
 
 _Name = Annotated[str, Field(pattern=r"^[0-9]+-[0-9a-f]+$")]
 _DESCRIPTION, _INPUTS, _TRUTH = "cases.json", "inputs", "truth"
@@ -55,6 +60,18 @@ class Case:
         """N, the number of futures that a model has to predict."""
         return 1 if self.actions is None else len(self.actions)
 
+    @property
+    def clip(self) -> Frames:
+        """The context, and then the recorded future."""
+        return self.context if self.frames is None else np.concatenate([self.context, self.frames])
+
+
+def action_rows(recorded: NDArray[Any], futures: Iterable[NDArray[Any]]) -> NDArray[Any]:
+    """The recorded actions, the same shifted both ways, and then the context's with each future."""
+    positions = np.arange(len(recorded))
+    rows = [recorded.take(positions + shift, 0, mode="clip") for shift in (0, 1, -1)]
+    return np.stack([*rows, *(np.concatenate([recorded[: -len(each)], each]) for each in futures)])
+
 
 class Description(BaseModel):
     """What a score needs to know of a dataset's cases, besides their arrays."""
@@ -64,7 +81,7 @@ class Description(BaseModel):
     split: str
     context: int = Field(ge=1)
     horizon: int = Field(ge=1)
-    futures: int = Field(ge=2)
+    futures: int = Field(ge=0)
     seed: int
     drawing: str
     """How the frames were drawn, in words."""
@@ -126,15 +143,35 @@ class StoredCases:
         except pydantic.ValidationError as error:
             raise DataError(f"{path} is damaged, or of a later release: {error}") from None
 
+    def narrow(self, **asked: object) -> None:
+        """Follow `futures=0`. Any other setting that is given must be the export's own."""
+        description = self.description
+        if asked.get("futures") == 0:
+            description.futures = 0
+            description.absent |= ONLY_RECORDED
+        exported = dict(description) | {"count": len(description.recorded)}
+        for name, value in asked.items():
+            if value not in (None, exported[name]):
+                raise UsageError(
+                    f"the cases in {self._folder} have {name}={exported[name]!r}; leave out "
+                    f"{name}={value!r}, or export them again"
+                )
+
     def recorded(self) -> Iterator[Case]:
         return map(self._read, self.description.recorded)
+
+    def clips(self) -> Iterator[Frames]:
+        return (case.clip for case in self.recorded())
 
     def events(self) -> Iterator[Case]:
         return map(self._read, self.description.events)
 
     def _read(self, name: str) -> Case:
         inputs = read_arrays(self._folder / _INPUTS / f"{name}.npz")
-        truth: dict[str, Any] = read_arrays(self._folder / _TRUTH / f"{name}.npz")
+        unwanted = [] if self.description.futures else ["branches"]
+        truth: dict[str, Any] = read_arrays(self._folder / _TRUTH / f"{name}.npz", unwanted)
+        if unwanted and "actions" in inputs:
+            inputs["actions"] = inputs["actions"][: RECORDED + 1]
         try:
             truth |= {key: int(truth[key]) for key in ("episode", "step")}
             return Case(name, context=inputs["frames"], actions=inputs.get("actions"), **truth)
@@ -142,6 +179,14 @@ class StoredCases:
             raise DataError(
                 f"the files of case {name} in {self._folder} have changed; export the cases again"
             ) from None
+
+
+def is_exported(path: str | os.PathLike[str]) -> bool:
+    """Whether this is a folder of cases, and not a dataset."""
+    if "://" in os.fspath(path):
+        return False
+    folder = local_path(path)
+    return (folder / _DESCRIPTION).exists() or any(folder.glob(f"*/{_DESCRIPTION}"))
 
 
 def stored_cases(folder: Path) -> dict[str, StoredCases]:
@@ -155,11 +200,11 @@ def stored_cases(folder: Path) -> dict[str, StoredCases]:
     )
 
 
-def read_arrays(path: Path) -> Arrays:
+def read_arrays(path: Path, without: Container[str] = ()) -> Arrays:
     """The arrays of an .npz file. It runs no pickle."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            return dict(arrays)
+            return {key: arrays[key] for key in arrays if key not in without}
     except FileNotFoundError:
         raise MissingFileError(str(path), "is missing") from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:

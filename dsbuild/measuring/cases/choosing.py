@@ -43,6 +43,12 @@ class Settings:
     """The fraction of the pixels in which any two futures must end apart. The default is two
     pixels, since the agent of a hard Maze may have no more."""
 
+    def __post_init__(self) -> None:
+        if self.futures == 1:
+            raise UsageError(
+                "futures should be a whole number of at least 2, or 0 for only the recorded future"
+            )
+
 
 BRANCHES_COUNT = 100
 _DEFAULT_COUNTS = f"{BRANCHES_COUNT}, and {Settings.count} for `cases`"
@@ -51,7 +57,7 @@ NUMBERS = {
     "seed": Number(f"Decides the cases. Default: {Settings.seed}.", 0),
     "context": Number(f"Frames before a case's futures. Default: {Settings.context}.", 1, 10_000),
     "horizon": Number(f"Actions in a future. Default: {Settings.horizon}.", 1, 10_000),
-    "futures": Number(f"Futures in a case. Default: {Settings.futures}.", 2, 1000),
+    "futures": Number(f"Futures in a case. Default: {Settings.futures}.", 0, 1000),
 }
 """The settings that users give, with their limits."""
 
@@ -70,7 +76,7 @@ class Chooser:
     """The choice among some of a split's episodes. It depends on no path, chunk or shard."""
 
     def __init__(self, source: Source, episodes: NDArray[np.int64], settings: Settings) -> None:
-        frames = settings.context + settings.futures * settings.horizon
+        frames = settings.context + max(settings.futures, 1) * settings.horizon
         if (size := frames * source.info.frame_bytes) > _MAX_CASE_BYTES:  # A reader holds it whole.
             raise UsageError(
                 f"the frames of one case would take {size / 1e9:,.1f} GB, and the most is "
@@ -109,7 +115,7 @@ class Chooser:
 
     def contexts(self) -> Iterator[Place]:
         """Each frame with a whole context before it and a whole future after, in a random order."""
-        for number, start in _random_starts(self._counts, self._stream(_CONTEXTS)):
+        for number, start in _random_starts(self._counts, self.stream(_CONTEXTS)):
             yield Place(int(self._episodes[number]), start + self.settings.context - 1)
 
     def events(self) -> list[Place]:
@@ -117,18 +123,18 @@ class Chooser:
         wanted = -(-self.settings.count // _CASES_PER_EVENT)
         places: list[Place] = []
         for key, stream in (("rewards", _REWARDS), ("terminated", _ENDINGS)):
-            places += itertools.islice(self._places_before(key, self._stream(stream)), wanted)
+            places += itertools.islice(self._places_before(key, self.stream(stream)), wanted)
         return list(dict.fromkeys(places))
 
     def random_actions(self, place: Place) -> Actions:
         return self.source.info.random_actions(
-            self._stream(_ACTIONS, *place), self.settings.horizon
+            self.stream(_ACTIONS, *place), self.settings.horizon
         )
 
     def futures(self, place: Place, drawn_by: Source) -> Iterator[Branch]:
         """Futures that last the horizon and end visibly apart. There may be fewer than wanted."""
         settings, info, episode = self.settings, drawn_by.info, Episode(drawn_by, place.episode)
-        rng = self._stream(_ACTIONS, *place)
+        rng = self.stream(_ACTIONS, *place)
         info.random_actions(rng, settings.horizon)  # Those of `random_actions` come first.
         last_frames: list[Frames] = []
         for _ in range(_TRIES_PER_FUTURE * settings.futures):
@@ -158,7 +164,7 @@ class Chooser:
             elif (failures := failures + 1) == _MAX_EPISODES_WITHOUT:
                 return
 
-    def _stream(self, *keys: int) -> np.random.Generator:
+    def stream(self, *keys: int) -> np.random.Generator:
         seeds = [self.settings.seed, SPLITS.index(self.source.split), *keys]
         return np.random.Generator(np.random.PCG64(seeds))
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dsbuild.engines.scrolling import view_of
 from dsbuild.format.columns import Arrays
-from dsbuild.measuring.cases.case import Case, Description
+from dsbuild.measuring.cases.case import ONLY_RECORDED, Case, Description, action_rows
 from dsbuild.measuring.cases.choosing import Chooser, Place, steps_of
 from dsbuild.reading.episodes import Episode
 from dsbuild.reading.sources.source import Source
@@ -55,6 +55,12 @@ class ChosenCases:
         self.description.recorded = []
         return itertools.starmap(self._recorded_case, enumerate(self._recorded))
 
+    def clips(self) -> Iterator[Frames]:
+        """The `clip` of each recorded case, without the cost of its other truth."""
+        before, after = self._settings.context - 1, self._settings.horizon + 1
+        for episode, step in self._recorded:
+            yield self._source.frame_columns(episode, step - before, step + after)["frames"]
+
     def events(self) -> Iterator[Case]:
         for name, place in zip(self.description.events, self._events, strict=True):
             truth = self._steps(place)
@@ -74,10 +80,8 @@ class ChosenCases:
         if self._source.info.has("action space"):
             futures = [self._chooser.random_actions(place), *futures]
         if (recorded := truth.get("actions")) is not None:
-            positions = np.arange(len(recorded))
-            rows = [recorded.take(positions + shift, 0, mode="clip") for shift in (0, 1, -1)]
-            rows += [np.concatenate([recorded[: context - 1], future]) for future in futures]
-            truth["actions"] = np.stack(rows)
+            rows = action_rows(recorded, futures)
+            truth["actions"] = rows if self._settings.futures else rows[:1]
         name = self._name(number, place, truth.get("actions"))
         self.description.recorded.append(name)
         return Case(name, *place, frames, branches=branches, **truth)
@@ -185,7 +189,7 @@ def _describe(chooser: Chooser) -> Description:
         seed=settings.seed,
         drawing=", ".join(["{}x{}".format(*source.info.frame_shape), *options]),
         action_names=source.info.action_names,
-        absent=absent,
+        absent=absent if settings.futures else absent | ONLY_RECORDED,
         warnings=list(chooser.warnings()),
     )
 

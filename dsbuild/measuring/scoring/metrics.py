@@ -1,22 +1,13 @@
-"""The metrics. Each is a pure function of one case's arrays, and is declared only here.
+"""The metrics. Each is a pure function of one case's arrays, and is declared only once.
 
 The attributes of `Scores`, the table and the report all follow from `METRICS`. A metric's
-parameters name the arrays that it takes, and a case that lacks one of them is left out.
-
-T is the horizon, and F the number of branches. Frames are `(T, H, W, 3)` float32, from 0 to 1.
-
-    true, predicted                     the recorded future, and the prediction for its actions
-    if_earlier, if_later, if_random     predictions for the other rows of the case's actions
-    true_branches, branches             `(F, T, H, W, 3)`
-    pixel_errors                        `(T, H, W)`: squared errors, as the mean over the channels
-    changed, unseen, mask               `(T, H, W)`, and `classes` names the numbers in `mask`
-    true_rewards, rewards               `(T,)`, but shorter if the episode ends; `smallest_reward`
-    true_terminated, terminated         the same
+parameters name the inputs that it takes, and a case that lacks one of them is left out. Those of
+this file are described in `inputs.py`.
 """
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -24,56 +15,39 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.format.columns import Arrays
-from dsbuild.measuring.cases.case import FIRST_BRANCH, OTHER_ACTIONS, RECORDED, Case, Description
+from dsbuild.spec.environment import Frames
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Inputs: TypeAlias = dict[str, Any]
 
-_CHANNEL_MEAN = np.full(3, 1 / 3, np.float32)
+MODEL, COPY, RECONSTRUCTION = "", "copy_", "reconstruction/"
+"""The prefixes of the figures of the prediction, of copying the last frame, and of a tokenizer."""
 PSNR_CAP = 60
 """In dB. Rounding a frame to bytes leaves 58.9, so nothing above this says more about a model."""
 _SSIM_RADIUS, _SSIM_SIGMA, _SSIM_C1, _SSIM_C2 = 5, 1.5, 0.01**2, 0.03**2
 
 NO_EVENT = "no {} follows a whole context in these episodes"
 
-_CLOSENESS = "How close is it to the recorded future?"
-_CONTROL = "Does it obey its actions?"
-_MISTAKES = "What does it get wrong?"
-_SURPRISES = "What could it not have known?"
-_RULES = "Does it know the rules?"
+CLOSENESS = "How close is it to the recorded future?"
+OBJECTS = "Are the objects still there?"
+REALISM = "Does it look real?"
+CONTROL = "Does it obey its actions?"
+LATENTS = "Do its latent actions mean the real ones?"
+PLANNING = "Can one plan with it?"
+MISTAKES = "What does it get wrong?"
+SURPRISES = "What could it not have known?"
+RULES = "Does it know the rules?"
+QUESTIONS = (CLOSENESS, OBJECTS, REALISM, CONTROL, LATENTS, PLANNING, MISTAKES, SURPRISES, RULES)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def inputs_of(case: Case, prediction: Arrays, description: Description) -> tuple[Inputs, Inputs]:
-    """The inputs that can be had for the model, and for copying the context's last frame."""
-    model: Inputs = {"smallest_reward": description.smallest_reward or None}
-    for key, true in (("rewards", case.rewards), ("terminated", case.terminated)):
-        if true is not None and key in prediction:
-            model |= {f"true_{key}": true, key: prediction[key][RECORDED, : len(true)]}
-    if case.frames is None:
-        return model, {}
-
-    frames, rollouts = _as_floats(case.frames), _as_floats(prediction["frames"])
-    still = _as_floats(case.context[-1:]).repeat(len(frames), axis=0)
-    copying = _compared(still, frames)
-    truth = {"true": frames, "changed": copying["pixel_errors"] > 0, "unseen": case.unseen}
-    truth |= {"mask": case.mask, "classes": description.classes}
-    model |= _compared(rollouts[RECORDED], frames)
-    model |= {name: rollouts[row] for name, row in OTHER_ACTIONS.items() if row < len(rollouts)}
-    if branches := list(case.branches):
-        model["true_branches"] = _as_floats(np.stack(branches))
-        model["branches"] = rollouts[FIRST_BRANCH:]
-    return model | truth, copying | truth
-
-
-def _compared(predicted: Floats, true: Floats) -> Inputs:
-    return {"predicted": predicted, "pixel_errors": np.square(predicted - true) @ _CHANNEL_MEAN}
-
-
-def _as_floats(frames: NDArray[Any]) -> Floats:
+def as_floats(frames: NDArray[Any]) -> Floats:
     return frames / np.float32(255) if frames.dtype == np.uint8 else frames
+
+
+def as_bytes(frames: Floats) -> Frames:
+    return np.rint(frames * 255).astype(np.uint8)
 
 
 class Ratio(NamedTuple):
@@ -95,7 +69,10 @@ class Metric:
     """What the function returns: a `Ratio`; a value for each step; a `Ratio` of errors to a
     region's pixels; or one of those for each class, by name."""
     with_copying: bool = False
-    """Whether copying the context's last frame is measured too, as `copy_NAME`."""
+    """Whether copying the context's last frame is measured too, and a reconstruction."""
+    by_area: bool = True
+    """Whether a region's or a class's denominator is its pixels, whose share is a figure too."""
+    lower_is_better: bool | None = False
     decimals: int = 3
     charted_from_zero: bool = True
     if_absent: str = ""
@@ -119,20 +96,22 @@ class Metric:
 METRICS: dict[str, Metric] = {}
 
 
-def values_of(model: Inputs, copying: Inputs) -> Iterator[tuple[str, Ratio]]:
-    """One case's value for every figure."""
-    for metric in METRICS.values():
-        for name, ratio in metric.values(model):
-            yield name, ratio
-            if metric.per in ("region", "class"):
-                yield area_name(name), Ratio(ratio.denominator, model["pixel_errors"].size)
-        if metric.with_copying:
-            yield from ((f"copy_{name}", ratio) for name, ratio in metric.values(copying))
+def values_of(
+    inputs: Inputs, prefix: str = MODEL, metrics: Iterable[Metric] = METRICS.values()
+) -> Iterator[tuple[str, Ratio]]:
+    """One case's value for every figure that these inputs give."""
+    for each in metrics:
+        for name, ratio in each.values(inputs) if each.with_copying or prefix == MODEL else ():
+            yield prefix + name, ratio
+            # Copying is measured even without a model, so the areas come with it.
+            if each.per in ("region", "class") and each.by_area and prefix != MODEL:
+                area = Ratio(ratio.denominator, inputs["pixel_errors"].size)
+                yield prefix.removeprefix(COPY) + area_name(name), area
 
 
 def metric_name(figure: str) -> str:
     """`psnr`, for a figure like `copy_psnr/4`."""
-    return figure.removeprefix("copy_").partition("/")[0]
+    return figure.removeprefix(RECONSTRUCTION).removeprefix(COPY).partition("/")[0]
 
 
 def area_name(figure: str) -> str:
@@ -141,7 +120,7 @@ def area_name(figure: str) -> str:
     return f"{name.rpartition('_')[0]}_share{slash}{detail}"
 
 
-def _metric(question: str = "", label: str = "", **fields: Any) -> Callable[[_Function], _Function]:
+def metric(question: str = "", label: str = "", **fields: Any) -> Callable[[_Function], _Function]:
     def declare(function: _Function) -> _Function:
         name, takes = function.__name__, list(inspect.signature(function).parameters)
         METRICS[name] = Metric(name, function, takes, question, label, **fields)
@@ -150,20 +129,20 @@ def _metric(question: str = "", label: str = "", **fields: Any) -> Callable[[_Fu
     return declare
 
 
-_ERROR = {"with_copying": True, "decimals": 5}
+_ERROR = {"with_copying": True, "decimals": 5, "lower_is_better": True}
 
 
-@_metric(_CLOSENESS, "squared error", per="step", **_ERROR)
+@metric(CLOSENESS, "squared error", per="step", **_ERROR)
 def mse(predicted: Floats, true: Floats) -> Floats:
     return np.asarray(np.square(predicted - true).reshape(len(true), -1).mean(axis=1), np.float64)
 
 
-@_metric(_CLOSENESS, "PSNR", per="step", with_copying=True, decimals=2, charted_from_zero=False)
+@metric(CLOSENESS, "PSNR", per="step", with_copying=True, decimals=2, charted_from_zero=False)
 def psnr(predicted: Floats, true: Floats) -> Floats:
     return np.asarray(-10 * np.log10(np.maximum(mse(predicted, true), 10 ** (-PSNR_CAP / 10))))
 
 
-@_metric(_CLOSENESS, "SSIM", per="step", with_copying=True, charted_from_zero=False)
+@metric(CLOSENESS, "SSIM", per="step", with_copying=True, charted_from_zero=False)
 def ssim(predicted: Floats, true: Floats) -> Floats:
     """SSIM as Wang et al. (2004) define it, over all windows that lie within the frame."""
     count, height, width, _ = true.shape
@@ -185,13 +164,13 @@ def ssim(predicted: Floats, true: Floats) -> Floats:
     return np.asarray(similarity.reshape(count, -1).mean(axis=1), np.float64)
 
 
-@_metric(_CONTROL, "delta PSNR", per="step", decimals=2)
+@metric(CONTROL, "delta PSNR", per="step", decimals=2)
 def delta_psnr(predicted: Floats, if_random: Floats, true: Floats) -> Floats:
     return psnr(predicted, true) - psnr(if_random, true)
 
 
-@_metric(
-    _CONTROL,
+@metric(
+    CONTROL,
     "branch accuracy ({branch_cases}; chance is {chance:.2g})",
     if_absent="no context had {futures} futures that last and differ; lower futures, or change "
     "horizon",
@@ -203,41 +182,41 @@ def branch_accuracy(branches: Floats, true_branches: Floats) -> Ratio:
     return Ratio(nearest_futures(branches, true_branches).trace(), len(branches))
 
 
-@_metric()
+@metric()
 def gain_if_earlier(predicted: Floats, if_earlier: Floats, true: Floats) -> Ratio:
     """The fraction of the squared error that goes away when the actions are shifted."""
     errors = mse(predicted, true)
     return Ratio((errors - mse(if_earlier, true)).mean(), errors.mean())
 
 
-@_metric()
+@metric()
 def gain_if_later(predicted: Floats, if_later: Floats, true: Floats) -> Ratio:
     return gain_if_earlier(predicted, if_later, true)
 
 
-@_metric(_MISTAKES, "what changed", per="region", if_absent="no pixel changed", **_ERROR)
+@metric(MISTAKES, "what changed", per="region", if_absent="no pixel changed", **_ERROR)
 def changed_mse(pixel_errors: Floats, changed: NDArray[np.bool_]) -> Ratio:
     return _pooled(pixel_errors, changed)[True]
 
 
-@_metric(_MISTAKES, "each class", per="class", **_ERROR)
+@metric(MISTAKES, "each class", per="class", **_ERROR)
 def class_mse(pixel_errors: Floats, mask: NDArray[Any], classes: Sequence[str]) -> dict[str, Ratio]:
     return dict(zip(classes, _pooled(pixel_errors, mask, len(classes)), strict=True))
 
 
-@_metric(_SURPRISES, "what was shown", per="region", if_absent="nothing stayed in view", **_ERROR)
+@metric(SURPRISES, "what was shown", per="region", if_absent="nothing stayed in view", **_ERROR)
 def seen_mse(pixel_errors: Floats, unseen: NDArray[np.bool_]) -> Ratio:
     return _pooled(pixel_errors, unseen)[False]
 
 
-@_metric(
-    _SURPRISES, "what came into view", per="region", if_absent="nothing came into view", **_ERROR
+@metric(
+    SURPRISES, "what came into view", per="region", if_absent="nothing came into view", **_ERROR
 )
 def unseen_mse(pixel_errors: Floats, unseen: NDArray[np.bool_]) -> Ratio:
     return _pooled(pixel_errors, unseen)[True]
 
 
-@_metric(_RULES, "reward precision", if_absent="the model predicted no reward")
+@metric(RULES, "reward precision", if_absent="the model predicted no reward")
 def reward_precision(rewards: Floats, true_rewards: Floats, smallest_reward: float) -> Ratio:
     """A prediction counts above half of the smallest reward, and is right within half the true."""
     claimed = np.abs(rewards) > smallest_reward / 2
@@ -245,20 +224,20 @@ def reward_precision(rewards: Floats, true_rewards: Floats, smallest_reward: flo
     return Ratio(right.sum(), claimed.sum())
 
 
-@_metric(_RULES, "reward recall", if_absent=NO_EVENT.format("reward"))
+@metric(RULES, "reward recall", if_absent=NO_EVENT.format("reward"))
 def reward_recall(rewards: Floats, true_rewards: Floats, smallest_reward: float) -> Ratio:
     right, _ = reward_precision(rewards, true_rewards, smallest_reward)
     return Ratio(right, int(np.count_nonzero(true_rewards)))
 
 
-@_metric(_RULES, "ending precision", if_absent="the model predicted no ending")
+@metric(RULES, "ending precision", if_absent="the model predicted no ending")
 def ending_precision(terminated: Floats, true_terminated: NDArray[np.bool_]) -> Ratio:
     """A predicted future ends at its first probability above a half."""
     claimed = np.flatnonzero(terminated > 0.5)[:1]
     return Ratio(true_terminated[claimed].sum(), len(claimed))
 
 
-@_metric(_RULES, "ending recall", if_absent=NO_EVENT.format("ending"))
+@metric(RULES, "ending recall", if_absent=NO_EVENT.format("ending"))
 def ending_recall(terminated: Floats, true_terminated: NDArray[np.bool_]) -> Ratio:
     right, _ = ending_precision(terminated, true_terminated)
     return Ratio(right, true_terminated.sum())

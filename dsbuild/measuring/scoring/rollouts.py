@@ -1,0 +1,108 @@
+"""The stages that a case goes through: inferring its actions, reconstructing it, and predicting.
+
+Each takes cases with a model's outputs so far, and adds to those. Batches run across cases, so all
+but the last are full.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dsbuild.format.columns import Arrays
+from dsbuild.measuring.cases.case import Case, Description, action_rows, read_arrays
+from dsbuild.measuring.scoring.model import Model
+from dsbuild.spec.environment import Frames
+from dsbuild.system.errors import MissingFileError, UsageError
+
+Stream: TypeAlias = Iterable[tuple[Case, Arrays]]
+
+_CLIPS_FOR_RANDOM_ACTIONS = 256
+
+
+def inferred(model: Model, stream: Stream, about: Description, clips: Iterable[Frames]) -> Stream:
+    """Adds `actions`, with the rows of a case's own, but inferred from each true future.
+
+    Random ones are drawn evenly from the distinct codes or vectors that some `clips` give.
+    """
+
+    def futures(case: Case, _: Arrays) -> list[tuple[Frames]]:
+        return [(np.concatenate([case.context, each]),) for each in (case.frames, *case.branches)]
+
+    some = _batches(itertools.islice(clips, _CLIPS_FOR_RANDOM_ACTIONS), model.batch_size)
+    seen = [row for batch in some if about.futures for row in model.infer_actions(np.stack(batch))]
+    in_use = np.unique(np.concatenate(seen), axis=0) if seen else None
+    rng = np.random.default_rng(about.seed)
+    stream = ((replace(case, branches=list(case.branches)), outputs) for case, outputs in stream)
+    stream = _through(model, lambda x: {"actions": model.infer_actions(x)}, futures, stream)
+    for case, outputs in stream:
+        if in_use is not None:
+            recorded, *branches = outputs["actions"]
+            rows = action_rows(recorded, [rng.choice(in_use, about.horizon)])
+            outputs["actions"] = np.stack([*rows, *branches])
+        yield case, outputs
+
+
+def reconstructed(model: Model, stream: Stream, horizon: int) -> Stream:
+    """Adds `reconstruction`: one row, with the future's part of the whole recorded clip."""
+
+    def reconstruct(clips: Frames) -> Arrays:
+        return {"reconstruction": model.reconstruct(clips)[:, -horizon:]}
+
+    return _through(model, reconstruct, lambda case, _: [(case.clip,)], stream)
+
+
+def predicted(model: Model, stream: Stream, horizon: int) -> Stream:
+    """Adds `frames`, and maybe `rewards` and `terminated`, with a row for each row of actions."""
+
+    def rollouts(case: Case, outputs: Arrays) -> list[tuple[Any, Any]]:
+        actions = outputs.get("actions", case.actions)
+        return [(case.context, row) for row in ([None] if actions is None else actions)]
+
+    return _through(model, lambda *batch: model.predict(*batch, horizon), rollouts, stream)
+
+
+def read_from(folder: Path, model: Model, stream: Stream, horizon: int) -> Stream:
+    """Like `predicted`, from a file for each case, with the name of the case's inputs."""
+    for case, _ in stream:
+        path, shape = folder / f"{case.name}.npz", (case.rollouts, horizon, *case.context.shape[1:])
+        try:
+            arrays = read_arrays(path)
+        except MissingFileError as error:
+            raise UsageError(
+                f"{error}. Each file of inputs needs a prediction with the same name."
+            ) from None
+        yield case, model.checked_prediction(arrays, shape, f"{path} has")
+
+
+def _through(
+    model: Model,
+    function: Callable[..., Arrays],
+    rows_of: Callable[[Case, Arrays], Sequence[tuple[Any, ...]]],
+    stream: Stream,
+) -> Stream:
+    """Call the function on each case's rows of arguments, and add its results to the outputs."""
+    rows = (
+        (item, arguments, number == len(own))
+        for item in stream
+        for own in [rows_of(*item)]
+        for number, arguments in enumerate(own, 1)
+    )
+    finished: list[Arrays] = []
+    for batch in _batches(rows, model.batch_size):
+        columns = zip(*(arguments for _, arguments, _ in batch), strict=True)
+        results = function(*(None if each[0] is None else np.stack(each) for each in columns))
+        for number, ((case, outputs), _, is_last) in enumerate(batch):
+            finished.append({key: values[number] for key, values in results.items()})
+            if is_last:
+                yield case, outputs | {k: np.stack([row[k] for row in finished]) for k in results}
+                finished.clear()
+
+
+def _batches(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    remaining = iter(items)
+    while batch := list(itertools.islice(remaining, size)):
+        yield batch
