@@ -18,7 +18,7 @@ from dsbuild.format.columns import Arrays
 from dsbuild.format.npz import NUMPY_LEVEL, NpzWriter
 from dsbuild.spec.environment import Actions, Frames
 from dsbuild.system.errors import DataError, FileError, MissingFileError, UsageError
-from dsbuild.system.files import local_path
+from dsbuild.system.files import URL_SCHEME, local_path
 
 RECORDED, FIRST_BRANCH = 0, 4
 OTHER_ACTIONS = {"if_earlier": 1, "if_later": 2, "if_random": 3}
@@ -183,7 +183,7 @@ class StoredCases:
 
 def is_exported(path: str | os.PathLike[str]) -> bool:
     """Whether this is a folder of cases, and not a dataset."""
-    if "://" in os.fspath(path):
+    if URL_SCHEME.match(os.fspath(path)):
         return False
     folder = local_path(path)
     return (folder / _DESCRIPTION).exists() or any(folder.glob(f"*/{_DESCRIPTION}"))

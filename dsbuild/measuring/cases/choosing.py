@@ -127,9 +127,7 @@ class Chooser:
         return list(dict.fromkeys(places))
 
     def random_actions(self, place: Place) -> Actions:
-        return self.source.info.random_actions(
-            self.stream(_ACTIONS, *place), self.settings.horizon
-        )
+        return self.source.info.random_actions(self.stream(_ACTIONS, *place), self.settings.horizon)
 
     def futures(self, place: Place, drawn_by: Source) -> Iterator[Branch]:
         """Futures that last the horizon and end visibly apart. There may be fewer than wanted."""

@@ -171,7 +171,7 @@ def delta_psnr(predicted: Floats, if_random: Floats, true: Floats) -> Floats:
 
 @metric(
     CONTROL,
-    "branch accuracy ({branch_cases}; chance is {chance:.2g})",
+    "branch accuracy",
     if_absent="no context had {futures} futures that last and differ; lower futures, or change "
     "horizon",
 )

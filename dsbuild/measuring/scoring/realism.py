@@ -79,7 +79,7 @@ class Realism:
         for key, frames in batch.items():
             if self._model.has("features"):
                 self._results[key, "features"].extend(self._model.features(frames))
-            for name in (metric.name for metric in self._metrics if key != _TRUE):
+            for name in (each.name for each in self._metrics if key != _TRUE):
                 self._results[key, name].extend(self._model.metric(name, frames, batch[_TRUE]))
 
 

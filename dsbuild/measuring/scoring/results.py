@@ -7,7 +7,7 @@ intervals come from resampling the episodes.
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -15,21 +15,12 @@ from numpy.typing import NDArray
 
 from dsbuild.measuring.cases.case import Description, hash_of
 from dsbuild.measuring.intervals import bootstrap
-from dsbuild.measuring.scoring.metrics import METRICS, NO_EVENT, Ratio, metric_name
+from dsbuild.measuring.scoring.metrics import Metric, Ratio, metric_name
 from dsbuild.measuring.scoring.samples import Samples, pooled
 
 _MAX_ROWS = 1000
 _SMALLEST_GAIN = 0.02  # Less than this fraction of the error is no reason to suspect a bug.
 _ROUNDING = 1.001
-_KEY_IN_ABSENT = {
-    "if_random": "delta_psnr",
-    "true_branches": "branch_accuracy",
-    "mask": "class_mse",
-    "unseen": "unseen_mse",
-    "true_rewards": "reward_recall",
-    "true_terminated": "ending_recall",
-}
-"""For each input that cases may lack, the key under which their description gives the reason."""
 _SHIFTS = {
     "gain_if_earlier": ("earlier", "the one that is taken from frame i + 1"),
     "gain_if_later": ("later", "the one that led to frame i"),
@@ -84,17 +75,28 @@ def _ratios(*games: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.where(denominators > 0, numerators / denominators, np.nan)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Measured:
-    """What was added up over one dataset's cases."""
+    """What is gathered while one dataset's cases are measured."""
 
     description: Description
-    tally: CaseTally
-    samples: Samples
-    returned: set[str]
-    """The keys of the model's predictions."""
-    episodes: int
-    """The number of those that the recorded futures come from."""
+    metrics: Mapping[str, Metric]
+    tally: CaseTally = field(default_factory=CaseTally)
+    samples: Samples = field(default_factory=Samples)
+    missing: dict[str, str] = field(default_factory=dict)
+    absent: dict[str, str] = field(default_factory=dict)
+    unasked: set[str] = field(default_factory=set)
+    episodes: set[int] = field(default_factory=set)
+
+    def add(
+        self, kind: str, name: str, episode: int, step: int, values: Iterable[tuple[str, Ratio]]
+    ) -> None:
+        self.tally.add(episode, values)
+        if kind == "recorded":
+            self.episodes.add(episode)
+
+    def discard(self, figure: str) -> None:
+        self.tally.sums.pop(figure, None)
 
 
 @dataclass(frozen=True)
@@ -137,35 +139,20 @@ def result_of(games: Mapping[str, Measured], left_out: Sequence[str] = ()) -> Mo
         warnings += descriptions[0].warnings
     futures = sum(int(game.tally.rows(["branch_accuracy"])[:, 1].sum()) for game in measured)
     hashes = sorted(description.sha256 for description in descriptions)
+    present = set(map(metric_name, figures))
     return ModelResult(
         figures={name: figure for name, figure in figures.items() if name not in _SHIFTS},
-        absent=dict(_absent(figures, measured[0])),
+        absent={k: why for k, why in measured[0].absent.items() if k not in present},
         warnings=[*warnings, *left_out],
         description=descriptions[0],
         count=sum(len(description.recorded) for description in descriptions),
-        episodes=sum(game.episodes for game in measured),
+        episodes=sum(len(game.episodes) for game in measured),
         branch_cases=futures // descriptions[0].futures,
         drawing="; ".join(dict.fromkeys(description.drawing for description in descriptions)),
         sha256=hash_of(hashes) if len(hashes) > 1 else hashes[0],
         samples=pooled([game.samples for game in measured]),
         games=each,
     )
-
-
-def _absent(figures: Mapping[str, Figure], measured: Measured) -> Iterator[tuple[str, str]]:
-    """Each metric that has no figure, with the reason: that of a missing input, or else its own."""
-    description = measured.description
-    reasons = description.absent
-    missing = {name: reasons[key] for name, key in _KEY_IN_ABSENT.items() if key in reasons}
-    for key in {"rewards", "terminated"} - measured.returned:
-        missing[key] = f"the model returned no `{key}`"
-    if not description.smallest_reward:
-        missing["smallest_reward"] = NO_EVENT.format("reward")
-    present = set(map(metric_name, figures))
-    for name, metric in METRICS.items():
-        if metric.question and name not in present:
-            own = metric.if_absent.format(futures=description.futures)
-            yield name, next((why for key, why in missing.items() if key in metric.takes), own)
 
 
 def _warnings(figures: Mapping[str, Figure], description: Description) -> Iterator[str]:

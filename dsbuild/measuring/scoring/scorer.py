@@ -14,10 +14,8 @@ from dsbuild.measuring.scoring.absence import absent_of
 from dsbuild.measuring.scoring.inputs import inputs_of
 from dsbuild.measuring.scoring.metrics import (
     COPY,
-    LATENTS,
     METRICS,
     MODEL,
-    PLANNING,
     RECONSTRUCTION,
     Metric,
     values_of,
@@ -26,6 +24,7 @@ from dsbuild.measuring.scoring.model import Model, metric_key
 from dsbuild.measuring.scoring.realism import Realism, user_metric
 from dsbuild.measuring.scoring.results import Measured, result_of
 from dsbuild.measuring.scoring.scores import Scores
+from dsbuild.measuring.scoring.values import RESERVED
 from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.dataset import Dataset, Location, selections_of
 from dsbuild.reading.sources.mixture import Mixture
@@ -145,6 +144,10 @@ def _measure(
     for place, values in zip(places, realism.values(), strict=False):
         measured.add("recorded", *place, values)
 
+    if "branch_accuracy" in description.absent:  # Branches from before a failure don't count.
+        measured.discard("branch_accuracy")
+        measured.samples.branches = []
+
     # A case for a reward or an ending has no future to infer actions from.
     if model.returned - {"frames"} and not model.has("infer_actions"):
         stream = ((case, {}) for case in cases.events())
@@ -158,7 +161,7 @@ def _unused(name: str) -> str:
     """The name of a user's metric, if it can be an attribute of `Scores`."""
     if not (isinstance(name, str) and name.isidentifier()):
         raise UsageError(f"a metric's name should be a Python name, like 'lpips', not {name!r}")
-    if name in METRICS or hasattr(Scores, name) or name.startswith((COPY, "_")):
+    if name in METRICS or name in RESERVED or name.startswith((COPY, "_")):
         raise UsageError(f"scores already use a name like {name!r}; give that metric another")
     return name
 

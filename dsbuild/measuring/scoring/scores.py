@@ -98,7 +98,7 @@ class Scores:
             return {
                 k.removeprefix(prefix): figures[k].value for k in figures if k.startswith(prefix)
             }
-        if metric.name in self._result.absent:
+        if name not in figures and f"{name}/1" not in figures:
             return None
         if metric.per != "step":
             return figures[name].value
