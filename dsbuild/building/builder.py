@@ -58,6 +58,9 @@ def build(
     `worker_ids` are numbers, or text like `"3,8-15"`. `jobs` workers run at once; by default, one
     for each usable CPU.
 
+    A `policy` may be a function or an object, as for `evaluate`. All workers then run in this
+    process, one after the other, and resuming needs it again.
+
     Returns the manifest, or a collection's manifests by game. Returns None if `worker_ids` leaves
     other workers unfinished.
     """

@@ -53,7 +53,7 @@ def check_spec(given: Mapping[str, Any]) -> CheckedSpec:
     flaws = try_environment(spec, native)
     # Where the environment's frames vary, so would any policy's actions.
     for label, policy in () if flaws else spec.policies.items():
-        if policy.is_code:
+        if policy.is_code or policy.kind == "live":
             character = try_policy(spec, label, partial(load_policy, policy, spec, native))
             origins[label] = origins[label].model_copy(
                 update={"fingerprint": character.fingerprint}
@@ -94,8 +94,9 @@ def freeze(checked: CheckedSpec, sized: Spec, num_workers: int, folder: Folder) 
 
 
 def as_stored(spec: Spec) -> Spec:
-    """The spec with only the names of its policy files."""
-    return spec.model_copy(update={"policy": tuple(p.without_folder() for p in spec.policy)})
+    """The spec with only the names of its policy files and of its live policies."""
+    named = (PolicySpec(**policy.without_folder().model_dump()) for policy in spec.policy)
+    return spec.model_copy(update={"policy": tuple(named)})
 
 
 def policy_origin(policy: PolicySpec, spec: Spec) -> PolicyOrigin:

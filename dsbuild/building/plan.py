@@ -9,12 +9,13 @@ from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import SPEC
 from dsbuild.locations.advice import required_flags, resume_command, with_full_paths
 from dsbuild.locations.members import Member
+from dsbuild.play.policies.loading import any_live
 from dsbuild.spec import PolicySpec, Spec
 
 
 @dataclass(frozen=True)
 class Plan:
-    """All that a worker needs, settled before any starts. It can be pickled."""
+    """All that a worker needs, settled before any starts. Without a live policy, it pickles."""
 
     folder: Folder
     name: str
@@ -52,7 +53,7 @@ class Plan:
 
     @property
     def resume_command(self) -> str:
-        return resume_command(self.member.location, {self.name: self.required_flags})
+        return Workload(self.member.location, (self,)).resume_command
 
 
 class Task(NamedTuple):
@@ -80,6 +81,10 @@ class Workload:
         return tuple(plan.name for plan in self.plans if plan.name)
 
     @property
+    def is_live(self) -> bool:
+        return any(any_live(plan.policies) for plan in self.plans)
+
+    @property
     def worker_ids(self) -> range:
         return max((plan.frozen.worker_ids for plan in self.plans), key=len)
 
@@ -94,4 +99,7 @@ class Workload:
 
     @property
     def resume_command(self) -> str:
+        if self.is_live:
+            env = list(self.games) or self.plans[0].spec.env
+            return f"dsbuild.build({{'env': {env!r}, 'policy': ...}}, {str(self.folder)!r})"
         return resume_command(self.folder, {p.name: p.required_flags for p in self.plans})

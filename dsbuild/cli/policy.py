@@ -96,7 +96,7 @@ def eval_policy(
     settings = given_flags(flags) | {"policy": name}
     trials = plan_trials(like, settings, splits_to_play(split, levels), episodes)
     with EpisodeBar("playing", episodes * len(trials)) as bar, stdout_to_stderr():
-        result = play_trials(name, trials, None, min(jobs or usable_cpus(), episodes), bar)
+        result = play_trials(name, trials, min(jobs or usable_cpus(), episodes), bar)
     click.echo(json.dumps(result.as_dict(), indent=2) if as_json else str(result))
 
 

@@ -103,7 +103,8 @@ def with_time_limit(spec: Spec, otherwise: int = USUAL_LENGTH_LIMIT) -> Spec:
         from dsbuild.engines.gym import trials
 
         limit = min(trials.time_limit(spec) or otherwise, MAX_EPISODE_LENGTH)
-    return Spec.parse(spec.model_dump() | {"max_episode_length": limit})
+    # A dump would lose a live policy.
+    return Spec.parse(spec.model_dump() | {"max_episode_length": limit, "policy": spec.policy})
 
 
 def reports_success(spec: Spec) -> bool | None:

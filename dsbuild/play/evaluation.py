@@ -5,15 +5,14 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import xxhash
 
 from dsbuild.engines.backends import backend, capabilities_here, warm_up_for
 from dsbuild.format.chunks import stored_frames
-from dsbuild.play.player import Player, PolicyMixture
-from dsbuild.play.policies.interface import Policy
-from dsbuild.play.policies.loading import BUILTINS, load_policy, needs_frames, policy_file
+from dsbuild.play.player import PolicyMixture
+from dsbuild.play.policies.loading import BUILTINS, needs_frames, policy_file
 from dsbuild.play.recorder import Recorder
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.episode import Outcome, Split
@@ -34,14 +33,11 @@ class EpisodeResult(NamedTuple):
 
 
 def play_splits(
-    splits: Sequence[tuple[Spec, Split]],
-    policy: Policy[Any] | None,
-    jobs: int,
-    on_progress: OnProgress,
+    splits: Sequence[tuple[Spec, Split]], jobs: int, on_progress: OnProgress
 ) -> list[list[EpisodeResult]]:
     """For each spec and split, the results of the episodes that a build would store there.
 
-    Each spec has one policy. If `policy` is given, it plays under that one's label and epsilon.
+    Each spec has one policy. A live one needs `jobs` to be 1.
     """
     for spec, _ in splits:
         policy_file(spec.policy[0], spec)
@@ -54,7 +50,7 @@ def play_splits(
         if spec.share(split, worker_id)
     ]
     shares = run_tasks(
-        partial(_play_share, divided, policy),
+        partial(_play_share, divided),
         tasks,
         jobs=jobs,
         on_event=on_progress,
@@ -68,21 +64,15 @@ def play_splits(
 
 
 def _play_share(
-    splits: Sequence[tuple[Spec, Split]],
-    policy: Policy[Any] | None,
-    task: tuple[int, int],
-    emit: OnProgress,
+    splits: Sequence[tuple[Spec, Split]], task: tuple[int, int], emit: OnProgress
 ) -> list[EpisodeResult]:
     number, worker_id = task
     spec, split = splits[number]
-    [label], [named] = spec.policies, spec.policy
     results, progress = [], Progress(worker_id, env=f"{spec.env} {number}")
     emit(progress)
-    watches = policy is not None or needs_frames(named)
     with Recorder(spec, with_frames=False) as recorder:
-        policy = load_policy(named, spec, recorder.info) if policy is None else policy
-        player = Player(recorder, split, label, policy, watches=watches)
-        for episode in player.play(spec.share(split, worker_id)):
+        mixture = PolicyMixture(recorder, spec.policy)
+        for episode in mixture.episodes(split, spec.share(split, worker_id)):
             outcome, total = episode.ending.outcome, math.fsum(episode.rewards)
             play = xxhash.xxh3_64_hexdigest(episode.actions.tobytes(), episode.level_seed)
             results.append(EpisodeResult(episode.level_seed, total, episode.length, outcome, play))

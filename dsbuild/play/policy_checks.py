@@ -50,9 +50,11 @@ class Behaviour(NamedTuple):
 
 
 def try_policy(spec: Spec, label: str, load: Callable[[], Policy[Any]]) -> Behaviour:
-    """Try out a policy in a deterministic environment. `load` makes it anew."""
+    """Try out a policy in a deterministic environment. `load` makes it anew, if it can."""
     policy = load()
     first, reseeded = (_play_trial(spec, label, policy, seed) for seed in (0, 1))
+    if first.error and spec.policies[label].kind == "live":
+        raise first.error  # Once it is mended, it would not be the policy that started the folder.
     del policy  # Two copies of a network may not fit into memory.
     is_stable = _match(first.fingerprint, _play_trial(spec, label, load(), 0).fingerprint)
     # A generator that ends in one state from both seeds has been seeded by the policy or the game,
@@ -77,7 +79,7 @@ def require_same_agent(frozen: FrozenSpec, label: str, policy: Policy[Any]) -> N
             return
     raise trial.error or UsageError(
         f"policy {label} chooses other actions in trial episodes than it did when this dataset "
-        "was started, so a checkpoint or a module that it loads has changed.\n"
+        "was started, so its model, a checkpoint or a module that it loads has changed.\n"
         "Restore that to go on, or build in a new folder, from a copy that nothing overwrites."
     )
 
@@ -133,6 +135,7 @@ class _PolicyTrial(NamedTuple):
     drawn: dict[str, float]
     """The next number of each global generator that was used."""
     error: RunError | None
+    """What ended its last round, where it played by itself if its actions are discrete."""
 
 
 def _play_trial(spec: Spec, label: str, policy: Policy[Any], seed: int) -> _PolicyTrial:
@@ -157,6 +160,7 @@ def _play_trial(spec: Spec, label: str, policy: Policy[Any], seed: int) -> _Poli
             try:
                 player = Player(recorder, split, label, watched, epsilon=epsilon)
                 list(player.play(range(_EPISODES)))
+                error = None
             except RunError as failure:
                 error = failure
     choices = np.nan_to_num(np.concatenate([[], *chosen]), posinf=0, neginf=0)

@@ -1,5 +1,6 @@
 """How a spec names its policies, and which of them plays each episode."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from dsbuild.spec.values import NotBool, normalise_keys
 from dsbuild.spec.versions import OMIT_DEFAULT, Sparse
@@ -28,7 +29,11 @@ _NAME = re.compile(
 
 
 class PolicySpec(Sparse):
-    """One policy of a mixture. As text: `NAME[=WEIGHT][,skill=S][,epsilon=E][,label=L]`."""
+    """One policy of a mixture. As text: `NAME[=WEIGHT][,skill=S][,epsilon=E][,label=L]`.
+
+    A function or an object in place of the name is a live policy. Its name is then like
+    `<Network.play>`, which is all that a stored spec keeps of it.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -48,13 +53,24 @@ class PolicySpec(Sparse):
     label: str | None = Field(
         None, min_length=1, max_length=200, description="Its name in records and summaries."
     )
+    _live: Any = PrivateAttr(None)
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _parse(cls, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return normalise_keys(value, cls.model_fields)
-        return _parse_policy(value) if isinstance(value, str) else value
+    def _parse(cls, value: Any, validate: Callable[[Any], Self]) -> Self:
+        if isinstance(value, cls):
+            return value
+        if isinstance(value, str | os.PathLike):
+            return validate(_parse_policy(os.fspath(value)))
+        is_table = isinstance(value, Mapping)
+        fields = normalise_keys(value, cls.model_fields) if is_table else {"name": value}
+        if isinstance(given := fields.get("name", ""), str):
+            return validate(fields)
+        if isinstance(given, os.PathLike):
+            return validate(fields | {"name": os.fspath(given)})
+        policy = validate(fields | {"name": _live_name(given)})
+        policy._live = given
+        return policy
 
     @field_validator("name")
     @classmethod
@@ -74,12 +90,19 @@ class PolicySpec(Sparse):
         return text + "".join(f",{k}={v}" for k, v in settings.items() if v is not None)
 
     @property
-    def kind(self) -> Literal["builtin", "onnx", "file", "module"]:
+    def kind(self) -> Literal["builtin", "onnx", "file", "module", "live"]:
+        if self.name.startswith("<") and self.name.endswith(">"):
+            return "live"
         if self.name.lower().endswith(".onnx"):
             return "onnx"
         if ":" not in self.name:
             return "builtin"
         return "file" if self.source.endswith(".py") else "module"
+
+    @property
+    def live(self) -> Any:
+        """A live policy's function or object. None in a spec that was stored."""
+        return self._live
 
     @property
     def is_code(self) -> bool:
@@ -121,7 +144,7 @@ def by_label(policies: Sequence[PolicySpec], epsilon: float) -> dict[str, Policy
 
 
 def _name_with_skill(policy: PolicySpec) -> str:
-    name = policy.without_folder().name
+    name = policy.name[1:-1] if policy.kind == "live" else policy.without_folder().name
     return name if policy.skill == 1 else f"{name}@{policy.skill}"
 
 
@@ -150,6 +173,18 @@ def policy_schedule(policies: Mapping[str, PolicySpec]) -> Callable[[int], str]:
         raise AssertionError("the last policy takes all that is left")
 
     return policy_of
+
+
+def _live_name(given: Any) -> str:
+    """The name of a function or an object. Raises ValueError unless it could play."""
+    if isinstance(given, type):
+        raise ValueError(f"should be an instance of {given.__name__}, not the class")
+    if not callable(given) and not (hasattr(given, "start") and hasattr(given, "act")):
+        raise ValueError(
+            f"should be a name, a dsbuild.Policy or a function of frames, not {given!r:.80}"
+        )
+    name = str(getattr(given, "__qualname__", type(given).__name__))
+    return f"<{name.rpartition('<locals>.')[2].strip('<>'):.190}>"
 
 
 def _parse_policy(text: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Workers as processes on this machine."""
+"""Workers as processes on this machine, or one after the other in this process."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from functools import partial
 from dsbuild.building.plan import Task, Workload
 from dsbuild.building.worker import run_worker
 from dsbuild.engines.backends import warm_up_for
+from dsbuild.play.policies.loading import any_live
 from dsbuild.spec import Spec
 from dsbuild.system.arguments import whole_number
 from dsbuild.system.cpus import usable_cpus
@@ -24,7 +25,7 @@ class LocalExecutor:
             whole_number("jobs", self.jobs, 1)
 
     def default_workers(self, spec: Spec) -> int:
-        return usable_cpus()
+        return 1 if any_live(spec.policy) else usable_cpus()
 
     def check(self, workload: Workload, worker_ids: Sequence[int]) -> None:
         """Making the plan has shown that this machine can run it."""
@@ -33,7 +34,7 @@ class LocalExecutor:
         for _ in run_tasks(
             _run_task,
             workload.tasks(worker_ids),
-            jobs=self.jobs or usable_cpus(),
+            jobs=1 if workload.is_live else self.jobs or usable_cpus(),
             on_event=on_progress,
             warm_up=partial(_call_all, [warm_up_for(plan.spec) for plan in workload.plans]),
         ):

@@ -21,7 +21,6 @@ from dsbuild.locations.advice import required_flags, warn_of_cuts
 from dsbuild.measuring.evaluating.evaluation import Evaluation, PlayedTrial
 from dsbuild.play.evaluation import play_splits
 from dsbuild.play.policies.interface import Policy
-from dsbuild.play.policies.loading import as_policy, name_of
 from dsbuild.reading.dataset import Dataset, selections_of
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec, games
@@ -88,25 +87,19 @@ def evaluate(
     to_play = splits_to_play(splits, [] if levels is None else [levels])
     episodes = whole_number("episodes", episodes, 1)
     settings = {key: value for key, value in settings.items() if value is not None}
-    if isinstance(policy, str | os.PathLike):
-        name = os.fspath(policy)
-        return play_trials(name, plan_trials(like, settings | {"policy": name}, to_play, episodes))
-    name = name_of(policy)
-    stand_in = {"name": "random", "label": name[:200]}  # A spec can only name a policy.
-    trials = plan_trials(like, settings | {"policy": stand_in}, to_play, episodes)
-    return play_trials(name, trials, as_policy(policy, trials[0].spec.n_envs))
+    trials = plan_trials(like, settings | {"policy": [policy]}, to_play, episodes)
+    [label] = trials[0].spec.policies
+    return play_trials(
+        os.fspath(policy) if isinstance(policy, str | os.PathLike) else label, trials
+    )
 
 
 def play_trials(
-    name: str,
-    trials: Sequence[Trial],
-    policy: Policy[Any] | None = None,
-    jobs: int = 1,
-    on_progress: OnProgress = ignore,
+    name: str, trials: Sequence[Trial], jobs: int = 1, on_progress: OnProgress = ignore
 ) -> Evaluation:
     splits = [(trial.spec, trial.split) for trial in trials]
     played = []
-    for trial, results in zip(trials, play_splits(splits, policy, jobs, on_progress), strict=True):
+    for trial, results in zip(trials, play_splits(splits, jobs, on_progress), strict=True):
         seeds, returns, lengths, outcomes, plays = map(np.array, zip(*results, strict=True))
         _warn_of_new_levels(trial, seeds)
         spec, levels = trial.spec, trial.spec.levels(trial.split)

@@ -1,9 +1,9 @@
-"""Making a policy: a built-in one, an ONNX network, or one from the user's code or function."""
+"""Making a policy: a built-in one, an ONNX network, one from the user's code, or a live one."""
 
 import functools
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -88,33 +88,41 @@ def load_policy(policy: PolicySpec, spec: Spec, info: EnvInfo) -> Policy[Any]:
     )
     if policy.kind == "builtin":
         return _find_builtin(policy, spec).factory(context)
+    if policy.kind == "live":
+        return _as_policy(_live_object(policy), spec.n_envs)
     if policy.path and policy.kind == "onnx":
         return _load_onnx(policy.path, context)
     return _load_code(policy, context)
 
 
-def as_policy(given: Any, n_envs: int) -> Policy[Any]:
+def any_live(policies: Iterable[PolicySpec]) -> bool:
+    """Whether one of them is a function or an object, so that all must play in this process."""
+    return any(policy.kind == "live" for policy in policies)
+
+
+def _live_object(policy: PolicySpec) -> Any:
+    if policy.live is None:
+        raise UsageError(
+            f"policy {policy.name} was a function or an object in a Python process. It plays only "
+            "in such a process, and neither from the command line nor on a cluster.\n"
+            "Pass it as `policy` to `dsbuild.build` or `dsbuild.extend`. For a cluster, build anew "
+            "with MODEL.onnx or FILE.py:FACTORY."
+        )
+    return policy.live
+
+
+def _as_policy(given: Any, n_envs: int) -> Policy[Any]:
     """A policy that plays as `given` does, whose actions may be a tensor on any device."""
-    if isinstance(given, type):
-        raise UsageError(f"policy should be an instance of {given.__name__}, not the class")
     if hasattr(given, "start") and hasattr(given, "act"):
         claimed: Any = getattr(given, "batch_size", None)
         size = whole_number("a policy's batch_size", claimed, 1)
         return FunctionPolicy(size, given.start, lambda *both: as_numpy(given.act(*both)))
-    if not callable(given):
-        raise UsageError(
-            f"policy should be a name, a dsbuild.Policy or a function of frames, not {given!r:.80}"
-        )
 
     def choose(frames: Frames, _: Sequence[None]) -> Any:
         frames.setflags(write=True)  # PyTorch warns otherwise, and nothing else uses this copy.
         return as_numpy(given(frames))
 
     return FunctionPolicy(n_envs, lambda _: None, choose)
-
-
-def name_of(given: object) -> str:
-    return str(getattr(given, "__qualname__", type(given).__name__)).rpartition("<locals>.")[2]
 
 
 def needs_frames(policy: PolicySpec) -> bool:
@@ -126,6 +134,9 @@ def policy_file(policy: PolicySpec, spec: Spec) -> Path | None:
     """The file whose hash identifies the policy, if it has one. Raises if it can't be used."""
     if policy.kind == "builtin":
         return _find_builtin(policy, spec).weights
+    if policy.kind == "live":
+        _live_object(policy)
+        return None
     if policy.path is None:
         file = getattr(_import_module(policy), "__file__", None)
         return Path(file) if file else None
