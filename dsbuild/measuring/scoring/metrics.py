@@ -134,7 +134,8 @@ _ERROR = {"with_copying": True, "decimals": 5, "lower_is_better": True}
 
 @metric(CLOSENESS, "squared error", per="step", **_ERROR)
 def mse(predicted: Floats, true: Floats) -> Floats:
-    return np.asarray(np.square(predicted - true).reshape(len(true), -1).mean(axis=1), np.float64)
+    sums = [cv2.norm(*pair, cv2.NORM_L2SQR) for pair in zip(predicted, true, strict=True)]
+    return np.asarray(np.divide(sums, true[0].size))
 
 
 @metric(CLOSENESS, "PSNR", per="step", with_copying=True, decimals=2, charted_from_zero=False)
@@ -145,23 +146,22 @@ def psnr(predicted: Floats, true: Floats) -> Floats:
 @metric(CLOSENESS, "SSIM", per="step", with_copying=True, charted_from_zero=False)
 def ssim(predicted: Floats, true: Floats) -> Floats:
     """SSIM as Wang et al. (2004) define it, over all windows that lie within the frame."""
-    count, height, width, _ = true.shape
+    _, height, width, _ = true.shape
     radius = min(_SSIM_RADIUS, (min(height, width) - 1) // 2)
-    window = (2 * radius + 1,) * 2
 
-    def local_mean(frames: Floats) -> Floats:
-        # As one tall picture. The rows in which frames bleed into each other are cut off.
-        tall = cv2.GaussianBlur(frames.reshape(-1, width, 3), window, _SSIM_SIGMA)
-        means: Floats = np.asarray(tall, np.float32).reshape(true.shape)
-        return means[:, radius : height - radius, radius : width - radius]
+    def local_mean(frame: Floats) -> Any:
+        return cv2.GaussianBlur(frame, (2 * radius + 1,) * 2, _SSIM_SIGMA)
 
-    x, y = local_mean(predicted), local_mean(true)
-    product, squares = x * y, x * x + y * y
-    covariance = local_mean(predicted * true) - product
-    variances = local_mean(predicted * predicted + true * true) - squares
-    similarity = (2 * product + _SSIM_C1) * (2 * covariance + _SSIM_C2)
-    similarity /= (squares + _SSIM_C1) * (variances + _SSIM_C2)
-    return np.asarray(similarity.reshape(count, -1).mean(axis=1), np.float64)
+    def similarity(one: Floats, other: Floats) -> float:
+        x, y = local_mean(one), local_mean(other)
+        product, squares = 2 * x * y, x * x + y * y
+        covariance = 2 * local_mean(one * other) - product
+        variances = local_mean(one * one + other * other) - squares
+        values = (product + _SSIM_C1) * (covariance + _SSIM_C2)
+        values /= (squares + _SSIM_C1) * (variances + _SSIM_C2)
+        return float(values[radius : height - radius, radius : width - radius].mean())
+
+    return np.array(list(map(similarity, predicted, true)))
 
 
 @metric(CONTROL, "delta PSNR", per="step", decimals=2)
@@ -196,24 +196,24 @@ def gain_if_later(predicted: Floats, if_later: Floats, true: Floats) -> Ratio:
 
 @metric(MISTAKES, "what changed", per="region", if_absent="no pixel changed", **_ERROR)
 def changed_mse(pixel_errors: Floats, changed: NDArray[np.bool_]) -> Ratio:
-    return _pooled(pixel_errors, changed)[True]
+    return _pooled(pixel_errors, changed)
 
 
 @metric(MISTAKES, "each class", per="class", **_ERROR)
 def class_mse(pixel_errors: Floats, mask: NDArray[Any], classes: Sequence[str]) -> dict[str, Ratio]:
-    return dict(zip(classes, _pooled(pixel_errors, mask, len(classes)), strict=True))
+    return {name: _pooled(pixel_errors, mask == number) for number, name in enumerate(classes)}
 
 
 @metric(SURPRISES, "what was shown", per="region", if_absent="nothing stayed in view", **_ERROR)
 def seen_mse(pixel_errors: Floats, unseen: NDArray[np.bool_]) -> Ratio:
-    return _pooled(pixel_errors, unseen)[False]
+    return _pooled(pixel_errors, ~unseen)
 
 
 @metric(
     SURPRISES, "what came into view", per="region", if_absent="nothing came into view", **_ERROR
 )
 def unseen_mse(pixel_errors: Floats, unseen: NDArray[np.bool_]) -> Ratio:
-    return _pooled(pixel_errors, unseen)[True]
+    return _pooled(pixel_errors, unseen)
 
 
 @metric(RULES, "reward precision", if_absent="the model predicted no reward")
@@ -250,8 +250,7 @@ def nearest_futures(predicted: Floats, true: Floats) -> Floats:
     return np.asarray(nearest / nearest.sum(axis=1, keepdims=True))
 
 
-def _pooled(errors: Floats, labels: NDArray[Any], count: int = 2) -> list[Ratio]:
-    """Each label's errors over its pixels. A class has many in one frame, and none in another."""
-    labels = labels.ravel().astype(np.intp)
-    sums = (np.bincount(labels, weights, count).tolist() for weights in (errors.ravel(), None))
-    return list(map(Ratio, *sums))
+def _pooled(errors: Floats, region: NDArray[np.bool_]) -> Ratio:
+    """A region's errors over its pixels. A class has many in one frame, and none in another."""
+    pixels = int(np.count_nonzero(region))
+    return Ratio(float((errors * region).sum()) if pixels else 0, pixels)
