@@ -1,6 +1,7 @@
 """`dsbuild score`."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,13 +11,14 @@ from dsbuild.cli.flags import json_option
 from dsbuild.measuring.scoring.scorer import score_files
 from dsbuild.measuring.scoring.scores import Scores
 from dsbuild.outputs.report.page import page_file
-from dsbuild.system.errors import printable
+from dsbuild.outputs.showing import output_file
+from dsbuild.system.errors import UsageError, printable
 from dsbuild.system.files import local_path
 
 
 @click.command("score")
-@click.argument("cases", shell_complete=completion.folders)
-@click.argument("predictions", nargs=-1, required=True, shell_complete=completion.folders)
+@click.argument("cases", shell_complete=completion.files)
+@click.argument("predictions", nargs=-1, shell_complete=completion.files)
 @click.option(
     "-o",
     "--output",
@@ -24,28 +26,51 @@ from dsbuild.system.files import local_path
     shell_complete=completion.files,
     help="Also write a report to this .html file.",
 )
+@click.option(
+    "--save",
+    metavar="FILE",
+    shell_complete=completion.files,
+    help="Also save the first model's scores to this .json file.",
+)
 @json_option
-def command(cases: str, predictions: tuple[str, ...], output: str | None, as_json: bool) -> None:
-    """Score a world model's predictions for exported cases. Several folders are compared.
+def command(
+    cases: str, predictions: tuple[str, ...], output: str | None, save: str | None, as_json: bool
+) -> None:
+    """Score a world model's predictions for exported cases. The first is compared with the others.
 
     \b
     dsbuild score cases predictions -o score.html
-    dsbuild score cases small large -o both.html
+    dsbuild score cases large small -o both.html
+    dsbuild score new.json old.json -o both.html
 
     CASES comes from `dsbuild export DIR --format cases`. For each file in CASES/inputs, PREDICTIONS
     has an .npz file of the same name with `frames`: a future for each row of the input's `actions`.
+    A file of saved scores can stand in for a folder of predictions, and needs no CASES.
     """
-    target = None if output is None else page_file(output)
-    models = {name: score_files(local_path(cases), local_path(name)) for name in predictions}
+    page = None if output is None else page_file(output)
+    saved = None if save is None else output_file(save)
+    names = (cases, *predictions) if local_path(cases).is_file() else predictions
+    if not names:
+        raise UsageError(f"{cases} is no file of saved scores, so give PREDICTIONS after it")
+    models = {name: _scores_of(local_path(cases), local_path(name)) for name in names}
+    (name, first), *others = models.items()
+    if saved:
+        first.save(saved)
+    differences = {other: first.compare(scores) for other, scores in others}
     if as_json:
         described = [{"predictions": name, **_described(own)} for name, own in models.items()]
-        click.echo(json.dumps(described if len(predictions) > 1 else described[0], indent=2))
+        if differences:
+            described[0]["differences"] = {key: one.as_dict() for key, one in differences.items()}
+        click.echo(json.dumps(described if len(names) > 1 else described[0], indent=2))
     else:
-        texts = (f"{printable(name)}: {scores}" for name, scores in models.items())
-        click.echo("\n\n".join(texts))
-    if target:
-        (name, scores), *others = models.items()
-        scores.report(target, name=name, others=dict(others))
+        shown = [*models.items(), *((f"{name} less {k}", one) for k, one in differences.items())]
+        click.echo("\n\n".join(f"{printable(title)}: {figures}" for title, figures in shown))
+    if page:
+        first.report(page, name=name, others=dict(others))
+
+
+def _scores_of(cases: Path, model: Path) -> Scores:
+    return Scores.load(model) if model.is_file() or cases.is_file() else score_files(cases, model)
 
 
 def _described(scores: Scores) -> dict[str, Any]:

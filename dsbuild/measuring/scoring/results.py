@@ -1,78 +1,28 @@
-"""From each case's values to a model's result: its figures, what is absent, and what to warn of.
+"""From each case's values to a model's result: its figures, what is absent, and what to warn of."""
 
-Every figure is one sum over the cases divided by another. The sums are kept by episode, because
-intervals come from resampling the episodes.
-"""
-
-import itertools
-import math
+import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.measuring.cases.case import Description, hash_of
-from dsbuild.measuring.intervals import bootstrap
-from dsbuild.measuring.scoring.metrics import Metric, Ratio, metric_name
-from dsbuild.measuring.scoring.samples import Samples, pooled
-
-_MAX_ROWS = 1000
-_SMALLEST_GAIN = 0.02  # Less than this fraction of the error is no reason to suspect a bug.
-_ROUNDING = 1.001
-_SHIFTS = {
-    "gain_if_earlier": ("earlier", "the one that is taken from frame i + 1"),
-    "gain_if_later": ("later", "the one that led to frame i"),
-}
-
-
-class Figure(NamedTuple):
-    """A value and its 95% interval, which is NaN if the value rests on a single episode."""
-
-    value: float
-    low: float
-    high: float
-
-
-class CaseTally:
-    """One game's sums. Beyond a thousand episodes, several have one row, and are drawn as one."""
-
-    def __init__(self) -> None:
-        self.episodes: dict[int, int] = {}
-        """The row of each episode."""
-        self.sums: dict[str, NDArray[np.float64]] = {}
-        """For each figure, a numerator and a denominator in each row."""
-
-    def add(self, episode: int, values: Iterable[tuple[str, Ratio]]) -> None:
-        row = self.episodes.setdefault(episode, len(self.episodes) % _MAX_ROWS)
-        for name, ratio in values:
-            if name not in self.sums:
-                self.sums[name] = np.zeros((_MAX_ROWS, 2))
-            self.sums[name][row] += ratio
-
-    def rows(self, names: Sequence[str]) -> NDArray[np.float64]:
-        """`(rows, 2, figures)`."""
-        nothing = np.zeros((_MAX_ROWS, 2))
-        columns = [self.sums.get(name, nothing)[: len(self.episodes)] for name in names]
-        return np.stack(columns, axis=-1)
-
-
-def figures_of(tallies: Sequence[CaseTally]) -> dict[str, Figure]:
-    """The figures of these games together, without those whose denominator is 0."""
-    names = list(dict.fromkeys(name for tally in tallies for name in tally.sums))
-    games = [tally.rows(names) for tally in tallies]
-    with np.errstate(invalid="ignore", divide="ignore"):
-        values, (lows, highs) = _ratios(*games), bootstrap(_ratios, *games)
-    support = np.count_nonzero(np.concatenate(games)[:, 1], axis=0)
-    lows[support < 2] = highs[support < 2] = np.nan
-    figures = map(Figure, values.tolist(), lows.tolist(), highs.tolist())
-    return {name: one for name, one, rows in zip(names, figures, support, strict=True) if rows}
-
-
-def _ratios(*games: NDArray[np.float64]) -> NDArray[np.float64]:
-    numerators, denominators = np.sum([rows.sum(axis=0) for rows in games], axis=0)
-    return np.where(denominators > 0, numerators / denominators, np.nan)
+from dsbuild.measuring.scoring.figures import Figure, differences_of, figures_of
+from dsbuild.measuring.scoring.metrics import (
+    COPY,
+    QUESTIONS,
+    RECONSTRUCTION,
+    Metric,
+    Ratio,
+    metric_name,
+)
+from dsbuild.measuring.scoring.samples import Samples, ranked
+from dsbuild.measuring.scoring.values import Codes, Game, Measure, Record, Row
+from dsbuild.measuring.scoring.verdicts import verdicts_on
+from dsbuild.system.errors import UsageError
+from dsbuild.system.forks import cached_property
 
 
 @dataclass
@@ -81,116 +31,153 @@ class Measured:
 
     description: Description
     metrics: Mapping[str, Metric]
-    tally: CaseTally = field(default_factory=CaseTally)
     samples: Samples = field(default_factory=Samples)
     missing: dict[str, str] = field(default_factory=dict)
+    """The reason for each input that can't be had."""
     absent: dict[str, str] = field(default_factory=dict)
+    """For each metric, the reason in case it gets no figure."""
     unasked: set[str] = field(default_factory=set)
-    episodes: set[int] = field(default_factory=set)
+    """The metrics that nobody misses."""
+    warnings: list[str] = field(default_factory=list)
+    codes: Codes | None = None
+    rows: dict[Row, int] = field(default_factory=dict)
+    """The number of each row."""
+    _columns: dict[str, "array.array[float]"] = field(default_factory=dict)
 
     def add(
         self, kind: str, name: str, episode: int, step: int, values: Iterable[tuple[str, Ratio]]
     ) -> None:
-        self.tally.add(episode, values)
-        if kind == "recorded":
-            self.episodes.add(episode)
+        """Add a row, or add more figures to one."""
+        number = self.rows.setdefault(Row(kind, name, int(episode), int(step)), len(self.rows))
+        for figure, ratio in values:
+            self._columns.setdefault(figure, array.array("d")).extend((number, *ratio))
 
     def discard(self, figure: str) -> None:
-        self.tally.sums.pop(figure, None)
+        self._columns.pop(figure, None)
+
+    def finished(self, shown: Iterable[int]) -> Game:
+        """It keeps the clips of the cases in `shown`, besides its own best, median and worst."""
+        own = ranked([self.samples.errors], [self.samples.kept]).values()
+        return Game(
+            description=self.description,
+            rows=list(self.rows),
+            columns={name: np.reshape(one, (-1, 3)) for name, one in self._columns.items()},
+            absent={k: why for k, why in self.absent.items() if metric_name(k) not in self.unasked},
+            warnings=[*self.description.warnings, *self.warnings],
+            codes=self.codes,
+            errors=self.samples.errors,
+            samples=self.samples.read([*shown, *(number for _, _, number in own)]),
+            branches=self.samples.branches,
+        )
 
 
-@dataclass(frozen=True)
+def result_of(games: Mapping[str, Measured], left_out: Sequence[str] = ()) -> "ModelResult":
+    """The result of these games together. `left_out` has a warning for each that had no case."""
+    names = sorted(games)
+    samples = [games[name].samples for name in names]
+    shown = ranked([one.errors for one in samples], [one.kept for one in samples]).values()
+    finished = {
+        name: games[name].finished(number for _, game, number in shown if game == at)
+        for at, name in enumerate(names)
+    }
+    metrics = list(games[names[0]].metrics.values())
+    order = list(dict.fromkeys([*QUESTIONS, *(metric.question for metric in metrics)]))
+    metrics.sort(key=lambda metric: order.index(metric.question))
+    measures = [Measure.model_validate(metric, from_attributes=True) for metric in metrics]
+    return ModelResult(Record(measures=measures, games=finished, left_out=left_out))
+
+
 class ModelResult:
-    figures: Mapping[str, Figure]
-    absent: Mapping[str, str]
-    warnings: Sequence[str]
-    description: Description
-    """The first game's, for what all the games have in common."""
-    count: int
-    episodes: int
-    branch_cases: int
-    drawing: str
-    sha256: str
-    samples: Samples
-    games: Mapping[str, "ModelResult"]
+    """What follows from a model's record. With `less`, its figures less those of another model."""
+
+    def __init__(self, record: Record, less: "ModelResult | None" = None) -> None:
+        self.record, self.less = record, less
+        self.measures = {measure.name: measure for measure in record.measures if measure.question}
+        self.parts = games = list(record.games.values())
+        self.description = games[0].description
+        """The first game's, for what all the games have in common."""
+        self.count = sum(len(game.recorded) for game in games)
+        self.episodes = sum(len({game.rows[n].episode for n in game.recorded}) for game in games)
+        self.drawing = "; ".join(dict.fromkeys(game.description.drawing for game in games))
+        hashes = sorted(game.sha256 for game in games)
+        self.sha256 = hash_of(hashes) if len(hashes) > 1 else hashes[0]
+        if less and less.sha256 != self.sha256:
+            raise UsageError(
+                "these models were scored on different cases. Score both on the same episodes, "
+                "with the same count, context, horizon, futures and seed.\n"
+                f"  {_settings_in_words(self)}\n  {_settings_in_words(less)}"
+            )
+        hidden = {measure.name for measure in record.measures} - self.measures.keys()
+        names = [name for name in {k: None for g in games for k in g.columns} if name not in hidden]
+        self.figures: Mapping[str, Figure] = (
+            differences_of(games, less.parts, names) if less else figures_of(games, names)
+        )
+        self.absent = dict(self._absent())
+        self.games = dict(self._games()) if len(games) + len(record.left_out) > 1 else {}
+        self.warnings = [] if less else self._warnings()
 
     def curve(self, name: str) -> NDArray[np.float64]:
         """`(3, T)`: a figure's value at each step, and the two ends of its interval."""
         steps = range(1, self.description.horizon + 1)
-        return np.array([self.figures[f"{name}/{step}"] for step in steps]).T.copy()
+        return np.array([self.figures[f"{name}/{step}"][:3] for step in steps]).T.copy()
+
+    @cached_property
+    def reconstruction(self) -> "ModelResult | None":
+        """The result with the tokenizer in the model's place."""
+        if not any(name.startswith(RECONSTRUCTION) for name in self.figures):
+            return None
+        games = {name: self._of_tokenizer(game) for name, game in self.record.games.items()}
+        record = self.record.model_copy(update={"games": games})
+        return ModelResult(record, self.less and self.less.reconstruction)
+
+    def _of_tokenizer(self, game: Game) -> Game:
+        columns = {
+            name.removeprefix(RECONSTRUCTION): column
+            for name, column in game.columns.items()
+            if name.startswith((RECONSTRUCTION, COPY))
+        }
+        absent = {
+            name: game.absent.get(RECONSTRUCTION + name, why)
+            for name, why in game.absent.items()
+            if name in self.measures and self.measures[name].with_copying
+        }
+        nothing: dict[str, object] = {"codes": None, "errors": [], "samples": {}, "branches": []}
+        return game.model_copy(update={"columns": columns, "absent": absent} | nothing)
+
+    def _absent(self) -> Iterator[tuple[str, str]]:
+        present = {name.partition("/")[0] for name in self.figures}
+        had = {name.partition("/")[0] for name in self.less.figures} if self.less else set()
+        for name in self.measures | (self.less.measures if self.less else {}):
+            reasons = [game.absent[name] for game in self.parts if name in game.absent]
+            if name not in present and (reasons or name in had):
+                yield (
+                    name,
+                    "one or both of the models lack it" if self.less else reasons[0],
+                )
+
+    def _games(self) -> Iterator[tuple[str, "ModelResult"]]:
+        others = sorted(self.less.games.values(), key=lambda g: g.sha256) if self.less else []
+        for name, game in self.record.games.items():
+            record = self.record.model_copy(update={"games": {name: game}, "left_out": []})
+            same = (one for one in others if one.sha256 == game.sha256)
+            less = others.pop(others.index(next(same))) if others else self.less
+            yield name, ModelResult(record, less)
+
+    def _warnings(self) -> list[str]:
+        together = list(verdicts_on(self.parts, self.figures))
+        if not self.games:
+            return [*together, *self.parts[0].warnings]
+        warned = defaultdict[str, list[str]](list)
+        for name, own in self.games.items():
+            for text in (text for text in own.warnings if text not in together):
+                warned[text].append(name)
+        each = [f"{', '.join(names)}: {text}" for text, names in warned.items()]
+        return [*together, *each, *self.record.left_out]
 
 
-def result_of(games: Mapping[str, Measured], left_out: Sequence[str] = ()) -> ModelResult:
-    """The result of these games together. `left_out` has a warning for each that had no case."""
-    games = dict(sorted(games.items()))
-    measured = list(games.values())
-    is_several = len(games) + len(left_out) > 1
-    each = {name: result_of({name: game}) for name, game in games.items()} if is_several else {}
-    descriptions = [game.description for game in measured]
-    figures = figures_of([game.tally for game in measured])
-    warnings = list(_warnings(figures, descriptions[0]))
-    if each:
-        warned: dict[str, list[str]] = {}
-        for name, own in each.items():
-            for text in (text for text in own.warnings if text not in warnings):
-                warned.setdefault(text, []).append(name)
-        warnings += [f"{', '.join(names)}: {text}" for text, names in warned.items()]
-    else:
-        warnings += descriptions[0].warnings
-    futures = sum(int(game.tally.rows(["branch_accuracy"])[:, 1].sum()) for game in measured)
-    hashes = sorted(description.sha256 for description in descriptions)
-    present = set(map(metric_name, figures))
-    return ModelResult(
-        figures={name: figure for name, figure in figures.items() if name not in _SHIFTS},
-        absent={k: why for k, why in measured[0].absent.items() if k not in present},
-        warnings=[*warnings, *left_out],
-        description=descriptions[0],
-        count=sum(len(description.recorded) for description in descriptions),
-        episodes=sum(len(game.episodes) for game in measured),
-        branch_cases=futures // descriptions[0].futures,
-        drawing="; ".join(dict.fromkeys(description.drawing for description in descriptions)),
-        sha256=hash_of(hashes) if len(hashes) > 1 else hashes[0],
-        samples=pooled([game.samples for game in measured]),
-        games=each,
+def _settings_in_words(result: ModelResult) -> str:
+    about = result.description
+    return (
+        f"{about.split} split of {about.env}, count={result.count}, context={about.context}, "
+        f"horizon={about.horizon}, futures={about.futures}, seed={about.seed}: {result.sha256}"
     )
-
-
-def _warnings(figures: Mapping[str, Figure], description: Description) -> Iterator[str]:
-    steps = range(1, description.horizon + 1)
-    mse, copy = ({s: figures[f"{name}/{s}"].value for s in steps} for name in ("mse", "copy_mse"))
-    if worse := [step for step in steps if mse[step] > _ROUNDING * copy[step]]:
-        yield (
-            f"At {_steps_in_words(worse)}, the model's squared error is above that of copying the "
-            "context's last frame."
-        )
-
-    baselines = {"delta_psnr/mean": 0, "branch_accuracy": 1 / description.futures}
-    signs = [_is_above(figures[name], base) for name, base in baselines.items() if name in figures]
-    if signs and not any(signs):
-        yield (
-            "The model seems to ignore its actions: it predicts no better with the true ones than "
-            "with others."
-        )
-
-    gains = [(figures[name], *words) for name, words in _SHIFTS.items() if name in figures]
-    if not gains:
-        return
-    gain, direction, belief = max(gains, key=lambda shift: shift[0].value)
-    if gain.value > _SMALLEST_GAIN and _is_above(gain, 0):
-        yield (
-            f"The model's squared error is {gain.value:.0%} lower with its actions shifted one "
-            f"step {direction}. Action i is taken from frame i, but the model treats it as "
-            f"{belief}. Check the indexing that it was trained with."
-        )
-
-
-def _is_above(figure: Figure, baseline: float) -> bool:
-    """Whether a figure's whole interval is above the baseline, or its value if it has none."""
-    return (figure.value if math.isnan(figure.low) else figure.low) > baseline + 1e-6
-
-
-def _steps_in_words(steps: Sequence[int]) -> str:
-    runs = itertools.groupby(enumerate(steps), lambda pair: pair[1] - pair[0])
-    groups = [[step for _, step in run] for _, run in runs]
-    spans = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in groups]
-    return f"{'steps' if len(steps) > 1 else 'step'} {', '.join(spans)}"

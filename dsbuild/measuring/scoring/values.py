@@ -1,45 +1,62 @@
-"""What every measure hands over: a row of named values for each case, goal or clip.
+"""What is known once the cases are measured: a row of named values for each, and a few clips.
 
-Figures, intervals, differences, tables and saved scores are all made of these rows, so none of
-them needs code for any one measure.
+Figures, intervals, differences, tables and verdicts are all made of these rows, so none of them
+needs code for any one metric. `Scores.save` writes them as JSON.
 """
 
-import array
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+import base64
+import io
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
-Kind: TypeAlias = Literal["case", "event", "goal", "clip"]
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PlainSerializer, PlainValidator
 
-COPY, RECONSTRUCTION = "copy_", "reconstruction/"
-"""What stands before the name of a figure of copying, and of the tokenizer."""
+from dsbuild.format.document import Count, Document, Stored, SystemText
+from dsbuild.measuring.cases.case import Description
+
 RESERVED = {
     *("absent", "branch_chance", "cases_sha256", "code_table", "count", "drawing", "games"),
     *("reconstruction", "warnings", "as_dict", "compare", "interval", "load", "report", "save"),
     "table",
 }
-"""The attributes of `Scores` that are no measure's."""
+"""The attributes of `Scores` that are no metric's."""
+_MAX_GROUPS = 1000
+_NO_VALUES = np.empty((0, 3))
 
 
-class Ratio(NamedTuple):
-    """What one row adds to the two sums of a figure, which is one sum divided by the other."""
-
-    numerator: float
-    denominator: float
+def _encoded(array: NDArray[Any]) -> str:
+    np.save(file := io.BytesIO(), array, allow_pickle=False)
+    return base64.b64encode(zlib.compress(file.getvalue())).decode()
 
 
-@dataclass(frozen=True)
-class Measure:
-    """An attribute of `Scores`, and how its figures are shown."""
+def _decoded(value: Any) -> NDArray[Any]:
+    if isinstance(value, np.ndarray):
+        return value
+    try:
+        return np.lib.format.read_array(io.BytesIO(zlib.decompress(base64.b64decode(value))))
+    except (TypeError, ValueError, zlib.error):
+        raise ValueError("this array is damaged") from None
+
+
+Array = Annotated[NDArray[Any], PlainValidator(_decoded), PlainSerializer(_encoded)]
+"""In JSON it is an .npy file without pickle, compressed, in base64."""
+
+
+class Measure(Stored):
+    """The fields of a `Metric` that say how its figures are shown."""
 
     name: str
     question: str
-    """The heading that it stands under. Without one, it only serves a warning."""
     label: str
-    per: Literal["case", "step", "region", "class"] = "case"
-    """Its figures: `NAME`; `NAME/1` and so on, and `NAME/mean`; `NAME`; or `NAME/CLASS`."""
-    decimals: int = 3
-    charted_from_zero: bool = True
+    per: Literal["case", "step", "region", "class"]
+    with_copying: bool
+    by_area: bool
+    decimals: int = Field(ge=0, le=17)
+    charted_from_zero: bool
+    lower_is_better: bool | None
 
 
 class Codes(NamedTuple):
@@ -51,28 +68,103 @@ class Codes(NamedTuple):
 
 
 class Row(NamedTuple):
-    kind: Kind
+    kind: str
+    """`recorded`, or `event` for a case that was chosen for a reward or an ending."""
     name: str
-    episode: int
-    step: int
+    episode: Count
+    step: Count
 
 
-class Values:
-    """One game's rows."""
+class Sample(Stored):
+    """One future of a case, for the report."""
 
-    def __init__(self) -> None:
-        self.rows: dict[Row, int] = {}
-        """The number of each row."""
-        self.columns: dict[str, array.array[float]] = {}
-        """For each figure, triples of a row's number, its numerator and its denominator."""
+    place: str
+    panels: tuple[str, ...]
+    """`truth`, and then `prediction` or `tokenizer` or both."""
+    frames: Array
+    """`(panels, 1 + T, H, W, 3)`. Each panel starts with the context's last frame."""
+    actions: Array | None
+    note: str = ""
 
-    def add(
-        self, kind: Kind, name: str, episode: int, step: int, values: Iterable[tuple[str, Ratio]]
-    ) -> None:
-        """Add a row, or add more figures to one."""
-        number = self.rows.setdefault(Row(kind, name, int(episode), int(step)), len(self.rows))
-        for figure, ratio in values:
-            self.columns.setdefault(figure, array.array("d")).extend((number, *ratio))
 
-    def discard(self, figure: str) -> None:
-        self.columns.pop(figure, None)
+class Game(Stored):
+    """All that was measured on one dataset."""
+
+    description: Description
+    rows: list[Row] = Field(min_length=1)
+    columns: dict[str, Array]
+    """For each figure, `(N, 3)`: the number of a row, its numerator and its denominator."""
+    absent: dict[str, SystemText]
+    """For each metric that was asked for, the reason in case it has no figure."""
+    warnings: list[SystemText]
+    codes: Codes | None
+    errors: list[float]
+    """The squared error of each recorded case, by which the clips are ranked."""
+    samples: dict[int, Sample]
+    """Some of those cases, by their numbers."""
+    branches: list[Sample]
+
+    @property
+    def recorded(self) -> list[int]:
+        """The numbers of the rows with a recorded future."""
+        return [number for number, row in enumerate(self.rows) if row.kind == "recorded"]
+
+    @property
+    def sha256(self) -> str:
+        return self.description.sha256
+
+    @property
+    def episodes(self) -> list[int]:
+        return [row.episode for row in self.rows]
+
+    def column(self, figure: str) -> NDArray[np.float64]:
+        return self.columns.get(figure, _NO_VALUES)
+
+
+class Record(Document):
+    """All that was measured of one model."""
+
+    indent: ClassVar[int | None] = None
+
+    measures: list[Measure]
+    games: dict[SystemText, Game] = Field(min_length=1)
+    left_out: Sequence[SystemText]
+    """A warning for each game that had no case."""
+
+
+def groups_of(episodes: Sequence[int]) -> NDArray[np.intp]:
+    """Each row's episode, counted as they appear. Beyond a thousand, several count as one."""
+    numbers: dict[int, int] = {}
+    return np.array([numbers.setdefault(one, len(numbers) % _MAX_GROUPS) for one in episodes])
+
+
+def sums_of(
+    columns: Iterable[NDArray[np.float64]], groups: NDArray[np.intp], count: int = 0
+) -> NDArray[np.float64]:
+    """`(groups, 2, columns)`: the numerators and denominators of each group of rows, added up."""
+    columns = list(columns)
+    sums = np.zeros((count or groups.max() + 1, 2, len(columns)))
+    for number, column in enumerate(columns):
+        np.add.at(sums[:, :, number], groups[column[:, 0].astype(np.intp)], column[:, 1:])
+    return sums
+
+
+def ratios(sums: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The figures of `(..., 2, figures)`, which are NaN where the denominator is 0."""
+    numerators, denominators = sums[..., 0, :], sums[..., 1, :]
+    return numerators / np.where(denominators > 0, denominators, np.nan)
+
+
+def table_of(games: Mapping[str, Game], figures: Sequence[str]) -> dict[str, NDArray[Any]]:
+    """Arrays with a row for each recorded case."""
+    rows = [(name, game.rows[n]) for name, game in games.items() for n in game.recorded]
+    sums = [
+        sums_of(map(game.column, figures), np.arange(len(game.rows)))[game.recorded]
+        for game in games.values()
+    ]
+    return {
+        "case": np.array([row.name for _, row in rows]),
+        "dataset": np.array([name for name, _ in rows]),
+        "episode_index": np.array([row.episode for _, row in rows]),
+        "step": np.array([row.step for _, row in rows]),
+    } | dict(zip(figures, ratios(np.concatenate(sums)).T.copy(), strict=True))

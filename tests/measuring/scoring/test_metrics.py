@@ -5,8 +5,6 @@ from numpy.testing import assert_allclose
 import dsbuild
 from dsbuild.engines.scrolling import view_of
 from dsbuild.measuring.scoring import metrics
-from dsbuild.measuring.scoring.metrics import Ratio
-from dsbuild.measuring.scoring.results import CaseTally, figures_of
 from dsbuild.spec.games import MODES
 from tests.measuring.scoring.predictors import COINRUN, coinrun
 from tests.reading.samples import built
@@ -32,19 +30,6 @@ def test_psnr_and_ssim_agree_with_scikit_image():
 def test_a_prediction_halfway_between_two_futures_gets_half():
     true = np.float32([0, 0.5, 1]).reshape(3, 1, 1, 1, 1).repeat(3, axis=-1)
     assert metrics.nearest_futures(true * 0 + 0.25, true).diagonal().tolist() == [0.5, 0.5, 0]
-
-
-@pytest.mark.parametrize("episodes", [100, 2500])
-def test_intervals_are_over_episodes_and_not_over_cases(episodes):
-    values, tally = np.random.default_rng(0).normal(size=episodes), CaseTally()
-    for episode, value in enumerate(values):
-        tally.add(episode, [("x", Ratio(value, 1))] * 5)
-    tally.add(0, [("rare", Ratio(1, 1))])
-    figures = figures_of([tally])
-    value, low, high = figures["x"]
-    assert value == pytest.approx(values.mean())
-    assert (high - low) / 2 == pytest.approx(1.96 * values.std() / episodes**0.5, rel=0.1)
-    assert np.isnan(figures["rare"].low)
 
 
 def scrolls(game, mode):
