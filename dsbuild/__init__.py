@@ -50,10 +50,12 @@ if TYPE_CHECKING:
     from dsbuild.writing.merging import merge as merge
     from dsbuild.writing.repairing import Repairs as Repairs
     from dsbuild.writing.repairing import repair as repair
+    from dsbuild.writing.writer import Writer as Writer
 
 _HOMES = {
     "build": "building.builder",
     "extend": "building.builder",
+    "Writer": "writing.writer",
     "merge": "writing.merging",
     "validate": "checking.validation",
     "repair": "writing.repairing",

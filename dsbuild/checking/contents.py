@@ -23,7 +23,7 @@ from dsbuild.locations.advice import EXPORT_AGAIN, Fixes
 from dsbuild.locations.findings import Code, Finding
 from dsbuild.locations.workers import ReceiptSummary
 from dsbuild.spec import Spec
-from dsbuild.spec.episode import SPLITS, Split
+from dsbuild.spec.episode import NO_LEVEL, SPLITS, Split
 from dsbuild.spec.worker_ids import format_ids
 from dsbuild.system.errors import DataError, FileError, counted
 from dsbuild.system.task_pool import TaskPool
@@ -138,8 +138,8 @@ class _Inspector:
         has_its_digests = not playable or tuple(self._digests) == receipt.digests
         fix = play_again if has_its_digests else fixes.repair("--depth", "records")
         findings += [Finding(code, summary.path, why, fix) for code, why in self._problems]
-        entries = receipt.new_episodes if self._frozen.environment.has("levels") else ()
-        levels = np.array([entry.level_seed for entry in entries], np.int64)
+        levels = np.array([entry.level_seed for entry in receipt.new_episodes], np.int64)
+        levels = levels[levels != NO_LEVEL]
         fingerprints = np.array(self._fingerprints, FINGERPRINT)
         edges = list(self._edges.values())
         return Inspection(summary, findings, has_its_digests, fix, fingerprints, edges, levels)

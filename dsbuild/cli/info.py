@@ -18,7 +18,13 @@ from dsbuild.format.folder import Folder
 from dsbuild.format.layout import COLLECTION
 from dsbuild.format.manifest import Manifest
 from dsbuild.format.totals import count_frames
-from dsbuild.locations.advice import cancel_advice, give_up_advice, stopped_early, warn_of_contents
+from dsbuild.locations.advice import (
+    cancel_advice,
+    give_up_advice,
+    stopped_early,
+    unclosed_writer,
+    warn_of_contents,
+)
 from dsbuild.locations.derived_columns import (
     columns_folder,
     num_missing,
@@ -98,6 +104,8 @@ def _advise(members: Members) -> str:
                 else f"Damaged: {COLLECTION} does not describe these games."
             )
             return f"{problem} See `dsbuild validate {folder.quoted}`."
+        case "extending" | "unfinished" if any(map(_is_being_written, members)):
+            return unclosed_writer(folder)
         case "extending":
             problem = "An extension is under way; readers get the data as it was."
             return f"{problem} {_advise_resuming(members)}\n{cancel_advice(folder)}"
@@ -114,6 +122,10 @@ def _advise(members: Members) -> str:
             return "Its episodes are listed; the manifest's provenance names their sources."
         case "finished":
             return ""
+
+
+def _is_being_written(member: Member) -> bool:
+    return bool(member.unfinished_workers) and member.frozen.provenance.written
 
 
 def _advise_resuming(members: Members) -> str:
@@ -151,11 +163,17 @@ def _print_member(member: Member) -> None:
         return
     folder, spec = member.folder, member.frozen.spec
     workers, unfinished = len(member.frozen.worker_ids), _unfinished(member)
+    stored = _stored_episodes(member, unfinished)
+    if _is_being_written(member):  # Nobody knows how many more will come.
+        click.echo(
+            printable(f"{folder}: {spec.env}, with these episodes in finished shards") + "\n"
+        )
+        click.echo(table([["split", "episodes"], *stored.items()]))
+        return
     click.echo(
         printable(f"{folder}: {spec.env}, played by {' + '.join(spec.policies)}; ")
         + f"{workers - len(unfinished):,} of {workers:,} workers have finished\n"
     )
-    stored = _stored_episodes(member, unfinished)
     rows = [[split, stored[split], spec.total_episodes(split)] for split in SPLITS]
     click.echo(table([["split", "episodes", "of"], *rows]))
     if member.is_extending:

@@ -25,7 +25,7 @@ _MAX_RECEIPTS = 500
 """A summary reads no more than these, so that it is quick on a dataset of any size."""
 _LAST_FRAMES = {
     "real": "every episode ends on its own last frame",
-    "repeated": "an episode's last row repeats the frame before; --engine envpool has real ones",
+    "repeated": "an episode's last row may repeat the frame before, since its own is not known",
 }
 
 
@@ -182,11 +182,10 @@ def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
     yield "chunks", f"of up to {spec.chunk_size} rows{tail}"
     indexing = INDEXINGS[spec.indexing]
     yield "indexing", f"{spec.indexing}: {indexing.meaning}.\n{indexing.warning}".rstrip()
-    if was_played:
-        last = manifest.terminal_frame
+    if (last := manifest.terminal_frame) != "real" or was_played:
         yield "terminal_frame", f"{last}: {_LAST_FRAMES[last]}"
-        for flaw in manifest.provenance.not_reproducible:
-            yield "reproducible", f"no: {printable(flaw)}"
+    for flaw in manifest.provenance.not_reproducible:
+        yield "reproducible", f"no: {printable(flaw)}"
     yield "content_sha256", manifest.content_sha256
 
 

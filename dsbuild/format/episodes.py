@@ -57,6 +57,7 @@ class Trajectory:
     """The attempts at this index that came before this one."""
     overhang: Overhang | None = field(default=None, kw_only=True)
     text: str = field(default="", kw_only=True)
+    diverges: bool = field(default=False, kw_only=True)
 
     @property
     def length(self) -> int:
@@ -100,6 +101,9 @@ class EpisodeEntry(Stored, Sparse):
     text: Annotated[str, OMIT_DEFAULT] = Field(
         default="", max_length=MAX_TEXT_LENGTH, description="An instruction or a caption."
     )
+    diverges: Annotated[bool, OMIT_DEFAULT] = Field(
+        default=False, description="Whether a `Writer` could not play it again in its game."
+    )
 
     @model_validator(mode="after")
     def _check_reward_steps(self) -> Self:
@@ -124,6 +128,7 @@ class EpisodeEntry(Stored, Sparse):
             rejected=episode.rejected,
             overhang=overhang,
             text=episode.text,
+            diverges=episode.diverges,
         )
 
     @property
@@ -152,6 +157,7 @@ class EpisodeEntry(Stored, Sparse):
             self.rejected,
             overhang=self.overhang,
             text=self.text,
+            diverges=self.diverges,
         )
 
     def has_all_actions(self, info: EnvInfo) -> bool:

@@ -1,5 +1,6 @@
 """spec.json: the spec, and all that was settled when its dataset was started."""
 
+import bisect
 import itertools
 import json
 import math
@@ -15,9 +16,9 @@ from dsbuild.spec import EngineName, Spec
 from dsbuild.spec.classes import ENTITY_FIELDS, MAX_ENTITIES, classes_of
 from dsbuild.spec.environment import EnvInfo, GroundTruth
 from dsbuild.spec.episode import SPLITS, Split
-from dsbuild.spec.model import MAX_CHUNK_BYTES, USUAL_LENGTH_LIMIT, FrameCount
+from dsbuild.spec.model import MAX_CHUNK_BYTES, STORAGE_FIELDS, USUAL_LENGTH_LIMIT, FrameCount
 from dsbuild.spec.policies import with_weights
-from dsbuild.spec.versions import OMIT_DEFAULT, FormatVersion, Sparse
+from dsbuild.spec.versions import FORMAT_VERSION, OMIT_DEFAULT, FormatVersion, Sparse
 from dsbuild.spec.worker_ids import even_share
 from dsbuild.system.errors import UsageError
 from dsbuild.system.forks import cached_property
@@ -74,6 +75,9 @@ class Provenance(Stored, Sparse):
     adopted: Annotated[bool, OMIT_DEFAULT] = Field(
         default=False, description="Whether another tool wrote the shards."
     )
+    written: Annotated[bool, OMIT_DEFAULT] = Field(
+        default=False, description="Whether its episodes were handed to a `Writer`."
+    )
     reports_success: Annotated[bool, OMIT_DEFAULT] = Field(
         default=True, description="Whether the environment says which episodes are a success."
     )
@@ -84,16 +88,34 @@ class Provenance(Stored, Sparse):
         default=(), description="Where its episodes come from, if they are listed and not drawn."
     )
 
+    @property
+    def is_listed(self) -> bool:
+        return bool(self.sources) or self.written
+
 
 SourceDataset.model_rebuild()
 
 
-class Size(Stored):
+class Facts(Stored):
+    """The parts of spec.json that new episodes may change, as with a new policy."""
+
+    spec: Spec
+    environment: EnvInfo
+    provenance: Provenance
+
+
+class Size(Stored, Sparse):
     """What a dataset's spec.json said before an extension."""
 
     schema_version: FormatVersion
     num_workers: int = Field(ge=1)
     total_episodes: Annotated[dict[Split, Count], Field(min_length=3)]
+    content_sha256: Annotated[Sha256 | None, OMIT_DEFAULT] = Field(
+        default=None, description="Of a written dataset, whose spec doesn't decide its episodes."
+    )
+    facts: Annotated[Facts | None, OMIT_DEFAULT] = Field(
+        default=None, description="Given if they are not those of the next size."
+    )
 
     @property
     def spec_fields(self) -> dict[str, int]:
@@ -144,14 +166,36 @@ class FrozenSpec(Document, Sparse):
                 raise ValueError("each extension must add workers, and remove no episode")
         return self
 
+    @classmethod
+    def written(
+        cls, facts: Facts, totals: dict[Split, int], before: tuple["FrozenSpec", str] | None
+    ) -> Self:
+        """A `Writer`'s. It adds a worker to the dataset that had this file and content hash."""
+        sizes: tuple[Size, ...] = ()
+        if before:
+            old, content = before
+            spec = facts.spec.model_copy(update=old.size.spec_fields)
+            is_same = facts.model_copy(update={"spec": spec}) == old.facts
+            known = {"content_sha256": content, "facts": None if is_same else old.facts}
+            sizes = (*old.earlier_sizes, old.size.model_copy(update=known))
+        size = Size(
+            schema_version=FORMAT_VERSION, num_workers=len(sizes) + 1, total_episodes=totals
+        )
+        fields = dict(facts) | {"spec": facts.spec.model_copy(update=size.spec_fields)}
+        return cls(**fields, policy_paths={}, earlier_sizes=sizes)
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(spec=self.spec, environment=self.environment, provenance=self.provenance)
+
     @property
     def worker_ids(self) -> range:
         return range(self.spec.num_workers or 0)
 
     @property
     def is_listed(self) -> bool:
-        """Whether `export` chose its episodes. The spec can then replay them, but not draw them."""
-        return bool(self.provenance.sources)
+        """Whether only the receipts say which episodes it has, and not the spec."""
+        return self.provenance.is_listed
 
     @property
     def can_replay(self) -> bool:
@@ -238,18 +282,20 @@ class FrozenSpec(Document, Sparse):
     @cached_property
     def before_extensions(self) -> tuple["FrozenSpec", ...]:
         """The file as it was at each of its earlier sizes."""
-        return tuple(
-            self.updated(
-                schema_version=size.schema_version,
-                spec=self.spec.model_copy(update=size.spec_fields),
-                earlier_sizes=self.earlier_sizes[:number],
-            )
-            for number, size in enumerate(self.earlier_sizes)
-        )
+        files: list[FrozenSpec] = []
+        fields: dict[str, Any] = {name: getattr(self, name) for name in type(self).model_fields}
+        for number, size in reversed(list(enumerate(self.earlier_sizes))):
+            fields |= dict(size.facts or ())
+            fields["spec"] = fields["spec"].model_copy(update=size.spec_fields)
+            fields["schema_version"] = size.schema_version
+            fields["earlier_sizes"] = self.earlier_sizes[:number]
+            files.append(self.model_construct(**fields))  # Checking each would take quadratic time.
+        return tuple(reversed(files))
 
     def of_worker(self, worker_id: int) -> "FrozenSpec":
         """The file as it was when the worker was added. The worker's own files refer to that."""
-        return next((old for old in self.before_extensions if worker_id in old.worker_ids), self)
+        number = bisect.bisect(self.earlier_sizes, worker_id, key=lambda size: size.num_workers)
+        return self.before_extensions[number] if number < self.num_extensions else self
 
     def of_manifest(self, spec: Spec) -> "FrozenSpec":
         """The file as a manifest with that spec knew it: earlier, during an extension."""
@@ -266,7 +312,7 @@ class FrozenSpec(Document, Sparse):
 
     @cached_property
     def spec_sha256(self) -> str:
-        """Marks receipts and worker metadata as this dataset's.
+        """Marks worker metadata and copies as this dataset's.
 
         Fields at their default are left out, so that adding a field changes no existing dataset.
         """
@@ -280,11 +326,25 @@ class FrozenSpec(Document, Sparse):
         }
         if fingerprints := {label: p.fingerprint for label, p in origins if p.fingerprint}:
             identity["fingerprints"] = fingerprints
-        if self.earlier_sizes:
+        if self.provenance.written:
+            identity["written_after"] = [size.content_sha256 for size in self.earlier_sizes[-1:]]
+        elif self.earlier_sizes:
             identity["earlier_sizes"] = [size.spec_fields for size in self.earlier_sizes]
-        if self.is_listed:
+        if self.provenance.sources:
             identity["sources"] = [source.content_sha256 for source in self.provenance.sources]
-        return sha256_hex(json.dumps(identity, sort_keys=True, separators=(",", ":")).encode())
+        return _hash_of(identity)
+
+    @cached_property
+    def stamp(self) -> str:
+        """Marks receipts as this dataset's. A `Writer` publishes them before it knows its spec."""
+        if not self.provenance.written:
+            return self.spec_sha256
+        earlier = [size.content_sha256 for size in self.earlier_sizes[-1:]]
+        return _hash_of([self.spec.env, *(getattr(self.spec, k) for k in STORAGE_FIELDS), *earlier])
+
+
+def _hash_of(value: object) -> str:
+    return sha256_hex(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
 
 
 def _keeps(field: str, dataset: FrozenSpec | SourceDataset) -> bool:

@@ -64,7 +64,7 @@ class Receipt(Document, Sparse):
         default=0, description="Visible entities that the shard's rows have no room for."
     )
     origins: Annotated[Many[EpisodeOrigin], OMIT_DEFAULT] = Field(
-        default=(), description="In a listed dataset, each episode's source, split and index there."
+        default=(), description="In an export, each episode's source, split and index there."
     )
 
     @property
@@ -107,7 +107,7 @@ class Receipt(Document, Sparse):
     def contradiction(self, frozen: FrozenSpec) -> str | None:
         """How the receipt contradicts itself or the spec, if it does."""
         spec = frozen.spec
-        if self.spec_sha256 != frozen.of_worker(self.worker_id).spec_sha256:
+        if self.spec_sha256 != frozen.of_worker(self.worker_id).stamp:
             return "was written for a different spec"
         share = frozen.share(self.split, self.worker_id)
         first, stop = self.start.episode_index, self.cursor.episode_index
@@ -120,7 +120,7 @@ class Receipt(Document, Sparse):
             return "lists other episodes than its cursors and its worker's share allow"
         if any(entry.policy not in frozen.provenance.policies for entry in self.episodes):
             return "names a policy that the spec lacks"
-        if len(self.origins) != (len(self.episodes) if frozen.is_listed else 0) or any(
+        if len(self.origins) != (len(self.episodes) if frozen.provenance.sources else 0) or any(
             source >= len(frozen.provenance.sources) for source, _, _ in self.origins
         ):
             return "disagrees with the spec on where its episodes come from"

@@ -51,6 +51,9 @@ class SplitSummary(PolicySummary, Sparse):
     num_texts: Annotated[Count, OMIT_DEFAULT] = Field(
         default=0, description="Episodes that have a text."
     )
+    num_diverging: Annotated[Count, OMIT_DEFAULT] = Field(
+        default=0, description="Episodes that a `Writer` could not play again in their game."
+    )
     policies: dict[str, PolicySummary]
     files: Many[ShardFile] = Field(repr=False)
     receipts: Many[ReceiptFile] = Field(repr=False)
@@ -98,7 +101,7 @@ class Tally:
         shift = INDEXINGS[self._spec.indexing].alignments["rewards"].shift
         is_lost = [lost > 0 and step + shift >= frames for step in episode.rewarded_steps]
         self._totals.update(steps=episode.length, frames=frames, rewards=is_lost.count(False))
-        self._totals.update(texts=int(bool(episode.text)))
+        self._totals.update(texts=int(bool(episode.text)), diverging=int(episode.diverges))
         if lost:
             self._dropped.update(episodes=int(not frames), frames=lost, rewards=sum(is_lost))
 
@@ -116,6 +119,7 @@ class Tally:
             dropped=Dropped(**self._dropped),
             omitted_entities=self._totals["omitted_entities"],
             num_texts=self._totals["texts"],
+            num_diverging=self._totals["diverging"],
             policies={name: self._summarise(self._outcomes[name]) for name in self._spec.policies},
             files=tuple(self._files),
             receipts=tuple(self._receipts),

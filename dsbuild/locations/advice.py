@@ -15,15 +15,17 @@ from dsbuild.format.manifest import Manifest
 from dsbuild.format.tally import ratio
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.episode import Outcome
+from dsbuild.spec.model import describe_env
 from dsbuild.spec.values import as_flags
 from dsbuild.spec.worker_ids import format_ids
-from dsbuild.system.errors import printable
+from dsbuild.system.errors import counted, printable
 
 RESTORE = "Restore it from a copy of the dataset."
-EXPORT_AGAIN = "Its episodes are listed, so restore it from a copy, or export it again."
+EXPORT_AGAIN = "Its episodes are listed, so restore it from a copy, or export or write it again."
 MOVE_OUT = "Move it out of the dataset's folder."
 FETCH = "Run that in the dataset's folder."
 HARMLESS = "It is harmless, and can be deleted once nothing uses it."
+WITHOUT_REPLAY = "the dataset has no masks, other resolutions, branches, repair or light copies"
 _MANY_CUTS = 0.1  # of the episodes
 
 
@@ -48,6 +50,13 @@ def stored_flags(folder: Folder, frozen: FrozenSpec) -> list[str]:
 def cancel_advice(folder: Folder) -> str:
     command = _command("extend", folder, "--cancel")
     return f"To give up the extension and return to the finished dataset, run `{command}`."
+
+
+def unclosed_writer(folder: Folder) -> str:
+    return (
+        "A Writer or an import has it open, or was stopped. Start that again, and it goes on; or "
+        f"run `{_command('merge', folder)}` to keep the episodes that it had finished."
+    )
 
 
 def give_up_advice(game: Folder) -> str:
@@ -111,6 +120,8 @@ class Fixes:
         return f"Check the receipts against the shards with `{command}`."
 
     def finish(self, worker_ids: Iterable[int]) -> str:
+        if self.frozen.provenance.written:
+            return unclosed_writer(self.folder)
         if self.frozen.is_listed:
             return EXPORT_AGAIN
         return f"Complete the dataset with `{self._build(worker_ids)}`.{self._caution}"
@@ -157,13 +168,31 @@ def _command(name: str, folder: Folder, *flags: str) -> str:
 
 def warn_of_contents(manifests: Collection[Manifest]) -> None:
     """Warns of many cuts, and of a lack of rewards, once for all the games of a collection."""
-    warn_of_cuts((manifest.spec, manifest.outcomes) for manifest in manifests)
-    played = (manifest for manifest in manifests if manifest.spec.capabilities.can("play"))
+    for manifest in manifests:
+        warn_of_divergence(manifest)
+    played = [
+        manifest
+        for manifest in manifests
+        if manifest.spec.capabilities.can("play") and not manifest.provenance.written
+    ]
+    warn_of_cuts((manifest.spec, manifest.outcomes) for manifest in played)
     if games := [m.spec.env for m in played if not any(s.num_rewards for s in m.splits.values())]:
         warnings.warn(
             f"the dataset of {printable(', '.join(games))} holds no reward at all. Look at the "
             "policy, and at what min_episode_length, max_episode_length, keep_outcome and tail "
             "leave out.",
+            stacklevel=1,
+        )
+
+
+def warn_of_divergence(manifest: Manifest) -> None:
+    splits = manifest.splits.values()
+    if count := sum(split.num_diverging for split in splits):
+        total = sum(split.num_episodes for split in splits)
+        hint = " Check the game, the mode and the options." if count == total else ""
+        warnings.warn(
+            f"{count:,} of {counted(total, 'episode')} did not replay in "
+            f"{describe_env(manifest.spec)}, and are kept as they came. So {WITHOUT_REPLAY}.{hint}",
             stacklevel=1,
         )
 

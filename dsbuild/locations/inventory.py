@@ -222,7 +222,7 @@ def _read_spec(folder: Folder, manifest: Manifest | None) -> FrozenSpec:
         raise FileError(folder.where(SPEC), f"is wrong about the {', '.join(keys)} of {spec.env}")
     has_others = False
     for built in _built_specs(folder):
-        if any(built == size.spec_sha256 for size in (*frozen.before_extensions, frozen)):
+        if any(built in (s.spec_sha256, s.stamp) for s in (*frozen.before_extensions, frozen)):
             return frozen
         has_others = True
     if has_others:

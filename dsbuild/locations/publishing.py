@@ -164,7 +164,7 @@ def is_cancelled(folder: Folder, frozen: FrozenSpec) -> bool:
     if not frozen.num_extensions:
         return False
     now = folder.frozen_spec()
-    return now.spec_sha256 != frozen.spec_sha256 and not now.extends(frozen)
+    return now.stamp != frozen.stamp and not now.extends(frozen)
 
 
 def cancelled(folder: Folder) -> RunError:
@@ -220,3 +220,14 @@ def _write(folder: Folder, files: Mapping[str, bytes]) -> None:
 def _remove(folder: Folder, names: Iterable[str]) -> None:
     for name in names:
         folder.storage.remove(name)
+
+
+def require_not_cancelled(folder: Folder, frozen: FrozenSpec, just_published: str = "") -> None:
+    """Stop an extension's worker once that has been cancelled.
+
+    Cancelling removes the files that it finds, so a worker takes back one that came too late.
+    """
+    if is_cancelled(folder, frozen):
+        if just_published:
+            folder.storage.remove(just_published)
+        raise cancelled(folder)

@@ -3,6 +3,7 @@
 import contextlib
 import fnmatch
 import posixpath
+from collections.abc import Iterable
 
 from dsbuild.format import records, riegeli
 from dsbuild.format.columns import Arrays
@@ -13,7 +14,7 @@ from dsbuild.format.layout import LOGS, MANIFEST, RECEIPTS, SHARD_SUFFIX, SPEC, 
 from dsbuild.format.manifest import Manifest
 from dsbuild.format.unpickle import RecordError
 from dsbuild.spec.episode import SPLITS
-from dsbuild.system.errors import DataError, FileError
+from dsbuild.system.errors import DataError, FileError, UsageError
 from dsbuild.system.storage import Storage
 
 INCOMPLETE_COPY = (
@@ -120,3 +121,16 @@ def _first_record(storage: Storage, name: str) -> bytes | memoryview:
 
     with ShardReader(storage, name, records.MAX_FOREIGN_RECORD_BYTES) as reader:
         return reader[0]
+
+
+def require_empty(folder: Folder, names: Iterable[str], also_allowed: Iterable[str] = ()) -> None:
+    """Raises unless a new dataset can be started in a folder with these names in it."""
+    if folder.storage.exists("") and not folder.storage.is_folder():
+        raise UsageError(f"{folder} is a file, not a folder")
+    allowed = {LOGS, "lost+found", *also_allowed}
+    if others := [name for name in names if name not in allowed and name[0] != "."]:
+        raise UsageError(
+            f"{folder} is not a dsbuild dataset, and holds other files: "
+            f"{', '.join(others if len(others) <= 3 else [*others[:3], '...'])}\n"
+            "Choose a new or empty folder."
+        )

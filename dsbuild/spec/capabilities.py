@@ -52,8 +52,8 @@ class Capabilities:
         if self.can("play"):
             return f"{purpose} needs {_NEEDS[ability]}, not {self.name}"
         return (
-            f"{purpose} is not possible with external data: nothing records the levels and the "
-            "environment, so its episodes can't be played again"
+            f"{purpose} is not possible with external data, whose episodes can't be played again "
+            "from their levels and actions"
         )
 
     def require(self, ability: Ability, purpose: str) -> None:
@@ -74,7 +74,7 @@ ENGINES: dict[EngineName, Capabilities] = {
         releases_draw_differently=True,  # Each is a new build of the game, as 1.2.5 and 1.2.7 are.
     ),
     "gymnasium": Capabilities("gymnasium", ("play",)),
-    "external": Capabilities("external"),
+    "external": Capabilities("external", games=GAMES),
 }
 
 

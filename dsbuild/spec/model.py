@@ -44,6 +44,8 @@ EXTERNAL_PREFIX = "external:"
 ALIASES = {"env_option": "env_options"} | {
     f"num_episodes_{split}": f"total_episodes_{split}" for split in SPLITS
 }
+STORAGE_FIELDS = ("chunk_size", "indexing", "tail", "chunks_per_file", "compression")
+"""The fields that only decide how episodes are stored."""
 DRAWING_FIELDS = ("render_size", "antialias", "ground_truth")
 """The fields that need an engine that can `draw`, and change no episode."""
 REDRAWN_FIELDS = (*DRAWING_FIELDS, "resize", "env_options")
@@ -56,12 +58,14 @@ OTHER_TOTAL = {
 """The total in the other unit, which each total replaces."""
 OTHER_LEVELS = {"levels_train": "num_levels_train", "num_levels_train": "levels_train"}
 """The same for the two ways to name train's levels."""
+MAX_EPISODES = 100_000_000
+MAX_POLICIES = 64
 MAX_EPISODE_LENGTH = 1_000_000
 USUAL_LENGTH_LIMIT = 1000
 """Where episodes are cut in an environment that has no time limit of its own."""
 MAX_CHUNK_BYTES = 1 << 30
 
-_Total = Annotated[int, Field(ge=0, le=100_000_000), NotBool]
+_Total = Annotated[int, Field(ge=0, le=MAX_EPISODES), NotBool]
 FrameCount = Annotated[int, Field(ge=0, le=10**14), NotBool, WithSuffix]
 _TotalFrames = Annotated[FrameCount | None, OMIT_DEFAULT]
 _IN_EPISODES = "Episodes in this split."
@@ -71,6 +75,7 @@ _RenderSize = Annotated[int, Field(ge=games.OBSERVATION_SIZE, le=games.MAX_RENDE
 _LevelText = Annotated[str, BeforeValidator(lambda given: str(LevelSet.parse(given)))]
 _Levels = Annotated[_LevelText | None, OMIT_DEFAULT]
 _Side = Annotated[Side, NotBool]
+_Policies = Annotated[tuple[PolicySpec, ...], Field(min_length=1, max_length=MAX_POLICIES)]
 _List = BeforeValidator(as_list)
 
 
@@ -119,7 +124,9 @@ class Spec(Sparse):
     resize: tuple[_Side, _Side] | None = Field(
         default=None, description="Store frames at `HxW`. Policies still see the originals."
     )
-    policy: Annotated[tuple[PolicySpec, ...], Field(min_length=1, max_length=64), _List] = Field(
+    policy: Annotated[
+        tuple[PolicySpec, ...], Field(min_length=1, max_length=MAX_POLICIES), _List
+    ] = Field(
         default=(PolicySpec.model_validate("random"),),
         description="Who plays: `NAME[=WEIGHT][,skill=S][,epsilon=E][,label=L]`. "
         "Several make a mixture.",
@@ -205,6 +212,8 @@ class Spec(Sparse):
         spec = self.parse(self.model_dump() | dict(changes))
         if spec.env_options != self.env_options:
             self.capabilities.require("looks", "drawing episodes with other env_options")
+        for name in (name for name in DRAWING_FIELDS if getattr(spec, name) != getattr(self, name)):
+            self.capabilities.require("draw", name)
         if spec.resize != self.resize:
             self.capabilities.require("play", "resize")
         before, after = (one.env_options.get("restrict_themes") for one in (self, spec))
@@ -365,7 +374,8 @@ class Spec(Sparse):
 
     @model_validator(mode="after")
     def _check_game(self) -> Self:
-        if reason := self.refusal_by(self.capabilities):
+        # External episodes keep the fields that they were drawn with.
+        if self.capabilities.can("play") and (reason := self.refusal_by(self.capabilities)):
             raise ValueError(reason)
         mode, modes = self.distribution_mode, self.capabilities.games.get(self.env)
         if not modes:

@@ -1,6 +1,7 @@
 """Turning a signal into an exception, so that what is running cleans up after itself."""
 
 import contextlib
+import functools
 import signal
 import sys
 import threading
@@ -50,3 +51,20 @@ def signals_blocked() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """A block after which, and not in which, Python handles SIGINT and SIGTERM.
+
+    Blocking them would not do, since any thread may receive one for the main thread to handle.
+    """
+    with contextlib.ExitStack() as afterwards:
+        waiting = afterwards.enter_context(contextlib.ExitStack())
+        for number in (
+            _STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        ):
+            if callable(handler := signal.getsignal(number)):
+                afterwards.callback(signal.signal, number, handler)
+                signal.signal(number, functools.partial(waiting.callback, handler))
+        yield

@@ -124,7 +124,11 @@ class CopyDestination:
     def _require_same_records(self, ours: Member, there: Member) -> None:
         theirs, manifest = there.own_manifest, ours.manifest
         assert theirs
-        is_earlier = theirs.spec in [size.spec for size in ours.published_spec.before_extensions]
+        frozen = ours.published_spec
+        is_earlier = any(
+            theirs.spec == old.spec and size.content_sha256 in (None, theirs.content_sha256)
+            for old, size in zip(frozen.before_extensions, frozen.earlier_sizes, strict=True)
+        )
         if not is_earlier and theirs.content_sha256 != manifest.content_sha256:
             self.refuse("a different dataset, with other records")
         if manifest.lacks_receipts and not theirs.lacks_receipts:

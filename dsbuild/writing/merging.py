@@ -20,6 +20,7 @@ from dsbuild.system.errors import DataError, FileError, printable
 from dsbuild.system.storage import SCRATCH
 from dsbuild.system.task_pool import TaskPool
 from dsbuild.system.version import __version__
+from dsbuild.writing.appending.session import Session
 from dsbuild.writing.manifests import merge_members
 
 _WARNINGS_SHOWN = 10
@@ -37,6 +38,10 @@ def merge(
     members.folder.storage.require_listing()
     if not members.is_collection and is_from_another_tool(members.folder):
         return _adopt(members.folder, pool)
+    for member in members:
+        if member.unfinished_workers and member.frozen.provenance.written:
+            Session(member.folder).close()
+            members = members_of(path)
     manifests = merge_members(members, pool)
     warn_of_contents(manifests.values())
     return as_returned(manifests)

@@ -33,7 +33,7 @@ from dsbuild.system.errors import RunError, UsageError, counted
 from dsbuild.system.storage import SCRATCH
 from dsbuild.system.task_pool import TaskPool
 from dsbuild.writing.manifests import merge_members
-from dsbuild.writing.shares import staged_shard
+from dsbuild.writing.shards import staged_shard
 
 REPLACED = f"{SCRATCH}/replaced"
 

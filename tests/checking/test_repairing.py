@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import dsbuild
-from dsbuild.writing import repairing, shares
-from dsbuild.writing.shares import staged_shard
+from dsbuild.writing import repairing, shards
+from dsbuild.writing.shards import staged_shard
 from tests.checking.damage import (
     OTHER_SHARD,
     RECEIPT,
@@ -112,7 +112,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(cli, dataset, monkeypatc
 
     flip(dataset / SHARD, 1000)
     before = reproducible_bytes(dataset)
-    monkeypatch.setattr(shares, "shard_writer", full)
+    monkeypatch.setattr(shards, "shard_writer", full)
     result = cli("repair", dataset)
     assert result.exit_code == 1
     assert "No space left on device" in result.stderr and "Nothing is lost" in result.stderr

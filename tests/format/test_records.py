@@ -22,7 +22,10 @@ OURS |= {"episode_length": 1, "outcome": "success", "terminated": True, "policy"
 def chunk_of(record):
     frames = np.frombuffer(record["raw_video"], np.uint8).reshape(-1, *record["frame_shape"])
     steps = {key: record[key] for key in ("actions", "rewards")}
-    return Chunk(Header(*(record[key] for key in Header._fields if key != "text")), {"frames": frames, **steps})
+    return Chunk(
+        Header(*(record[key] for key in Header._fields if key != "text")),
+        {"frames": frames, **steps},
+    )
 
 
 @pytest.mark.parametrize("actions", [np.int64([15, 300]), np.float32([[0, 0], [-0.5, 1]])])

@@ -27,6 +27,8 @@ def checked_actions(given: ArrayLike, info: EnvInfo) -> Actions:
         found = f"{actions.dtype} of shape {actions.shape}"
         raise UsageError(f"actions should be a sequence of {wanted}, not {found}")
     actions = actions.astype(info.action_dtype)
+    if not info.has("action space"):
+        return actions
     low, high = _bounds(info)
     if len(wrong := np.argwhere(~((low <= actions) & (actions <= high)))):
         position = wrong[0, 0]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
+from dsbuild.spec.episode import NO_LEVEL
 from dsbuild.system.errors import counted
 
 _Game: TypeAlias = Mapping[int, Source]
@@ -72,9 +73,14 @@ def _on_levels_of(source: Source, others: Iterable[Source]) -> NDArray[np.bool_]
     """Whether each episode is on a level that one of the others has played."""
     found, own = np.zeros(source.summary.num_episodes, np.bool_), source.spec.levels(source.split)
     for other in others:
-        # The specs nearly always rule it out, and then no index is read.
-        if own & other.spec.levels(other.split):
-            found |= np.isin(source.labels["level_seed"], other.labels["level_seed"])
+        # The specs of two builds nearly always rule it out, and then no index is read.
+        if (
+            source.frozen.is_listed
+            or other.frozen.is_listed
+            or own & other.spec.levels(other.split)
+        ):
+            levels = source.labels["level_seed"]
+            found |= np.isin(levels, other.labels["level_seed"]) & (levels != NO_LEVEL)
     return found
 
 

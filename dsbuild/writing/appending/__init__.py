@@ -1,0 +1,1 @@
+"""The parts of `Writer`: checking an episode, replaying it, describing it and storing it."""

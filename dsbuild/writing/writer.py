@@ -1,0 +1,172 @@
+"""`Writer`: a dataset of episodes that the user hands over."""
+
+import contextlib
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from dsbuild.format.episodes import MAX_TEXT_LENGTH
+from dsbuild.format.folder import Folder
+from dsbuild.format.foreign import UNKNOWN_NAME
+from dsbuild.format.manifest import Manifest
+from dsbuild.locations.advice import WITHOUT_REPLAY, warn_of_divergence
+from dsbuild.play.playback import DivergenceError
+from dsbuild.spec.episode import NO_LEVEL, SPLITS, Outcome, Split
+from dsbuild.spec.model import describe_env
+from dsbuild.system.arguments import known, whole_number
+from dsbuild.system.errors import UsageError
+from dsbuild.system.failures import public
+from dsbuild.system.signals import uninterrupted
+from dsbuild.writing.appending import describing, incoming
+from dsbuild.writing.appending.replaying import ReplayCheck
+from dsbuild.writing.appending.session import Session
+
+_MAX_LEVEL = 2**31 - 2
+
+
+@public
+class Writer:
+    """Adds episodes to a new dataset, or to one that a `Writer` made. Closing publishes them.
+
+    Discrete actions need `num_actions`, and continuous ones may have bounds. `fields` are the
+    spec's for chunks, compression and `resize`, and its `env`. If that is a Procgen game, episodes
+    are checked by replay, in its `distribution_mode` and with its `env_options`. Any other `env` is
+    only a name. An existing dataset supplies whatever is left out.
+    """
+
+    @public
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        num_actions: int | None = None,
+        action_low: ArrayLike | None = None,
+        action_high: ArrayLike | None = None,
+        action_names: Sequence[str] | None = None,
+        noop_action: int | None = None,
+        **fields: Any,
+    ) -> None:
+        space = {"num_actions": num_actions, "action_low": action_low, "action_high": action_high}
+        space |= {"action_names": action_names, "noop_action": noop_action}
+        self._folder, self._turn = Folder.at(path).absolute(), threading.RLock()
+        self._session = session = Session(self._folder)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(session.release)
+            stored = session.frozen
+            self._spec = spec = describing.spec_of(fields, stored and stored.spec)
+            info = stored.environment if stored else spec.capabilities.info
+            self._space = describing.action_space_of(space, info)
+            knows_mode = bool(stored or fields.get("distribution_mode"))
+            self._check = ReplayCheck(spec, knows_mode) if spec.game else None
+            on_failure.pop_all()
+        self._manifest: Manifest | None = None
+        weakref.finalize(self, _close, session)  # This also runs when the program ends.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def num_episodes(self) -> dict[Split, int]:
+        """The episodes in each split, with those of earlier writers, closed or killed."""
+        return dict(self._session.num_episodes)
+
+    def add(
+        self,
+        frames: ArrayLike | Iterable[ArrayLike | None],
+        actions: ArrayLike | None = None,
+        rewards: ArrayLike | None = None,
+        *,
+        terminated: bool | None = None,
+        split: Split = "train",
+        level_seed: int | None = None,
+        policy: str = UNKNOWN_NAME,
+        outcome: Outcome | None = None,
+        columns: Mapping[str, ArrayLike] | None = None,
+        text: str = "",
+    ) -> None:
+        """Add an episode of T + 1 uint8 frames `(H, W, 3)`, T actions and T rewards.
+
+        Action i is taken from frame i. The last frame may be None, if it is not known. `terminated`
+        says whether the game ended the episode, and `columns` have a row for each frame. After a
+        `UsageError` nothing has changed, and the writer can go on.
+        """
+        known("split", split, SPLITS)
+        ending = incoming.ending_of(terminated, outcome)
+        level = NO_LEVEL
+        if level_seed is not None and level_seed != NO_LEVEL:
+            level = whole_number("level_seed", level_seed, 0, _MAX_LEVEL)
+        policy = incoming.checked_text("policy", policy, 1, 200)
+        text = incoming.checked_text("text", text, 0, MAX_TEXT_LENGTH)
+        rows = incoming.take_frames(frames, self._spec.resize)
+        if not rows.length and ending.outcome != "unknown":
+            raise UsageError("an episode with an ending needs at least two frames")
+        rows = replace(rows, columns=incoming.columns_of(columns or {}, rows.length))
+        given = {"actions": actions, "rewards": rewards}
+        steps = {k: incoming.steps_of(v, k, rows.length) for k, v in given.items() if v is not None}
+        with self._turn:
+            self._add(incoming.IncomingEpisode(rows, steps, ending, level, policy, text), split)
+
+    def close(self) -> Manifest | None:
+        """Publish the episodes to readers. Returns the manifest, unless there is no episode."""
+        with self._turn:
+            if self._session.is_open:
+                self._manifest = _close(self._session)
+            return self._manifest
+
+    def suspend(self) -> None:
+        """Keep the episodes for the next writer of this folder, without publishing them."""
+        with self._turn, uninterrupted():
+            if self._session.is_open:
+                with contextlib.ExitStack() as afterwards:
+                    afterwards.callback(self._session.release)
+                    self._session.flush()
+
+    def _add(self, episode: incoming.IncomingEpisode, split: Split) -> None:
+        session, level, divergence = self._session, episode.level_seed, None
+        if not session.is_open:
+            raise UsageError(f"the writer of {self._folder} is closed, or is another process's")
+        if (other := session.split_of_level.get(level, split)) != split:
+            raise UsageError(f"level {level} is in {other} already, so it can't be in {split} too")
+        has_rewards = "rewards" in episode.steps
+        if self._check:
+            try:
+                episode = self._check.completed(episode)
+            except DivergenceError as error:
+                divergence = error
+        if session.frozen:
+            before = session.frozen.facts
+        else:
+            spec = self._check.spec if self._check else self._spec
+            before = describing.first_facts(spec, self._space, episode.arrays)
+        if not before.environment.has("rewards") and not has_rewards:  # Replay has added them.
+            episode.steps.pop("rewards", None)
+        episode = describing.fitted(episode, before.environment)
+        played = episode.played(session.num_episodes[split], diverges=bool(divergence))
+        facts = describing.with_episode(before, played, episode.frames.has_last)
+        if facts.spec.engine != before.spec.engine:
+            cause = f"does not replay in {describe_env(facts.spec)}: {divergence}"
+            if not divergence:
+                cause = "has columns, which no engine can draw. `dsbuild.derive` adds them later"
+            where = f"episode {played.index} of {split}"
+            warnings.warn(f"{where} {cause}. It is kept, but {WITHOUT_REPLAY}.", stacklevel=1)
+        with uninterrupted():  # Half an episode would spoil the shard for those before it.
+            session.add(played, split, facts)
+
+
+def _close(session: Session) -> Manifest | None:
+    if not session.is_open:
+        return None
+    with uninterrupted():
+        manifest = session.close()
+    if manifest:
+        warn_of_divergence(manifest)
+    return manifest
