@@ -1,7 +1,6 @@
 """Turning a signal into an exception, so that what is running cleans up after itself."""
 
 import contextlib
-import functools
 import signal
 import sys
 import threading
@@ -59,12 +58,16 @@ def uninterrupted() -> Iterator[None]:
 
     Blocking them would not do, since any thread may receive one for the main thread to handle.
     """
-    with contextlib.ExitStack() as afterwards:
-        waiting = afterwards.enter_context(contextlib.ExitStack())
-        for number in (
-            _STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-        ):
-            if callable(handler := signal.getsignal(number)):
-                afterwards.callback(signal.signal, number, handler)
-                signal.signal(number, functools.partial(waiting.callback, handler))
+    handlers: dict[int, Any] = {}
+    received: list[tuple[int, Any]] = []
+    if threading.current_thread() is threading.main_thread():
+        for number in _STOP_SIGNALS:
+            if callable(signal.getsignal(number)):
+                handlers[number] = signal.signal(number, lambda *call: received.append(call))
+    try:
         yield
+    finally:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+        for stop, frame in received:
+            handlers[stop](stop, frame)

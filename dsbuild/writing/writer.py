@@ -59,7 +59,7 @@ class Writer:
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(session.release)
             stored = session.frozen
-            self._spec = spec = describing.spec_of(fields, stored and stored.spec)
+            self._spec = spec = describing.spec_of(fields, stored.spec if stored else None)
             info = stored.environment if stored else spec.capabilities.info
             self._space = describing.action_space_of(space, info)
             knows_mode = bool(stored or fields.get("distribution_mode"))

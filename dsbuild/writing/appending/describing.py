@@ -80,7 +80,7 @@ def _require_same(given: Mapping[str, Any], stored: Mapping[str, Any]) -> None:
 def _environment_of(spec: Spec, space: Mapping[str, Any], arrays: Arrays) -> EnvInfo:
     """The environment as the first episode shows it. `arrays` has its columns, with one frame."""
     lacks: list[Fact] = [name for name in ("actions", "rewards") if name not in arrays]
-    fields = {"frame_shape": arrays["frames"].shape[1:], "num_actions": None}
+    fields: dict[str, Any] = {"frame_shape": arrays["frames"].shape[1:], "num_actions": None}
     actions = arrays.get("actions")
     if spec.game:
         fields = dict(stored_info(games.PROCGEN_INFO, spec))

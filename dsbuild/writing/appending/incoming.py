@@ -58,14 +58,12 @@ class IncomingEpisode:
     def played(self, index: int, diverges: bool) -> PlayedEpisode:
         """As the shards take it, with zeros for the steps that it lacks."""
         length = self.frames.length
-        steps = {"actions": np.zeros(length, np.int64), "rewards": np.zeros(length, np.float32)}
-        steps |= self.steps
         return PlayedEpisode(
             index,
             self.level_seed,
             self.policy,
-            steps["actions"],
-            steps["rewards"],
+            self.steps.get("actions", np.zeros(length, np.int64)),
+            self.steps.get("rewards", np.zeros(length, np.float32)),
             self.ending,
             Rejections(),
             self.frames,

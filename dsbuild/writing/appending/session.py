@@ -169,7 +169,7 @@ class Session:
         new = FrozenSpec.written(
             facts,
             totals or dict.fromkeys(SPLITS, MAX_EPISODES),
-            before and (before.published_spec, before.manifest.content_sha256),
+            (before.published_spec, before.manifest.content_sha256) if before else None,
         )
         # Some cluster file systems have no locks, and then this is what notices a second writer.
         if not (folder.publish(new, SPEC) if self.frozen is None else self._is_untouched()):
