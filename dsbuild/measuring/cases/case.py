@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 import pydantic
@@ -28,9 +28,15 @@ ONLY_RECORDED = dict.fromkeys(
     ("delta_psnr", "branch_accuracy"), "futures=0 asks for only the recorded future"
 )
 
+Objects: TypeAlias = NDArray[np.uint16]
+"""`(11, P)`, with a column for each pixel of each object in turn. The rows are the object's frame,
+its class, and how many it counts for; the pixel's row and column; its RGB without that object; and
+its RGB without any object."""
+
 _Name = Annotated[str, Field(pattern=r"^[0-9]+-[0-9a-f]+$")]
 _DESCRIPTION, _INPUTS, _TRUTH = "cases.json", "inputs", "truth"
-_TRUTH_KEYS = ("episode", "step", "frames", "mask", "unseen", "rewards", "terminated")
+_WITHOUT_OBJECTS = "an earlier release exported these cases without objects; export them again"
+_TRUTH_KEYS = ("episode", "step", "frames", "mask", "unseen", "objects", "rewards", "terminated")
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,7 @@ class Case:
     """The recorded future, or None in a case that was chosen for its reward or its ending."""
     mask: NDArray[np.uint8] | None = None
     unseen: NDArray[np.bool_] | None = None
+    objects: Objects | None = None
     branches: Iterable[Frames] = ()
     """The T frames of each branch. They may be drawn on the way, so go through them only once."""
     rewards: NDArray[np.float32] | None = None
@@ -86,6 +93,7 @@ class Description(BaseModel):
     drawing: str
     """How the frames were drawn, in words."""
     classes: tuple[str, ...] = ()
+    has_objects: bool = False
     action_names: tuple[str, ...] = ()
     smallest_reward: float = 0
     absent: dict[str, str] = {}
@@ -142,6 +150,9 @@ class StoredCases:
             self.description = Description.model_validate_json(path.read_bytes())
         except pydantic.ValidationError as error:
             raise DataError(f"{path} is damaged, or of a later release: {error}") from None
+        if not self.description.has_objects:
+            absent = self.description.absent
+            absent.setdefault("object_recall", absent.get("class_mse", _WITHOUT_OBJECTS))
 
     def narrow(self, **asked: object) -> None:
         """Follow `futures=0`. Any other setting that is given must be the export's own."""

@@ -39,6 +39,10 @@ class ChosenCases:
         self.description = description = _describe(chooser)
         self._view = view_of(self._source.spec)
         self._with_truth = self._add_ground_truth()
+        if description.has_objects:
+            from dsbuild.measuring.cases.objects import ObjectFinder  # It loads an engine.
+
+            self._objects = ObjectFinder(self._source)
         self._recorded = list(itertools.islice(chooser.contexts(), self._settings.count))
         self._events = chooser.events()
         description.events = [
@@ -74,6 +78,8 @@ class ChosenCases:
         frames, truth["frames"] = np.split(columns["frames"], [context])
         if "class_mse" not in self.description.absent:
             truth["mask"] = columns["mask"][context:]
+        if self.description.has_objects:
+            truth["objects"] = self._objects.find(place, self._settings.horizon)
         if self._view and "unseen_mse" not in self.description.absent:
             truth["unseen"] = self._view.unseen(columns["agent"], context, frames.shape[1:3])
         futures, branches = self._branches(place)
@@ -143,6 +149,9 @@ class ChosenCases:
                 source = source.redrawn(drawing, self._settings.allow_import)
             except DsbuildError as error:  # What the shards hold may still do.
                 reason = str(error)
+        self.description.has_objects = not reason
+        if reason:  # Stored masks don't say what lies behind an object.
+            absent["object_recall"] = reason
         truth = source.info.ground_truth
         for kind, figure in (("mask", "class_mse"), ("state", "unseen_mse")):
             if reason and not (truth and kind in truth.kinds):

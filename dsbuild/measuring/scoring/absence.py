@@ -8,6 +8,7 @@ _KEY_IN_ABSENT = {
     "if_random": "delta_psnr",
     "true_branches": "branch_accuracy",
     "mask": "class_mse",
+    "kept": "object_recall",
     "unseen": "unseen_mse",
     "true_rewards": "reward_recall",
     "true_terminated": "ending_recall",

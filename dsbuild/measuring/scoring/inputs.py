@@ -7,6 +7,7 @@ T is the horizon, and F the number of branches. Frames are `(T, H, W, 3)` float3
     true_branches, branches             `(F, T, H, W, 3)`
     pixel_errors                        `(T, H, W)`: squared errors, as the mean over the channels
     changed, unseen, mask               `(T, H, W)`, and `classes` names the numbers in `mask`
+    kept                                for each class, the objects that are kept and all of them
     true_rewards, rewards               `(T,)`, but shorter if the episode ends; `smallest_reward`
     true_terminated, terminated         the same
 """
@@ -16,6 +17,7 @@ import numpy as np
 from dsbuild.format.columns import Arrays
 from dsbuild.measuring.cases.case import FIRST_BRANCH, OTHER_ACTIONS, RECORDED, Case, Description
 from dsbuild.measuring.scoring.metrics import COPY, MODEL, RECONSTRUCTION, Floats, Inputs, as_floats
+from dsbuild.measuring.scoring.objects import kept_objects
 
 _CHANNEL_MEAN = np.full(3, 1 / 3, np.float32)
 
@@ -29,8 +31,8 @@ def inputs_of(case: Case, outputs: Arrays, description: Description) -> dict[str
     if case.frames is None:
         return {MODEL: model}
 
-    truth = {"true": as_floats(case.frames), "unseen": case.unseen}
-    truth |= {"mask": case.mask, "classes": description.classes}
+    truth: Inputs = {"true": as_floats(case.frames), "unseen": case.unseen}
+    truth |= {"mask": case.mask, "objects": case.objects, "classes": description.classes}
     still = as_floats(case.context[-1:]).repeat(len(case.frames), axis=0)
     inputs = {MODEL: model, COPY: _compared(still, truth)}
     truth["changed"] = inputs[COPY]["pixel_errors"] > 0
@@ -49,4 +51,7 @@ def inputs_of(case: Case, outputs: Arrays, description: Description) -> dict[str
 def _compared(predicted: Floats, truth: Inputs) -> Inputs:
     """What several metrics take, so that it is worked out once."""
     errors = np.square(predicted - truth["true"]) @ _CHANNEL_MEAN
-    return {"predicted": predicted, "pixel_errors": errors}
+    inputs: Inputs = {"predicted": predicted, "pixel_errors": errors}
+    if truth["objects"] is not None:
+        inputs["kept"] = kept_objects(predicted, truth["true"], truth["objects"], truth["classes"])
+    return inputs
