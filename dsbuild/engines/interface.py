@@ -48,6 +48,8 @@ class Engine(ABC):
     """What `record` gives. It scales the frames to this shape."""
     observed: Observed | None = None
     """What came with the frame that was drawn last. None if frames are all that it observes."""
+    text = ""
+    """The instruction that came with the level's first frame."""
 
     @abstractmethod
     def start(self, level_seed: int) -> None:

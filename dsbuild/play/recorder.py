@@ -100,6 +100,7 @@ class Recording:
         self._buffered = BufferedFrames(recorder.frame_buffer)
         self._frames: FrameSource = self._buffered
         self._take_frame(self._engine.reset(level_seed))
+        self._text = self._engine.text
 
     def observed(self) -> Observed:
         """The latest observation and `info`. Procgen has only its frame."""
@@ -149,7 +150,9 @@ class Recording:
         if not np.isfinite(rewards).all():
             raise RunError(f"level {self.level_seed} gave a reward that is not a finite number")
         ending = self.ending or CUT
-        trajectory = Trajectory(index, self.level_seed, policy, actions, rewards, ending, rejected)
+        trajectory = Trajectory(
+            index, self.level_seed, policy, actions, rewards, ending, rejected, text=self._text
+        )
         if playback := self._recorder.playback:
             return playback.episode(trajectory)
         return trajectory.with_frames(self._frames)

@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 
@@ -56,6 +57,25 @@ def test_the_first_picture_is_the_frames_and_each_other_part_a_column(everything
     assert_same(train.windows(6)[2], due, slice(2, 8))
 
 
+def test_a_text_is_the_episodes_whether_or_not_it_is_named(everything, tmp_path):
+    build(tmp_path, "image,goal")
+    for folder in (everything, tmp_path):
+        assert {episode.text for episode in dsbuild.open(folder)["train"].episodes()} == {"go"}
+
+
+@pytest.mark.extras
+def test_minigrids_missions_are_kept_through_a_repair(tmp_path):
+    build(tmp_path, "render", env="gymnasium:minigrid:MiniGrid-Fetch-5x5-N2-v0", resize="8x8")
+    next((tmp_path / "train").iterdir()).unlink()
+    dsbuild.repair(tmp_path, allow_import=["minigrid"], jobs=1)
+    env, episodes = (
+        gymnasium.make("MiniGrid-Fetch-5x5-N2-v0"),
+        dsbuild.open(tmp_path)["train"].episodes(),
+    )
+    missions = [env.reset(seed=episode.level_seed)[0]["mission"] for episode in episodes]
+    assert [episode.text for episode in episodes] == missions and len(set(missions)) > 1
+
+
 def test_a_branch_has_them_too(everything):
     episode = dsbuild.open(everything)["train"].episodes()[1]
     branch = episode.branch(3, episode.actions[3:], allow_import=MODULE)
@@ -87,7 +107,7 @@ def test_state_names_an_observation_that_is_no_dict(tmp_path):
 
 
 def test_without_names_a_warning_says_what_is_left_out_and_how_to_keep_it(tmp_path):
-    with pytest.warns(UserWarning, match=r"from render\(\), which leaves out .*goal.text") as seen:
+    with pytest.warns(UserWarning, match=r"from render\(\), which leaves out .*goal.place") as seen:
         build(tmp_path / "plain")
     advice = str(seen[0].message).rpartition("--observations ")[2].strip("`.")
     build(tmp_path / "advised", advice)
@@ -102,7 +122,6 @@ def test_without_names_a_warning_says_what_is_left_out_and_how_to_keep_it(tmp_pa
         ("imag", "no 'imag'.*image"),
         ("image,info.sucess", "no 'info.sucess'.*info.success"),
         ("observation", "(?s)name no picture.*its shape is.*`render`"),
-        ("image,goal", "goal.text is no array of numbers"),
         ("image,info.note", "info.note is no array of numbers"),
         ("image,info.contacts", r"info.contacts is array\(\[0., 0.\]\), .* shape \(1,\)"),
     ],

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import packages_distributions, version
@@ -13,25 +13,14 @@ from typing import Any, TypeAlias
 import cloudpickle
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 from gymnasium.envs import registration
 from pydantic import ValidationError
 
-from dsbuild.engines.gym.observations import (
-    INFO,
-    PIXELS,
-    RENDER,
-    STATE,
-    Observable,
-    chosen,
-    info_parts,
-    observed_parts,
-    rendered_part,
-)
+from dsbuild.engines.gym.observations import Observable, info_parts, rendered_part
+from dsbuild.engines.gym.observer import Observer
 from dsbuild.engines.gym.spaces import (
     CannotStoreError,
     NotAPictureError,
-    PixelFormat,
     action_decoder,
     action_fields,
 )
@@ -68,55 +57,20 @@ class GymEngine(Engine):
                 self.env.close()
                 problem = describe_problems(error) if isinstance(error, ValidationError) else error
                 raise UsageError(f"{spec.env} can't be recorded: {problem}") from None
-        self._renders = any(part.path == (RENDER,) for part in (self.shown, *self._kept))
 
     def _choose_parts(self, spec: Spec) -> None:
-        self.parts = observed_parts(self.env)
-        """The parts of the observation, kept or not."""
         actions = action_fields(self.env)
         self.decode = action_decoder(self.env.action_space)
-        kept = self._named_parts(spec, actions) if spec.observations else [self._usual_part(spec)]
-        pictures = [(part, part.pixels) for part in kept if isinstance(part.pixels, PixelFormat)]
-        if not pictures:
-            reasons = "".join(f"\n  {part.name}: {part.pixels}" for part in kept)
-            raise CannotStoreError(
-                f"its observations name no picture to be the frames{reasons}\n"
-                f"Add one, or `{RENDER}` for its rendering."
-            )
-        self.shown, self.pixels = pictures[0]
-        self._kept = [part for part in kept if part is not self.shown]
-        columns = [part.column for part in self._kept]
+        rendering, entries = partial(self._rendering, spec), partial(self._entries, actions)
+        self.observer = Observer(self.env, spec.observations, rendering, entries)
+        frame_shape, columns = self.observer.pixels.frame_shape, self.observer.columns
         self.info = EnvInfo.model_validate(
-            {"frame_shape": self.pixels.frame_shape, "observations": columns, **actions}
+            {"frame_shape": frame_shape, "observations": columns, **actions}
         )
 
-    def _usual_part(self, spec: Spec) -> Observable:
-        """The observation if that is a picture, or else its entry `pixels`, or else `render`."""
-        is_dict = isinstance(self.env.observation_space, spaces.Dict)
-        part = self.parts.get(PIXELS if is_dict else STATE)
-        if part and isinstance(part.pixels, PixelFormat):
-            return part
-        try:
-            return self._rendering(spec)
-        except NotAPictureError as error:
-            self.env.close()
-            lack = f"it has no entry named {PIXELS}" if is_dict else "it is a Tuple, not an array"
-            raise UsageError(
-                f"{spec.env} has no picture to store\n"
-                f"  its observation: {part.pixels if part else lack}\n  its rendering: {error}\n"
-                "Name a picture with --observations, choose pixels with --env-option if it offers "
-                "them, or register a wrapper that does."
-            ) from None
-
-    def _named_parts(self, spec: Spec, actions: dict[str, Any]) -> list[Observable]:
-        names, parts = spec.observations, self.parts
-        if RENDER in names and RENDER not in parts:
-            parts = parts | {RENDER: self._rendering(spec)}
-        if in_info := [name for name in names if name.split(".")[0] == INFO and name not in parts]:
-            info = EnvInfo.model_validate({"frame_shape": (1, 1, 3), **actions})
-            trial = trial_actions(info, TRIAL_STEPS)
-            parts = info_parts(self.env, in_info, map(self.decode, trial)) | parts
-        return chosen(names, parts)
+    def _entries(self, actions: dict[str, Any], names: Sequence[str]) -> dict[str, Observable]:
+        info = EnvInfo.model_validate({"frame_shape": (1, 1, 3), **actions})
+        return info_parts(self.env, names, map(self.decode, trial_actions(info, TRIAL_STEPS)))
 
     def _rendering(self, spec: Spec) -> Observable:
         """The rendering of a new environment, since only `make` can set `render_mode`."""
@@ -124,19 +78,21 @@ class GymEngine(Engine):
             raise NotAPictureError("it has no render mode rgb_array")
         self.env.close()
         self.env = _make(spec, render_mode="rgb_array")
-        return rendered_part(self.env)
+        self.env.reset(seed=0)
+        return rendered_part(self.env.render())
 
     def start(self, level_seed: int) -> None:
         self._level_seed, self._length = level_seed, 0
         with self.wrap_errors(RunError, f"failed to start from seed {level_seed}"):
             self.observe(*self.env.reset(seed=level_seed))
+            self.text = self.observer.text_in(self.observed.observation)
 
     def act(self, action: Action) -> Step:
         with self.wrap_errors(RunError, f"failed in the episode with seed {self._level_seed}"):
             observation, reward, terminated, truncated, info = self.env.step(self.decode(action))
             self._length += 1
             is_over = terminated or truncated or self._length == self._max_length
-            ending = _ending(bool(terminated), bool(truncated), info) if is_over else None
+            ending = ending_of(bool(terminated), bool(truncated), info) if is_over else None
             self.observe(observation, info)
             return one_number(reward), ending
 
@@ -149,13 +105,10 @@ class GymEngine(Engine):
 
     def observe(self, observation: Any, info: dict[str, Any]) -> None:
         """Take note of what the environment's `reset` or `step` returned."""
-        rendering: Any = self.env.render() if self._renders else None
-        roots = {STATE: observation, INFO: info, RENDER: rendering}
-        kept = b"".join([part.to_bytes(roots) for part in self._kept])
-        self.observed = Observed(observation, info, kept)
-        self.picture = np.asarray(self.shown.find(roots))
+        self.picture, kept = self.observer.read(self.env, observation, info)
         """The latest frame, as the environment gave it."""
-        self._frame = self.pixels.to_rgb(self.picture)
+        self.observed = Observed(observation, info, kept)
+        self._frame = self.observer.pixels.to_rgb(self.picture)
 
     @contextlib.contextmanager
     def wrap_errors(self, kind: type[DsbuildError], what: str) -> Iterator[None]:
@@ -203,7 +156,7 @@ def reported_success(info: Mapping[str, Any]) -> bool | None:
     return None if success is None else bool(np.size(success) and all(np.ravel(success)))
 
 
-def _ending(terminated: bool, truncated: bool, info: dict[str, Any]) -> Ending | None:
+def ending_of(terminated: bool, truncated: bool, info: dict[str, Any]) -> Ending | None:
     """The ending of an episode's last step. Robotics tasks succeed without ever terminating."""
     if success := reported_success(info):
         return Ending("success", terminated)

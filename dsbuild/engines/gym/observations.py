@@ -41,6 +41,7 @@ class Observable:
     """How to read it as a frame, or why that can't be done."""
     is_blank: bool = False
     """Whether it is an entry of `info` that has only been None or empty."""
+    is_text: bool = False
 
     @property
     def column(self) -> ObservationColumn:
@@ -96,19 +97,18 @@ def observed_parts(env: gymnasium.Env[Any, Any]) -> dict[str, Observable]:
         name = _name(path[1:] if isinstance(space, spaces.Dict) else path)
         is_array = leaf.shape is not None and np.dtype(leaf.dtype).kind in "biuf"
         example = np.zeros(leaf.shape or (), leaf.dtype) if is_array else None
+        is_text = np.dtype(leaf.dtype).kind == "U"  # MiniGrid's missions are no `spaces.Text`.
         try:
             if env.has_wrapper_attr("stack_size"):  # Three grey frames would look like RGB.
                 raise NotAPictureError("it is a stack of frames")
             parts[name] = Observable(name, path, example, PixelFormat.of_space(leaf))
         except NotAPictureError as reason:
-            parts[name] = Observable(name, path, example, reason)
+            parts[name] = Observable(name, path, example, reason, is_text=is_text)
     return parts
 
 
-def rendered_part(env: gymnasium.Env[Any, Any]) -> Observable:
-    """The rendering, of an environment that was made for it. Raises `NotAPictureError`."""
-    env.reset(seed=0)
-    rendering = env.render()
+def rendered_part(rendering: Any) -> Observable:
+    """The part that `render` gives, from an example. Raises `NotAPictureError`."""
     return Observable(RENDER, (RENDER,), np.array(rendering), PixelFormat.of_rendering(rendering))
 
 
@@ -139,6 +139,11 @@ def info_parts(
                 break
             at_reset = _merged(at_reset, _entries(env.reset(seed=next(seeds))[1]))
     return parts
+
+
+def info_parts_in(infos: Sequence[Mapping[str, Any]]) -> dict[str, Observable]:
+    """The entries of `info`, from all of one episode's instead of from a trial."""
+    return functools.reduce(_merged, map(_entries, [*infos[1:], infos[0]]))
 
 
 def chosen(names: Sequence[str], parts: Mapping[str, Observable]) -> list[Observable]:

@@ -1,7 +1,6 @@
 """Trial episodes, which show before a build how an environment ends, and what it gets wrong."""
 
 import math
-import shlex
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
@@ -12,7 +11,6 @@ import numpy as np
 import xxhash
 
 from dsbuild.engines.gym.engine import TRIAL_STEPS, Env, GymEngine, reported_success, trial_actions
-from dsbuild.engines.gym.observations import RENDER
 from dsbuild.format.columns import observation_columns_of, unpacked
 from dsbuild.spec import Spec
 from dsbuild.spec.environment import Actions, EnvInfo, Frames
@@ -32,7 +30,7 @@ def check_environment(spec: Spec, info: EnvInfo) -> None:
     actions = _trial_actions(spec, info)
     with closing(GymEngine(spec)) as engine:
         _check_brightness(spec, engine, actions)
-        _warn_of_what_is_left_out(spec, engine)
+        engine.observer.warn_of_what_is_left_out(spec.env)
         _warn_of_still_frames(spec, engine, actions)
         _warn_of_sticky_actions(spec, engine)
 
@@ -55,7 +53,7 @@ def _trial_actions(spec: Spec, info: EnvInfo) -> Actions:
 
 def _check_brightness(spec: Spec, engine: GymEngine, actions: Actions) -> None:
     """One dark frame may be a fade, so this waits for a brighter one."""
-    if engine.pixels.white == 1:
+    if engine.observer.pixels.white == 1:
         return
     brightest = 0.0
     for _ in _step_digests(engine, 0, actions):
@@ -69,21 +67,6 @@ def _check_brightness(spec: Spec, engine: GymEngine, actions: Actions) -> None:
         )
     warnings.warn(
         f"{spec.env} looks black: in a whole episode, its brightest value was {brightest:g} of 255",
-        stacklevel=3,
-    )
-
-
-def _warn_of_what_is_left_out(spec: Spec, engine: GymEngine) -> None:
-    left_out = [part for part in engine.parts.values() if part is not engine.shown]
-    if spec.observations or not left_out:
-        return
-    source = engine.shown.name
-    arrays = [part.name for part in left_out if part.example is not None]
-    warnings.warn(
-        f"{spec.env} observes more than is stored: its frames come from "
-        f"{'render()' if source == RENDER else source}, which leaves out "
-        f"{', '.join(part.name for part in left_out)}. Name what to keep, the frames first: "
-        f"`--observations {shlex.quote(','.join([source, *arrays]))}`.",
         stacklevel=3,
     )
 

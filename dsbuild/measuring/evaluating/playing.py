@@ -89,9 +89,8 @@ def evaluate(
     settings = {key: value for key, value in settings.items() if value is not None}
     trials = plan_trials(like, settings | {"policy": [policy]}, to_play, episodes)
     [label] = trials[0].spec.policies
-    return play_trials(
-        os.fspath(policy) if isinstance(policy, str | os.PathLike) else label, trials
-    )
+    name = os.fspath(policy) if isinstance(policy, str | os.PathLike) else label
+    return play_trials(name, trials)
 
 
 def play_trials(
