@@ -13,6 +13,7 @@ from tests.measuring.scoring.predictors import CONTEXT, HORIZON, SHORT, Game, co
 from tests.reading.samples import adopt
 
 procgen = pytest.mark.official_engine
+RESNET = "timm/resnet18.a1_in1k"
 FEW = SHORT | {"count": 4}
 
 
@@ -156,16 +157,38 @@ def test_the_frechet_terms_vary_as_the_distance_does_between_samples():
     assert terms.std(axis=1).mean() / 100**0.5 == pytest.approx(terms.mean(axis=1).std(), rel=0.15)
 
 
+def resnet18():
+    """The pretrained network up to its last layer. timm's own code would need torchvision."""
+    names = ("huggingface_hub", "safetensors.torch", "torch.nn.functional")
+    hub, safetensors, nn = map(pytest.importorskip, names)
+    weights = safetensors.load_file(hub.hf_hub_download(RESNET, "model.safetensors"))
+
+    def layer(x, conv, norm, stride=1):
+        kernel = weights[f"{conv}.weight"]
+        keys = ("running_mean", "running_var", "weight", "bias")
+        x = nn.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
+        return nn.batch_norm(x, *(weights[f"{norm}.{key}"] for key in keys))
+
+    def network(x):
+        x = nn.max_pool2d(layer(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
+        for at in (f"layer{stage}.{block}." for stage in "1234" for block in "01"):
+            halves = f"{at}downsample.0.weight" in weights
+            inner = layer(x, f"{at}conv1", f"{at}bn1", 1 + halves).relu()
+            x = layer(x, f"{at}downsample.0", f"{at}downsample.1", 2) if halves else x
+            x = (x + layer(inner, f"{at}conv2", f"{at}bn2")).relu()
+        return x.mean((2, 3))
+
+    return network
+
+
 @procgen
 @pytest.mark.extras
 @pytest.mark.filterwarnings("ignore:Matrix is")
 @pytest.mark.parametrize("is_per_frame", [True, False])
 def test_the_frechet_distance_agrees_with_scipy_on_a_pretrained_network(is_per_frame):
-    timm, torch, linalg = map(pytest.importorskip, ("timm", "torch", "scipy.linalg"))
-    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
-    seen = []
+    torch, linalg = map(pytest.importorskip, ("torch", "scipy.linalg"))
+    network, seen = resnet18(), []
 
-    @torch.no_grad()
     def features(clips):
         each = network(torch.from_numpy(clips).flatten(0, 1).permute(0, 3, 1, 2) / 127.5 - 1)
         each = each.unflatten(0, clips.shape[:2])
