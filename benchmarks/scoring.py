@@ -14,29 +14,39 @@ from benchmarks.tables import Rows, megabytes, print_table
 _SPEC = {"policy": "ppo", "total_episodes_train": 0, "total_episodes_val": 0}
 _EPISODES = 30
 _SCORE = """
-import numpy as np, dsbuild
+import time, numpy as np
+from dsbuild import score
 def predict(frames, actions):
-    never = np.zeros((len(frames), 16))
-    return dict(frames=frames[:, -1:].repeat(16, axis=1) / np.float32(255), rewards=never)
-print(dsbuild.score(predict, {folder!r}, count={count}).count)
+    global seconds
+    seconds += time.process_time()
+    future = frames[:, -1:].repeat(16, axis=1) / np.float32(255)
+    seconds -= time.process_time()
+    return dict(frames=future, rewards=np.zeros((len(frames), 16)))
+seconds = -time.process_time()
+score(predict, {folder!r}, count={count}, futures={futures})
+print(seconds + time.process_time())
 """
 
 
-def scoring(folder: Path, counts: tuple[int, ...]) -> Rows:
-    """Whole processes, with a model that copies, returns floats, and is asked for the rules too."""
-    yield "cases", "processor time", "memory (RSS)"
-    for count in counts:
-        run = measure([sys.executable, "-c", _SCORE.format(folder=str(folder), count=count)])
-        yield f"{int(run.outputs[0]):,}", f"{run.processor_seconds:.1f} s", megabytes(run.peak_rss)
+def scoring(data: Path, cases: Path, count: int) -> Rows:
+    """The call without the model, which returns floats and is asked for the rewards too."""
+    yield "from", "cases", "futures", "processor time", "memory (RSS)"
+    runs = (cases, count, 0), (cases, count, 4), (data, count, 4), (data, 4 * count, 4)
+    for folder, number, futures in runs:
+        program = _SCORE.format(folder=str(folder), count=number, futures=futures)
+        run = measure([sys.executable, "-c", program])
+        seconds = f"{float(run.outputs[0]):.1f} s"
+        yield folder.name, f"{number:,}", str(futures), seconds, megabytes(run.peak_rss)
 
 
 @click.command(help=__doc__)
 @click.option("--quick", is_flag=True)
 def main(quick: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "data")
-        dsbuild.build(_SPEC | {"total_episodes_test": _EPISODES}, folder, jobs=1)
-        print_table(scoring(folder, (20,) if quick else (200, 800)))
+        data, cases, count = Path(scratch, "dataset"), Path(scratch, "export"), 4 if quick else 200
+        dsbuild.build(_SPEC | {"total_episodes_test": _EPISODES}, data, jobs=1)
+        dsbuild.export(data, cases, format="cases", count=count)
+        print_table(scoring(data, cases, count))
 
 
 if __name__ == "__main__":

@@ -148,9 +148,10 @@ def ssim(predicted: Floats, true: Floats) -> Floats:
     """SSIM as Wang et al. (2004) define it, over all windows that lie within the frame."""
     _, height, width, _ = true.shape
     radius = min(_SSIM_RADIUS, (min(height, width) - 1) // 2)
+    kernel = cv2.getGaussianKernel(2 * radius + 1, _SSIM_SIGMA, cv2.CV_32F)
 
     def local_mean(frame: Floats) -> Any:
-        return cv2.GaussianBlur(frame, (2 * radius + 1,) * 2, _SSIM_SIGMA)
+        return cv2.sepFilter2D(frame, -1, kernel, kernel)[radius : height - radius]
 
     def similarity(one: Floats, other: Floats) -> float:
         x, y = local_mean(one), local_mean(other)
@@ -159,7 +160,7 @@ def ssim(predicted: Floats, true: Floats) -> Floats:
         variances = local_mean(one * one + other * other) - squares
         values = (product + _SSIM_C1) * (covariance + _SSIM_C2)
         values /= (squares + _SSIM_C1) * (variances + _SSIM_C2)
-        return float(values[radius : height - radius, radius : width - radius].mean())
+        return sum(cv2.mean(values[:, radius : width - radius])) / 3
 
     return np.array(list(map(similarity, predicted, true)))
 

@@ -40,6 +40,8 @@ class Model:
             return self.checked_prediction(result, (rows, horizon, *frames.shape[2:]), origin)
 
         parts = self._call("predict", check, frames, actions)
+        if len(parts) == 1:  # Frames are worth not copying.
+            return dict(parts[0])
         return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
     def reconstruct(self, clips: Frames) -> NDArray[Any]:
