@@ -43,6 +43,6 @@ def absent_of(
         absent[name] = next((why for key, why in missing.items() if key in metric.takes), own)
         if not model.returned and metric.question != LATENTS and name not in reasons:
             absent[name] = _NO_PREDICT
-        if is_exported and metric.question in (LATENTS, PLANNING):
+        if is_exported and metric.question == PLANNING:
             absent[name] = _NO_GAME
     return absent

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from dsbuild.measuring.cases.case import StoredCases, is_exported, stored_cases
+from dsbuild.measuring.cases.case import RECORDED, StoredCases, is_exported, stored_cases
 from dsbuild.measuring.cases.choosing import NUMBERS, Chooser, NoCasesError, Settings
 from dsbuild.measuring.cases.truth import ChosenCases
 from dsbuild.measuring.scoring import rollouts
 from dsbuild.measuring.scoring.absence import absent_of
 from dsbuild.measuring.scoring.inputs import inputs_of
+from dsbuild.measuring.scoring.latents import Inferred, measure_latent_actions
 from dsbuild.measuring.scoring.metrics import (
     COPY,
     METRICS,
@@ -99,7 +100,7 @@ def score(
             except NoCasesError as error:
                 left_out[name] = error
                 continue
-            games[name] = measured = _measure(model, ChosenCases(chooser), own)
+            games[name] = measured = _measure(model, ChosenCases(chooser), own, chooser=chooser)
             measured.absent = absent_of(measured, model, plan)
     if not games:
         raise UsageError("\n".join(map(str, left_out.values())))
@@ -118,7 +119,11 @@ def score_files(cases: Path, predictions: Path) -> Scores:
 
 
 def _measure(
-    model: Model, cases: ChosenCases | StoredCases, own: list[Metric], files: Path | None = None
+    model: Model,
+    cases: ChosenCases | StoredCases,
+    own: list[Metric],
+    files: Path | None = None,
+    chooser: Chooser | None = None,
 ) -> Measured:
     """Take each case through the model's functions, and add up what the metrics make of that."""
     description, realism, places = cases.description, Realism(model, own), []
@@ -126,23 +131,28 @@ def _measure(
     predicted = functools.partial(rollouts.read_from, files) if files else rollouts.predicted
 
     stream: rollouts.Stream = ((case, {}) for case in cases.recorded())
-    if model.has("predict") and model.has("infer_actions"):
+    if model.has("infer_actions"):
         stream = rollouts.inferred(model, stream, description, cases.clips())
     if model.has("reconstruct"):
         stream = rollouts.reconstructed(model, stream, description.horizon)
     if model.has("predict") or files:
         stream = predicted(model, stream, description.horizon)
+    inferred = []
     for case, outputs in stream:
         inputs = inputs_of(case, outputs, description)
         places.append((case.name, case.episode, case.step))
         values = [value for prefix in inputs for value in values_of(inputs[prefix], prefix)]
         measured.add("recorded", *places[-1], values)
         realism.add(inputs)
+        if "actions" in outputs:
+            inferred.append(Inferred.of(case, outputs["actions"][RECORDED]))
         reconstructed = inputs.get(RECONSTRUCTION, {}).get("predicted")
         shown = {} if reconstructed is None else {"reconstructed": reconstructed}
         measured.samples.add(case, inputs[MODEL] | shown, description)
     for place, values in zip(places, realism.values(), strict=False):
         measured.add("recorded", *place, values)
+    if inferred:
+        measure_latent_actions(model, inferred, chooser, measured)
 
     if "branch_accuracy" in description.absent:  # Branches from before a failure don't count.
         measured.discard("branch_accuracy")
