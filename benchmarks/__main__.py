@@ -30,7 +30,7 @@ SECTIONS = {
     "engines": Section("Engines"),
     "evaluation": Section("Evaluating a policy"),
     "exporting": Section("The memory of exports"),
-    "compression": Section("Compression"),
+    "writing": Section("Writer and compression"),
     "building": Section("Building", alone=True),
     "reading": Section("Reading", alone=True),
     "loaders": Section("Loaders on two cores", alone=True),

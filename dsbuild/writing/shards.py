@@ -143,10 +143,10 @@ class SplitWriter:
         if self._staged is None:
             shard = staged_shard(self._folder.storage, self._name, self._frozen.spec.compression)
             self._staged = self._open.enter_context(shard)
-        self._staged.add(chunk)
         self._digests.append(records.digest(chunk).hex())
         self._frame_hashes.append(f"{records.frame_hash(chunk):016x}")
         self._omitted += omitted_entities(chunk.columns)
+        self._staged.add(chunk)  # Last, since compressing empties the processor's caches.
 
     def _receipt(self, shard: ShardFile | None) -> Receipt:
         entries, origins = zip(*self._entries.values(), strict=True)

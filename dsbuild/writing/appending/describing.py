@@ -146,7 +146,7 @@ def first_facts(spec: Spec, space: Mapping[str, Any], arrays: Arrays) -> Facts:
 
 
 def with_episode(facts: Facts, episode: Trajectory, has_last_frame: bool) -> Facts:
-    """The facts once this episode is added. Most episodes change nothing."""
+    """The facts once this episode is added. If it changes nothing, they are the same object."""
     spec, info, provenance = facts.spec, facts.environment, facts.provenance
     if (label := episode.policy) not in provenance.policies:
         if len(spec.policy) == MAX_POLICIES:
@@ -155,7 +155,8 @@ def with_episode(facts: Facts, episode: Trajectory, has_last_frame: bool) -> Fac
         policies = provenance.policies | {label: PolicyOrigin(sha256=None)}
         spec = spec.model_copy(update={"policy": (*spec.policy, policy)})
         provenance = provenance.model_copy(update={"policies": policies})
-    if episode.diverges or info.observations:  # No engine could draw a user's own columns.
+    # No engine could draw a user's own columns.
+    if spec.capabilities.can("play") and (episode.diverges or info.observations):
         spec = spec.model_copy(update=_EXTERNAL)
         provenance = provenance.model_copy(update={"engine": "external"})
     lacks = set(info.lacks)
@@ -164,6 +165,8 @@ def with_episode(facts: Facts, episode: Trajectory, has_last_frame: bool) -> Fac
     if episode.ending.outcome == "unknown":
         lacks.add("endings")
     last = info.terminal_frame if has_last_frame else "repeated"
+    if spec is facts.spec and (lacks, last) == (set(info.lacks), info.terminal_frame):
+        return facts
     info = info.model_copy(update={"lacks": _in_order(lacks), "terminal_frame": last})
     return Facts.model_construct(spec=spec, environment=info, provenance=provenance)
 

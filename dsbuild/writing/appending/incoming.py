@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 import numpy as np
@@ -26,17 +26,17 @@ class IncomingFrames:
     """The T + 1 frames of an episode, and its further columns: a `FrameSource`."""
 
     source: FrameSource
-    """It has at least the first T frames."""
     length: int
-    last: Frames
-    has_last: bool
-    """If not, `last` is the frame before it."""
-    columns: Arrays
+    has_last: bool = True
+    """If not, the source repeats the frame before it."""
+    true_last: Frames | None = None
+    """The last frame as replay drew it, which takes the place of the source's."""
+    columns: Arrays = field(default_factory=dict)
 
     def read(self, start: int, stop: int) -> Arrays:
-        frames = self.source.read(start, min(stop, self.length))["frames"]
-        if stop > self.length:
-            frames = np.concatenate([frames, self.last[None]])
+        frames = self.source.read(start, stop)["frames"]
+        if stop > self.length and self.true_last is not None:
+            frames = np.concatenate([frames[:-1], self.true_last[None]])
         return {"frames": frames} | {key: rows[start:stop] for key, rows in self.columns.items()}
 
 
@@ -52,8 +52,8 @@ class IncomingEpisode:
 
     @property
     def arrays(self) -> Arrays:
-        """All its columns by name, with only one of the frames."""
-        return {"frames": self.frames.last[None], **self.steps, **self.frames.columns}
+        """Its steps, and the first row of each other column."""
+        return self.frames.read(0, 1) | self.steps
 
     def played(self, index: int, diverges: bool) -> PlayedEpisode:
         """As the shards take it, with zeros for the steps that it lacks."""
@@ -77,9 +77,9 @@ def take_frames(given: Any, size: tuple[int, int] | None) -> IncomingFrames:
     if isinstance(given, np.ndarray) and given.dtype != object:
         if given.ndim != 4 or not len(given):
             raise UsageError(f"frames should have the shape (T + 1, H, W, 3), not {given.shape}")
-        if (last := _frame(given[-1], 0, size)).shape == given.shape[1:]:
+        if _frame(given[0], 0, size).shape == given.shape[1:]:
             _require_storable(len(given))
-            return IncomingFrames(FramesInMemory({"frames": given}), len(given) - 1, last, True, {})
+            return IncomingFrames(FramesInMemory({"frames": given}), len(given) - 1)
     if not isinstance(given, Iterable):
         raise UsageError(f"frames should be an array or an iterator, not {type(given).__name__}")
 
@@ -101,8 +101,9 @@ def take_frames(given: Any, size: tuple[int, int] | None) -> IncomingFrames:
         buffer.append(frame.tobytes())
     if buffer is None:
         raise UsageError("the episode has no frames")
-    stop = number + has_last
-    return IncomingFrames(buffer, number, buffer.read(stop - 1, stop)["frames"][0], has_last, {})
+    if not has_last:
+        buffer.append(frame.tobytes())
+    return IncomingFrames(buffer, number, has_last)
 
 
 def _frame(given: Any, number: int, size: tuple[int, int] | None) -> Frames:

@@ -72,7 +72,7 @@ def _replay(engine: Engine, episode: IncomingEpisode) -> IncomingEpisode:
         ending = Ending(episode.ending.outcome, terminated=True)  # That label is the user's.
     return replace(
         episode,
-        frames=replace(frames, last=drawn[-1].copy(), has_last=True),
+        frames=replace(frames, true_last=drawn[-1].copy(), has_last=True),
         steps={"actions": actions, "rewards": true},
         ending=ending,
     )

@@ -65,7 +65,7 @@ class Session:
         try:
             if not self._shards:
                 self._begin(self._publish_spec(facts), {})
-            elif self.frozen and facts != self.frozen.facts:
+            elif self.frozen and facts is not self.frozen.facts:
                 self._publish_spec(facts)
             shards = self._shards[split]
             # A shard ends with an episode, since after a kill nobody could give us the rest.
