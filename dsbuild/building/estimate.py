@@ -11,6 +11,8 @@ from dsbuild.building.requests import require_follows_spec
 from dsbuild.building.resuming import require_playable
 from dsbuild.building.running import Build
 from dsbuild.engines.backends import backend
+from dsbuild.format.column_file import CHECKSUM
+from dsbuild.format.columns import frame_columns_of
 from dsbuild.format.folder import Folder
 from dsbuild.play.player import PolicyMixture
 from dsbuild.play.recorder import Recorder
@@ -34,9 +36,9 @@ class Estimate:
     shards: int
     files: int
     size_bytes: int
-    seconds: float
-    """The time for one worker after the other, on this machine as busy as it is now."""
+    cache_bytes: int
     cpu_seconds: float
+    """Unlike the time by the clock, this doesn't depend on how busy the machine is."""
 
     @property
     def margin(self) -> float:
@@ -61,8 +63,9 @@ def _from_growing_samples(plan: Plan, seconds: float) -> Estimate:
     backend(plan.spec).warm_up(plan.spec)
     size = 1
     while True:
+        started = time.monotonic()
         result = _from_sample(plan, size)
-        taken = result.seconds * size / result.episodes
+        taken = time.monotonic() - started
         if size == result.episodes or taken >= seconds / 2:
             return result
         size = min(int(size * min(seconds / taken, _MAX_GROWTH)), result.episodes)
@@ -77,9 +80,9 @@ def _from_sample(plan: Plan, size: int) -> Estimate:
     frozen = plan.frozen.updated(spec=small, earlier_sizes=())
     with tempfile.TemporaryDirectory(prefix="dsbuild-") as scratch, Recorder(spec) as recorder:
         folder, mixture = Folder.at(scratch), PolicyMixture(recorder, plan.policies)
-        started, cpu_started = time.monotonic(), time.process_time()
+        started = time.process_time()
         ShareWriter(folder, frozen, 0).write(mixture.episodes)
-        seconds, cpu_seconds = time.monotonic() - started, time.process_time() - cpu_started
+        cpu_seconds = time.process_time() - started
         receipts = [receipt for receipt, _ in folder.receipts(frozen, largest, 0)]
     files = [receipt.shard for receipt in receipts if receipt.shard]
     frames = [entry.length + 1 for receipt in receipts for entry in receipt.new_episodes]
@@ -91,6 +94,8 @@ def _from_sample(plan: Plan, size: int) -> Estimate:
     shards = sum(math.ceil(share * chunks / size / spec.chunks_per_file) for share in shares)
     episodes = sum(shares)
     scale, spread = episodes / size, statistics.variance(frames) if size > 1 else math.nan
+    columns = frame_columns_of(frozen.environment).values()
+    cached_row = sum(column.row_bytes + CHECKSUM.itemsize for column in columns)
     return Estimate(
         sampled_episodes=size,
         episodes=episodes,
@@ -99,6 +104,6 @@ def _from_sample(plan: Plan, size: int) -> Estimate:
         shards=shards,
         files=2 * shards + len(workers) + 2,  # receipts, metadata, spec, manifest
         size_bytes=round(scale * payload) + shards * _SHARD_OVERHEAD_BYTES,
-        seconds=scale * seconds,
+        cache_bytes=round(scale * sum(frames)) * cached_row,
         cpu_seconds=scale * cpu_seconds,
     )

@@ -113,15 +113,16 @@ def _print_estimate(build: Build, jobs: int) -> None:
     workers = sum(len(plan.frozen.worker_ids) for plan in build.workload.plans)
     margin = f" (within about {result.margin:.0%})" if result.margin > 0 else ""
     times = [
-        f"{_duration(result.seconds / workers * math.ceil(workers / at_once))} with {at_once:,} of "
+        f"{_duration(result.cpu_seconds / workers * math.ceil(workers / at_once))} with {at_once:,} of "
         f"{workers:,} workers at once"
         for at_once in sorted({min(jobs, workers), workers})
     ]
     click.echo(
         f"estimated from {result.sampled_episodes:,} of {result.episodes:,} episodes, "
-        f"on this machine\n"
+        f"for idle cores like this machine's\n"
         f"frames    {result.frames:,}{margin}\n"
         f"disk      {format_bytes(result.size_bytes)}\n"
+        f"cache     {format_bytes(result.cache_bytes)}, if all splits are read through one\n"
         f"files     {result.files:,}, of which {result.shards:,} are shards\n"
         f"CPU time  {_duration(result.cpu_seconds)}\n"
         f"time      {'; '.join(times)}"

@@ -1,3 +1,6 @@
+import itertools
+import time
+
 import pytest
 
 import dsbuild
@@ -18,6 +21,16 @@ def test_a_sample_of_everything_predicts_the_build(tmp_path):
     assert (guess.frames, guess.margin) == (manifest.splits["train"].num_frames, 0)
     assert guess.files == pytest.approx(len(sizes), abs=2)
     assert guess.size_bytes == pytest.approx(sum(sizes), rel=0.2)
+    dsbuild.open(tmp_path, cache=(cache := tmp_path / "cache"))["train"].windows(2)
+    cached = sum(path.stat().st_size for path in cache.rglob("*") if path.is_file())
+    assert guess.cache_bytes == pytest.approx(cached, rel=0.001)
+
+
+def test_waiting_for_a_busy_machine_is_not_counted(tmp_path, monkeypatch):
+    spec = TRAIN_ONLY | {"total_episodes_train": 1, "max_episode_length": 3}
+    build, hours = plan_build(spec, Folder.at(tmp_path)), itertools.count(step=3600)
+    monkeypatch.setattr(time, "monotonic", lambda: next(hours))
+    assert 0 < estimate(build).cpu_seconds < 3600
 
 
 def test_a_sample_is_scaled_to_the_whole_dataset(tmp_path):
