@@ -68,7 +68,7 @@ def world_model_windows(episodes: int) -> Iterator[Sequence[str]]:
     with tempfile.TemporaryDirectory() as scratch:
         dsbuild.build(fields, scratch, jobs=1)
         train = dsbuild.open(scratch)["train"]
-        counts = {p: len(train.windows(64, policy=p)) for p in Spec.parse(fields).policies}
+        counts = {p: len(train.windows(64, policy=p)) for p in train.policy_names}
     for label, count in counts.items():
         yield f"`{label}`", f"{count / sum(counts.values()):.1%}"
 

@@ -171,7 +171,7 @@ def decided_by(given: Mapping[str, Any]) -> set[str]:
 
 def _warn_of_unused_tables(fields: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
     """Warns of a game's table that `env` never reaches. `--env` may pick among a recipe's games."""
-    if "env" in flags and "env" not in fields:
+    if ("env" in flags and "env" not in fields) or len(fields.get("games", ())) == len(games.MODES):
         return
     envs = [*as_list(fields.get("env", Spec().env)), *as_list(flags.get("env", ()))]
     named = {name.strip().lower() for env in envs for name in str(env).split(",")}

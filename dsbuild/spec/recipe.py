@@ -96,20 +96,21 @@ def overridden(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any
 
 
 def _check_tables(fields: dict[str, Any]) -> None:
-    """Normalise the keys of the games' tables. No table may give a total in both units."""
+    """Normalise the games' tables, and lay each over `all`. None may give a total in both units."""
     tables = fields.get("games", {})
     if not isinstance(tables, Mapping) or not all(isinstance(t, Mapping) for t in tables.values()):
         raise ValueError(
             "games should have a table for each game, like [games.bigfish]; list games in env"
         )
-    if tables := normalise_keys(tables, games.MODES):
-        fields["games"] = {}
-    else:
-        fields.pop("games", None)
+    tables = normalise_keys(tables, [*games.MODES, "all"])
     for game, table in tables.items():
-        fields["games"][game] = table = normalise_keys(table, Spec.model_fields, ALIASES)
+        tables[game] = table = normalise_keys(table, Spec.model_fields, ALIASES)
         if "env" in table:
             raise ValueError(f"env is inside [games.{game}]; move it above the first table")
+    fields.pop("games", None)
+    if (common := tables.pop("all", None)) is not None:
+        tables = {game: overridden(common, tables.get(game, {})) for game in games.MODES}
+    fields |= {"games": tables} if tables else {}
     for table in (fields, *fields.get("games", {}).values()):
         for key in table:
             if OTHER_TOTAL.get(key) in table:

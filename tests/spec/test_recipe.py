@@ -75,5 +75,6 @@ def test_flags_override_environment_options_one_by_one():
 def test_shipped_recipes_are_valid(path):
     fields = read_recipe(path).fields
     for game in MODES if fields["env"] == "all" else [fields["env"]]:
-        spec = Spec.parse(fields | {"env": game})
+        own = overridden(fields, fields.get("games", {}).get(game, {})) | {"env": game}
+        spec = Spec.parse({key: value for key, value in own.items() if key != "games"})
         assert spec.total_frames_train or spec.total_episodes_train
