@@ -108,13 +108,17 @@ class ModelResult:
                 f"  {_settings_in_words(self)}\n  {_settings_in_words(less)}"
             )
         hidden = {measure.name for measure in record.measures} - self.measures.keys()
-        names = [name for name in {k: None for g in games for k in g.columns} if name not in hidden]
+        columns = dict.fromkeys(name for game in games for name in game.columns)
+        names = [name for name in columns if name not in hidden]
         self.figures: Mapping[str, Figure] = (
             differences_of(games, less.parts, names) if less else figures_of(games, names)
         )
-        self.absent = dict(self._absent())
+        self.absent = self._absent()
         self.games = dict(self._games()) if len(games) + len(record.left_out) > 1 else {}
         self.warnings = [] if less else self._warnings()
+
+    def has(self, metric: str) -> bool:
+        return any(name.partition("/")[0] == metric for name in self.figures)
 
     def curve(self, name: str) -> NDArray[np.float64]:
         """`(3, T)`: a figure's value at each step, and the two ends of its interval."""
@@ -144,24 +148,22 @@ class ModelResult:
         nothing: dict[str, object] = {"codes": None, "errors": [], "samples": {}, "branches": []}
         return game.model_copy(update={"columns": columns, "absent": absent} | nothing)
 
-    def _absent(self) -> Iterator[tuple[str, str]]:
-        present = {name.partition("/")[0] for name in self.figures}
-        had = {name.partition("/")[0] for name in self.less.figures} if self.less else set()
-        for name in self.measures | (self.less.measures if self.less else {}):
-            reasons = [game.absent[name] for game in self.parts if name in game.absent]
-            if name not in present and (reasons or name in had):
-                yield (
-                    name,
-                    "one or both of the models lack it" if self.less else reasons[0],
-                )
+    def _absent(self) -> dict[str, str]:
+        reasons = {name: why for game in self.parts[::-1] for name, why in game.absent.items()}
+        reasons = {name: reasons[name] for name in self.measures if name in reasons}
+        if self.less:
+            asked = [*reasons, *(name for name in self.less.measures if self.less.has(name))]
+            reasons = dict.fromkeys(asked, "one of the models lacks it") | self.less.absent
+        return {name: why for name, why in reasons.items() if not self.has(name)}
 
     def _games(self) -> Iterator[tuple[str, "ModelResult"]]:
-        others = sorted(self.less.games.values(), key=lambda g: g.sha256) if self.less else []
-        for name, game in self.record.games.items():
+        games, others = self.record.games, {}
+        if self.less:  # Its datasets may have other names.
+            theirs = sorted(self.less.games.values(), key=lambda game: game.sha256)
+            others = dict(zip(sorted(games, key=lambda n: games[n].sha256), theirs, strict=False))
+        for name, game in games.items():
             record = self.record.model_copy(update={"games": {name: game}, "left_out": []})
-            same = (one for one in others if one.sha256 == game.sha256)
-            less = others.pop(others.index(next(same))) if others else self.less
-            yield name, ModelResult(record, less)
+            yield name, ModelResult(record, others.get(name, self.less))
 
     def _warnings(self) -> list[str]:
         together = list(verdicts_on(self.parts, self.figures))

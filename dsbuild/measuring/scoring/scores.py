@@ -66,7 +66,7 @@ class _Figures:
             if figure.startswith(f"{name}/"):
                 return game.interval(figure.removeprefix(f"{name}/"))
         name = metric_name(figure)
-        if name in self.absent or (name in self._result.measures and name not in self._intervals):
+        if name in self.absent or (name in self._result.measures and not self._result.has(name)):
             return None
         raise UsageError(f"there is no figure {figure!r}; {suggest(figure, self._intervals)}")
 

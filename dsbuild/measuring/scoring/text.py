@@ -49,7 +49,8 @@ def questions(results: Sequence[ModelResult]) -> Iterator[Question]:
         rows = dict(row for measure in own.values() for row in _rows(measure, results[0], figures))
         lacking = defaultdict[str, dict[str, None]](dict)
         for result in results:
-            for name in filter(own.__contains__, result.absent):
+            shown = {metric_name(name) for name in result.figures if not name.startswith(COPY)}
+            for name in (name for name in result.absent if name in own and name not in shown):
                 lacking[result.absent[name]][name] = None
         absent = [f"No {' or '.join(names)}: {why.rstrip('.')}." for why, names in lacking.items()]
         if rows or absent:
@@ -143,7 +144,8 @@ def code_tables(result: ModelResult) -> Iterator[tuple[str, Codes]]:
 def as_text(result: ModelResult) -> str:
     def cell(of: ModelResult, name: str) -> str:
         value, interval, verdict = in_words(of, name)
-        return " ".join(filter(None, [value, interval and f"({interval})", verdict]))
+        text = f"{value} ({interval})" if interval else value
+        return f"{text}  {verdict:<15}" if of.less else text
 
     def wrapped(text: str, indent: str) -> str:
         line = printable(" ".join(text.split()))

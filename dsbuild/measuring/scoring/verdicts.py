@@ -7,7 +7,7 @@ import numpy as np
 
 from dsbuild.measuring.intervals import wilson
 from dsbuild.measuring.scoring.figures import Figure, cautious_figures_of, differences_of
-from dsbuild.measuring.scoring.metrics import COPY, RECONSTRUCTION
+from dsbuild.measuring.scoring.metrics import COPY, MODEL, RECONSTRUCTION
 from dsbuild.measuring.scoring.values import Game
 from dsbuild.system.errors import counted
 
@@ -29,9 +29,8 @@ def verdicts_on(games: Sequence[Game], figures: Mapping[str, Figure]) -> Iterato
     yield from _worse_than_copying(games, figures)
     yield from _ignored_actions(games)
     yield from _shifted_actions(games)
-    for who, prefix in (("model", ""), ("tokenizer", RECONSTRUCTION)):
-        names = [name for name in figures if name.startswith(f"{prefix}class_recall/")]
-        yield from _lost_objects(who, cautious_figures_of(games, names))
+    yield from _lost_objects(games, figures, "model", MODEL)
+    yield from _lost_objects(games, figures, "tokenizer", RECONSTRUCTION)
 
 
 def _worse_than_copying(games: Sequence[Game], figures: Mapping[str, Figure]) -> Iterator[str]:
@@ -41,7 +40,7 @@ def _worse_than_copying(games: Sequence[Game], figures: Mapping[str, Figure]) ->
         for name, excess in differences_of(games, games, list(steps), COPY).items()
         if excess.value > _ROUNDING * figures[COPY + name].value
     }
-    clear = [step for step, one in above.items() if one.low > 0 and one.cases >= FEWEST_CASES]
+    clear = [step for step, one in above.items() if _is_clearly_positive(one)]
     if above:
         doubt = "" if clear else ", but these cases are too few to tell whether that is chance"
         yield (
@@ -85,7 +84,7 @@ def _shifted_actions(games: Sequence[Game]) -> Iterator[str]:
         return
     name = max(gains, key=lambda name: gains[name].value)
     gain, (direction, belief) = gains[name], _SHIFTS[name]
-    if gain.value > _SMALLEST_GAIN and gain.low > 0 and gain.cases >= FEWEST_CASES:
+    if gain.value > _SMALLEST_GAIN and _is_clearly_positive(gain):
         yield (
             f"The model's squared error is {gain.value:.0%} lower with its actions shifted one "
             f"step {direction}. Action i is taken from frame i, but the model treats it as "
@@ -93,16 +92,30 @@ def _shifted_actions(games: Sequence[Game]) -> Iterator[str]:
         )
 
 
-def _lost_objects(who: str, recalls: Mapping[str, Figure]) -> Iterator[str]:
-    """By class, since a rare one can vanish without a trace in `object_recall`."""
-    lost = [
-        f"{name.split('/')[-1]} ({recall.value:.0%} in {counted(recall.cases, 'case')})"
-        for name, recall in recalls.items()
-        if wilson(recall.value * recall.cases, recall.cases)[1] < _FEW_OBJECTS
-        and not recall.high >= _FEW_OBJECTS
-    ]
+def _lost_objects(
+    games: Sequence[Game], figures: Mapping[str, Figure], who: str, prefix: str
+) -> Iterator[str]:
+    """By class, since a rare one can vanish without a trace in `object_recall`.
+
+    Copying loses no object, but leaves many behind. So a low recall shows a loss only if it is
+    below copying's, or if the rest of the picture is closer than copying's.
+    """
+    names = [name for name in figures if name.startswith(f"{prefix}class_recall/")]
+    lost = []
+    for name, (recall, _, high, cases) in cautious_figures_of(games, names).items():
+        if high >= _FEW_OBJECTS or wilson(recall * cases, cases)[1] >= _FEW_OBJECTS:
+            continue
+        error, copying = (figures[f"{one}mse/mean"].value for one in (prefix, COPY))
+        own = name.removeprefix(prefix)
+        if error < (1 - _ROUNDING) * copying or recall < figures[COPY + own].value:
+            lost.append(f"{own.partition('/')[2]} ({recall:.0%} in {counted(cases, 'case')})")
     if lost:
         yield f"The {who} loses objects. It keeps less than half of these: {', '.join(lost)}."
+
+
+def _is_clearly_positive(figure: Figure) -> bool:
+    """By about three standard errors, since each step and each shift is another try."""
+    return figure.cases >= FEWEST_CASES and figure.value > 1.5 * (figure.value - figure.low)
 
 
 def _steps_in_words(steps: Sequence[int]) -> str:

@@ -1,3 +1,4 @@
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -7,6 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dsbuild
+from dsbuild.measuring.cases.case import Case, Description
+from dsbuild.measuring.scoring import samples
 from dsbuild.measuring.scoring.metrics import METRICS, Metric
 from tests.measuring.scoring.predictors import (
     HORIZON,
@@ -16,9 +19,11 @@ from tests.measuring.scoring.predictors import (
     copying_scores,
     perfect_scores,
 )
+from tests.measuring.scoring.test_verdicts import ABOUT
 from tests.outputs.report.test_browser import LABEL, browser, wait_for  # noqa: F401
 
 pytestmark = pytest.mark.official_engine
+ONLY_RECORDED = {"count": 41, "futures": 0}
 
 
 def test_only_models_on_the_same_cases_are_compared(tmp_path):
@@ -29,8 +34,36 @@ def test_only_models_on_the_same_cases_are_compared(tmp_path):
 
 
 def test_the_clips_are_of_the_best_the_median_and_the_worst_case(tmp_path):
-    page = dsbuild.score(copying, coinrun(), **SHORT | {"count": 21}).report(tmp_path / "a.html")
-    assert all(f"rank {rank} of 21" in page.read_text() for rank in (1, 11, 21))
+    """The errors rise all along, so the median is a case that was long the worst by far."""
+    noise = iter(np.arange(41) ** 2 / 2000)
+
+    def worsening(clips):
+        return np.stack([np.abs(clip / 255 - next(noise)) for clip in clips])
+
+    scores = dsbuild.score(None, coinrun(), reconstruct=worsening, **SHORT | ONLY_RECORDED)
+    page, table = scores.report(tmp_path / "a.html").read_text(), scores.table()
+    order = table["reconstruction/mse/mean"].argsort()
+    for title, rank in {"Best": 1, "Median": 21, "Worst": 41}.items():
+        episode, step = (table[key][order[rank - 1]] for key in ("episode_index", "step"))
+        caption = rf"<b>{title}</b>.* rank {rank} of 41\. .* episode {episode}, frame {step}\."
+        assert re.search(caption, page)
+
+
+@pytest.mark.parametrize(("is_shuffled", "title"), [(True, "Median"), (False, "Near the median")])
+def test_a_full_file_of_clips_keeps_the_median_or_says_that_it_is_only_near(
+    monkeypatch, is_shuffled, title
+):
+    monkeypatch.setattr(samples, "_MAX_BYTES", 60 * 12)  # room for 60 cases of one pixel
+    levels = np.random.default_rng(0).permutation(201) if is_shuffled else np.r_[100:201, :100]
+    black, kept = np.zeros((1, 1, 1, 3), np.uint8), samples.Samples()
+    about = Description(**ABOUT, futures=0)
+    for level in levels.tolist():
+        kept.add(Case("", 0, 0, black), {"true": black, "predicted": black + level}, about)
+    chosen = samples.ranked([kept.errors], [kept.kept])
+    assert (list(chosen), len(kept.kept)) == (["Best", title, "Worst"], 60)
+    for rank, _, number in chosen.values():
+        assert kept.read([number])[number].frames[1, 1].max() == rank - 1
+    assert [chosen[key][0] for key in ("Best", "Worst")] == [1, 201]
 
 
 def test_a_metric_needs_nothing_but_its_declaration(tmp_path, monkeypatch):
@@ -49,9 +82,9 @@ def test_a_metric_needs_nothing_but_its_declaration(tmp_path, monkeypatch):
 def test_a_clip_plays_truth_prediction_and_error(browser, tmp_path):  # noqa: F811
     page = copying_scores().report(tmp_path / "a.html", others={LABEL: perfect_scores()})
     browser.get(page.as_uri())
-    worst = browser.find_elements("class name", "clip")[2]
+    worst = browser.find_elements("class name", "clip")[5]  # after three that the models share
     browser.execute_script("arguments[0].scrollIntoView()", worst)
-    wait_for(browser, "document.querySelectorAll('.clip input')[2].value > 3")
+    wait_for(browser, "document.querySelectorAll('.clip input')[5].value > 3")
     # Home and End. End alone would not pause a clip that has just reached its end.
     worst.find_element("tag name", "input").send_keys("\ue011\ue010")
     script = "return [...arguments[0].getContext('2d').getImageData(0, 0, 198, 64).data]"

@@ -99,12 +99,14 @@ def test_being_worse_than_copying_may_be_chance(count, is_sure):
     assert ("too few to tell" not in warning) == is_sure
 
 
-def test_a_rare_class_that_is_lost_is_named():
-    none, all_ = (0, 9), (9, 9)
-    columns = {"class_recall/coin": [none] * 6 + [(0, 0)] * 24, "class_recall/agent": [all_] * 30}
-    columns["class_recall/saw"] = [none] * 2 + [(0, 0)] * 28  # too few to tell
-    columns["reconstruction/class_recall/agent"] = [none] * 30
-    model, tokenizer = result_of({"": measured(range(30), **columns)}).warnings
-    assert model.startswith("The model loses objects")
-    assert model.endswith(": coin (0% in 6 cases).")
-    assert tokenizer.startswith("The tokenizer loses objects")
+@pytest.mark.parametrize(("error", "is_told"), [(0.1, True), (1, False)])
+@pytest.mark.parametrize(("who", "prefix"), [("model", ""), ("tokenizer", "reconstruction/")])
+def test_a_lost_class_is_named_unless_the_picture_is_only_behind(who, prefix, error, is_told):
+    none, absent = (0, 9), (0, 0)
+    recalls = {"agent": [(9, 9)] * 30, "coin": [none] * 6 + [absent] * 24}
+    recalls["saw"] = [none] * 2 + [absent] * 28  # too few to tell
+    columns = {f"{prefix}mse/mean": [error] * 30, "copy_mse/mean": [1] * 30}
+    for name, values in recalls.items():
+        columns |= {f"{one}class_recall/{name}": values for one in (prefix, "copy_")}
+    told = f"The {who} loses objects. It keeps less than half of these: coin (0% in 6 cases)."
+    assert result_of({"": measured(range(30), **columns)}).warnings == [told] * is_told
