@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dsbuild.building.freeze import opencv_version
 from dsbuild.exporting.interface import Format, Request, warn_of_lost_rewards
-from dsbuild.exporting.listing import STORAGE_FIELDS, Listing
+from dsbuild.exporting.listing import Listing
 from dsbuild.format.chunks import spans
 from dsbuild.format.columns import frame_columns_of
 from dsbuild.format.episodes import PlayedEpisode
@@ -25,6 +25,7 @@ from dsbuild.locations.publishing import publish_entries
 from dsbuild.reading.episodes import Episode
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.episode import Split
+from dsbuild.spec.model import STORAGE_FIELDS
 from dsbuild.spec.versions import FORMAT_VERSION
 from dsbuild.system.cpus import usable_cpus
 from dsbuild.system.errors import RunError, UsageError

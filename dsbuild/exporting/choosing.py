@@ -19,6 +19,7 @@ from dsbuild.reading.sources.mixture import Filters, Mixture, common_keys
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Fact
 from dsbuild.spec.episode import NO_LEVEL, Split
+from dsbuild.spec.games import MODES
 from dsbuild.system.errors import UsageError, counted
 
 _STEP_FACTS: tuple[Fact, ...] = ("actions", "rewards", "endings")
@@ -47,7 +48,7 @@ def choose_episodes(
             _require_enough(selection.sources[dataset], declared)
         stepless += int((kept.lengths < fewest_steps).sum())
         kept = kept.where(kept.lengths >= fewest_steps)
-        folders = [source.spec.env if is_collection else "" for source in selection.sources]
+        folders = [_game(source) if is_collection else "" for source in selection.sources]
         for game in dict.fromkeys(folders[dataset] for dataset in selection.used):
             chosen = games.setdefault(game, {})
             if datasets := [dataset for dataset in kept.used if folders[dataset] == game]:
@@ -87,7 +88,8 @@ def columns_for(splits: Selections, declared: Format) -> list[str]:
                 found[name].append(Column(values.dtype, values.shape[1:]))
     sources = sources_in(splits)
     common = [name for name, columns in found.items() if columns == columns[:1] * len(sources)]
-    for name in set(common).intersection(declared.own_columns):
+    has_text = any(source.summary.num_texts for source in sources)
+    for name in set(common).intersection([*declared.own_columns, *["text"] * has_text]):
         raise UsageError(f"{declared.name} has a {name!r} of its own, so it can't hold that column")
     uneven = [fact for fact in _STEP_FACTS if len({s.info.has(fact) for s in sources}) > 1]
     if others := [*uneven, *(name for name in found if name not in common)]:
@@ -100,14 +102,18 @@ def columns_for(splits: Selections, declared: Format) -> list[str]:
 
 def _is_collection(sources: Sequence[Source]) -> bool:
     """Whether each game gets a folder. None does if the game of some episodes is not known."""
-    if not all(source.frozen.can_replay for source in sources):
+    if not all(source.frozen.can_replay or _game(source) in MODES for source in sources):
         return False
-    envs = sorted({source.spec.env for source in sources})
-    if len(envs) > 1 and not all(source.spec.game for source in sources):
+    envs = sorted(set(map(_game, sources)))
+    if len(envs) > 1 and not all(env in MODES for env in envs):
         raise UsageError(
             f"only Procgen's games make a collection, so export {' and '.join(envs)} one by one"
         )
     return len(envs) > 1 or any(source.member.name for source in sources)
+
+
+def _game(source: Source) -> str:
+    return source.member.name or source.spec.env
 
 
 def _require_enough(source: Source, declared: Format) -> None:

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from dsbuild.exporting.interface import Format, Request, each_split, total_reward
+from dsbuild.exporting.interface import Format, Request, add_notes, each_split, total_reward
 from dsbuild.format.npz import NpzWriter
 from dsbuild.spec.episode import Split
 
@@ -27,9 +27,12 @@ def _write(request: Request, split: Split) -> None:
                     "dones": np.arange(steps) == steps - 1,
                 }
             )
+            if request.has_text:
+                npz.append({"text": np.array(episode.text)})
             # Its loader ranks episodes by the return in their names, so that is not rounded.
             total = np.format_float_positional(total_reward(episode), min_digits=2)
-            npz.save(f"{_TIME}_{index}_{steps}_{episode.level_seed}_{total}.npz")
+            npz.save(name := f"{_TIME}_{index}_{steps}_{episode.level_seed}_{total}.npz")
+            add_notes(folder / name, request.notes(episode))
             request.advance(split)
 
 

@@ -33,6 +33,8 @@ def _write(request: Request, split: Split) -> None:
                 "step_idx": np.arange(rows),
                 "level_seed": np.full(rows, episode.level_seed),
             }
+            if request.has_text:
+                place["text"] = np.full(rows, episode.text, np.dtype("O", metadata={"vlen": str}))
             _put(file, total, row, place)
             for piece in request.pieces(episode):
                 _put(file, total, row, {"pixels": (frames := piece.pop("frames")), **piece})

@@ -1,7 +1,9 @@
 """What an export format declares, and what it is given."""
 
+import json
 import math
 import warnings
+import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,15 +11,19 @@ from typing import Any, cast
 
 import numpy as np
 
-from dsbuild.format.columns import STEP_COLUMNS, Arrays
+from dsbuild.format.columns import STEP_COLUMNS, Arrays, frame_columns_of, observation_columns_of
 from dsbuild.reading.dataset import sources_in
 from dsbuild.reading.episodes import Episode, pieces
 from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Fact
 from dsbuild.spec.episode import SPLITS, Split
+from dsbuild.spec.model import EXTERNAL_PREFIX, GYMNASIUM_PREFIX
 from dsbuild.system.arguments import Number
 from dsbuild.system.errors import counted
+
+_ACTION_SPACE = {"num_actions", "action_low", "action_high", "action_names", "noop_action"}
+_GAME_FIELDS = {"distribution_mode", "env_options", "render_size", "antialias", "resize"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,24 @@ class Request:
     def has(self, fact: Fact) -> bool:
         """Whether all its episodes have that."""
         return all(source.info.has(fact) for source in self.sources)
+
+    @property
+    def has_text(self) -> bool:
+        return any(source.summary.num_texts for source in self.sources)
+
+    def notes(self, episode: Episode | None = None) -> dict[str, Any]:
+        """What `dsbuild import` needs besides a layout's own arrays, as JSON."""
+        spec, info = self.sources[0].spec, self.sources[0].info
+        actions = info.model_dump(include=_ACTION_SPACE) if self.has("action space") else {}
+        drawn = frame_columns_of(info).keys() - observation_columns_of(info)
+        labels = ["policy", *(["outcome", "terminated"] if self.has("endings") else [])]
+        return {
+            "env": spec.env.removeprefix(EXTERNAL_PREFIX).removeprefix(GYMNASIUM_PREFIX),
+            "game": spec.model_dump(include=_GAME_FIELDS) if spec.game else {},
+            "actions": {name: value for name, value in actions.items() if value},
+            "columns": [name for name in self.columns if name not in drawn],
+            "labels": {name: getattr(episode, name) for name in labels} if episode else {},
+        }
 
     def steps(self, episode: Episode) -> Arrays:
         """Those of `actions`, `rewards` and the `endings` that all its episodes have."""
@@ -112,6 +136,12 @@ def each_split(write_split: Callable[[Request, Split], None]) -> Callable[[Reque
             write_split(request, split)
 
     return write
+
+
+def add_notes(path: Path, notes: Mapping[str, Any]) -> None:
+    """Make them the comment of an `.npz`, which loaders that take every array don't see."""
+    with zipfile.ZipFile(path, "a") as file:
+        file.comment = json.dumps(notes).encode()
 
 
 def total_reward(episode: Episode) -> float:

@@ -5,7 +5,14 @@ import warnings
 
 import numpy as np
 
-from dsbuild.exporting.interface import Format, Request, each_split, total_reward
+from dsbuild.exporting.interface import (
+    Format,
+    Request,
+    add_notes,
+    each_split,
+    endings,
+    total_reward,
+)
 from dsbuild.format.columns import Arrays
 from dsbuild.format.npz import NpzWriter
 from dsbuild.reading.episodes import Episode
@@ -31,7 +38,7 @@ def _write(request: Request, split: Split) -> None:
             stacklevel=1,
         )
     with NpzWriter(folder) as npz:
-        names = (f"{number}.npz" for number in itertools.count())
+        numbers = itertools.count()
 
         def append(episode: Episode, length: int) -> None:
             """Add the episode's first `length` steps, and save each file that they fill."""
@@ -41,8 +48,15 @@ def _write(request: Request, split: Split) -> None:
                 for piece in request.pieces(episode, start, stop):
                     npz.append({"obs": piece.pop("frames"), **piece})
                 npz.append({name: values[start:stop] for name, values in steps.items()})
+                if stop == episode.length:  # LAPO has no row for the last frame.
+                    [piece] = request.pieces(episode, stop)
+                    piece["obs"] = piece.pop("frames")
+                    npz.append({f"last/{name}": values for name, values in piece.items()})
                 if npz.rows("obs") == size:
-                    npz.save(next(names))
+                    number = next(numbers)
+                    unrepeated, ends = min(size, total - number * size), npz.rows("last/obs")
+                    npz.save(name := f"{number}.npz")
+                    add_notes(folder / name, request.notes() | {"rows": unrepeated, "ends": ends})
                 start = stop
 
         for _, episode in request.episodes(split):
@@ -62,6 +76,8 @@ def _steps(episode: Episode) -> Arrays:
         "done": np.arange(episode.length) == episode.length - 1,
         "rewards": episode.rewards,
         "ep_returns": np.full(episode.length, total_reward(episode), np.float32),
+        "terminated": endings(episode)["terminated"],
+        "level_seed": np.full(episode.length, episode.level_seed),
         "values": np.array(values[::-1], np.float32),
     }
 
@@ -71,5 +87,5 @@ FORMAT = Format(
     description="LAPO's layout",
     write=each_split(_write),
     needs=["actions", "rewards"],
-    own_columns=["obs", "ta", "done", "ep_returns", "values"],
+    own_columns=["obs", "ta", "done", "ep_returns", "values", "terminated", "level_seed"],
 )

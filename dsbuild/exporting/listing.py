@@ -24,11 +24,14 @@ from dsbuild.reading.sources.source import Source
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.environment import Fact
 from dsbuild.spec.episode import NO_LEVEL, SPLITS, UNKNOWN, Rejections, Split
-from dsbuild.spec.model import EXTERNAL_PREFIX, OTHER_TOTAL, REDRAWN_FIELDS
+from dsbuild.spec.model import (
+    DRAWING_FIELDS,
+    EXTERNAL_PREFIX,
+    OTHER_TOTAL,
+    REDRAWN_FIELDS,
+    STORAGE_FIELDS,
+)
 from dsbuild.system.errors import UsageError, printable
-
-STORAGE_FIELDS = ("chunk_size", "indexing", "tail", "chunks_per_file", "compression")
-"""The fields of a spec that only decide how episodes are stored."""
 
 _LEVEL_FIELDS = (
     *("seed", "num_levels_train", "split_by"),
@@ -138,6 +141,7 @@ class Listing:
         flaws = (flaw for source in sources for flaw in source.provenance.not_reproducible)
         provenance = {
             "adopted": False,
+            "written": False,
             "policies": origins,
             "sources": sources,
             "reports_success": all(source.provenance.reports_success for source in sources),
@@ -190,6 +194,7 @@ def _as_external(first: FrozenSpec, external: FrozenSpec, sources: Sequence[Sour
     """The external one, stored like the first, and with only what all the sources have."""
     fields = {name: getattr(first.spec, name) for name in STORAGE_FIELDS}
     if len({source.spec.env for source in sources}) > 1:
+        fields |= Spec().model_dump(include={"distribution_mode", "env_options", *DRAWING_FIELDS})
         fields["env"] = EXTERNAL_PREFIX + UNKNOWN_NAME
     infos = [source.info for source in sources]
     lacks = {fact for info in infos for fact in info.lacks}
@@ -201,6 +206,8 @@ def _as_external(first: FrozenSpec, external: FrozenSpec, sources: Sequence[Sour
         lacks.discard("action space")
     blanks: dict[str, Any] = {"ground_truth": None, "observations": (), "dummy_row": None}
     changes = {key: blanks[key] for key in blanks if len({getattr(i, key) for i in infos}) > 1}
+    if any(info.terminal_frame == "repeated" for info in infos):
+        changes["terminal_frame"] = "repeated"
     changes["lacks"] = tuple(fact for fact in get_args(Fact) if fact in lacks)
     spec = external.spec.model_copy(update=fields)
     return external.updated(spec=spec, environment=base.model_copy(update=changes))

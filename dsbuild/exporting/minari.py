@@ -92,6 +92,7 @@ def _write_steps(group: Any, number: int, index: int, episode: Episode) -> None:
         episode_index=index,
         policy=episode.policy,
         outcome=episode.outcome,
+        **({"text": episode.text} if episode.text else {}),
         rewards_sum=total_reward(episode),
     )
 

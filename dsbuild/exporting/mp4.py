@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dsbuild.exporting.interface import Format, Request, each_split
+from dsbuild.exporting.interface import Format, Request, add_notes, each_split
 from dsbuild.format.npz import NpzWriter
 from dsbuild.outputs.preview.writing import frame_rate
 from dsbuild.spec.episode import Split
@@ -32,7 +32,10 @@ def _write(request: Request, split: Split) -> None:
                     npz.append(piece)
                 file.mux(stream.encode())
             npz.append(request.steps(episode) | {"level_seed": np.array([episode.level_seed])})
-            npz.save(f"{index:05d}.npz")
+            if request.has_text:
+                npz.append({"text": np.array(episode.text)})
+            npz.save(name := f"{index:05d}.npz")
+            add_notes(folder / name, request.notes(episode) | {"rows": episode.length + 1})
             request.advance(split)
 
 

@@ -41,6 +41,7 @@ def _write(request: Request, split: Split) -> None:
                 if field.type == _image_type()
             }
             metadata = {"huggingface": json.dumps({"info": {"features": images}})}
+            metadata["dsbuild"] = json.dumps(request.notes())
             schema = first.schema.with_metadata(metadata)
             with pq.ParquetWriter(file, schema, compression="zstd") as writer:
                 for group in itertools.chain([first], groups):
@@ -67,6 +68,7 @@ def _tables(request: Request, index: int, episode: Episode) -> Iterator[Any]:
             "step": np.arange(rows),
             "level_seed": np.full(rows, episode.level_seed),
             "policy": [episode.policy] * rows,
+            **({"text": [episode.text] * rows} if request.has_text else {}),
         }
     )
     for piece in request.pieces(episode):
