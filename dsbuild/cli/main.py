@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import keyword
 import signal
 import sys
 import warnings
@@ -23,6 +24,7 @@ COMMANDS = {
     "repair": "Rebuild missing or damaged shards from the receipts.",
     "preview": "Draw episodes as a picture or an animation.",
     "report": "Describe a dataset in one HTML page.",
+    "import": "Make a dataset of other programs' files, or of videos.",
     "export": "Convert a dataset to another format, or to other chunks.",
     "score": "Score a world model's predictions for exported cases.",
     "push": "Copy a dataset to a bucket or the Hugging Face Hub.",
@@ -60,7 +62,8 @@ class _Main(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
         if name in COMMANDS:
-            command = importlib.import_module(f"dsbuild.cli.{name}").command
+            module = f"{name}_" if keyword.iskeyword(name) else name
+            command = importlib.import_module(f"dsbuild.cli.{module}").command
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -1,0 +1,1 @@
+"""`dsbuild import`: other programs' files, read into a `Writer`."""

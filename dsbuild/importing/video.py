@@ -1,0 +1,73 @@
+"""An episode for each video, with the steps in the `.npz` that our export puts beside it."""
+
+import contextlib
+import warnings
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dsbuild.importing.files import reading
+from dsbuild.importing.interface import Clip
+from dsbuild.importing.npz import Npz
+from dsbuild.spec.environment import Frames
+from dsbuild.system.errors import import_extra, printable
+
+_SUFFIXES = ".3gp .avi .flv .gif .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv .y4m"
+"""Those of files that are damaged if they hold no video. Any other may simply be something else."""
+_STILLS = ("_pipe", "image2", "tty")
+"""How the names of FFmpeg's formats end that make a video of a picture or a text."""
+_STEPS = ("actions", "rewards", "terminated")
+
+
+def read(path: Path) -> Iterator[Clip]:
+    av = import_extra("av", extra="video", purpose="importing video")
+    try:
+        with contextlib.closing(_frames(av, path)) as frames:
+            size = next(frames).shape[:2]
+    except (av.FFmpegError, ValueError):
+        if path.suffix.lower() in _SUFFIXES.split():
+            raise
+        return
+    rows = ({"frames": frame} for frame in _frames(av, path))
+    clip = Clip(files=(path,), rows=rows, steps={}, has_last_frame=True, frame_size=size, notes={})
+    if (beside := path.with_suffix(".npz")).exists():
+        with reading(beside):
+            if "level_seed" in (npz := Npz(beside)).names:
+                clip = _with_steps(clip, npz)
+    yield clip
+
+
+def _with_steps(clip: Clip, npz: Npz) -> Clip:
+    rows = clip.rows
+    if columns := {name: name for name in npz.notes.get("columns", ())}:
+        others = npz.rows(columns, npz.notes["rows"])
+        rows = (row | other for row, other in zip(clip.rows, others, strict=True))
+    steps = {name: npz[name] for name in _STEPS if name in npz.names}
+    files = (*clip.files, npz.path)
+    return replace(clip, files=files, rows=rows, steps=steps, labels=npz.labels(), notes=npz.notes)
+
+
+def _frames(av: Any, path: Path) -> Generator[Frames, None, None]:
+    """The frames, turned as a player shows them. There is at least one."""
+    av.logging.set_level(av.logging.ERROR)  # FFmpeg only logs that a file is cut off or damaged.
+    av.logging.set_skip_repeated(False)
+    # It gets an open file and no protocol, so a playlist can't make it open a URL or another file.
+    options = {"protocol_whitelist": "none"}
+    with (
+        av.logging.Capture(local=False) as errors,
+        path.open("rb") as file,
+        av.open(file, container_options=options, metadata_errors="replace") as container,
+    ):
+        cover = av.stream.Disposition.attached_pic
+        streams = [one for one in container.streams.video if cover not in one.disposition]
+        is_video, frame = streams and not container.format.name.endswith(_STILLS), None
+        for frame in container.decode(streams[0]) if is_video else ():
+            yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+    if frame is None:
+        raise ValueError("it holds no video")
+    if errors:
+        problem = f"{path} is damaged, and may lack frames: {errors[0][2].strip()}"
+        warnings.warn(printable(problem), stacklevel=1)
