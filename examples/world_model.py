@@ -4,7 +4,7 @@
 
 CoinRun's camera follows the agent, so most of what changes from one frame to the next is that the
 picture shifts. This model predicts only that: how far, and how sure it is. It can't draw what comes
-into view, and the report shows as much.
+into view, and the report shows as much. Yet that is enough for a planner to steer the agent by.
 """
 
 import argparse
@@ -110,7 +110,7 @@ def score(model: ShiftModel, dataset: dsbuild.Dataset, count: int) -> dsbuild.Sc
         predicted: Tensor = model(torch.from_numpy(frames), torch.from_numpy(actions))
         return predicted.movedim(2, -1)
 
-    return dsbuild.score(predict, dataset, count=count, context=CONTEXT, horizon=HORIZON)
+    return dsbuild.score(predict, dataset, plan=True, count=count, context=CONTEXT, horizon=HORIZON)
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dsbuild.measuring.cases.case import RECORDED, StoredCases, is_exported, stored_cases
-from dsbuild.measuring.cases.choosing import NUMBERS, Chooser, NoCasesError, Settings
+from dsbuild.measuring.cases.choosing import NUMBERS, Chooser, NoCasesError, Place, Settings
 from dsbuild.measuring.cases.truth import ChosenCases
 from dsbuild.measuring.scoring import rollouts
 from dsbuild.measuring.scoring.absence import absent_of
@@ -22,6 +22,7 @@ from dsbuild.measuring.scoring.metrics import (
     values_of,
 )
 from dsbuild.measuring.scoring.model import Model, metric_key
+from dsbuild.measuring.scoring.planning import measure_planning
 from dsbuild.measuring.scoring.realism import Realism, user_metric
 from dsbuild.measuring.scoring.results import Measured, result_of
 from dsbuild.measuring.scoring.scores import Scores
@@ -65,6 +66,7 @@ def score(
     returns the same shape. The second returns `(B, L - 1)` codes or `(B, L - 1, D)` vectors, which
     `predict` then gets as its actions. Each of `metrics` takes a predicted and a true future, both
     uint8, to `(B, horizon)`, and `features` takes futures to `(B, D)` or `(B, horizon, D)`.
+    With `plan`, a planner also uses `predict` to reach goals, in 96 more predictions for a case.
 
     `path` is a dataset, whose `split` is `test` by default, or a split or a selection. By default,
     each game gives 200 cases, with a context and a horizon of 16 and with 4 `futures`, from seed 0.
@@ -100,7 +102,7 @@ def score(
             except NoCasesError as error:
                 left_out[name] = error
                 continue
-            games[name] = measured = _measure(model, ChosenCases(chooser), own, chooser=chooser)
+            games[name] = measured = _measure(model, ChosenCases(chooser), own, None, chooser, plan)
             measured.absent = absent_of(measured, model, plan)
     if not games:
         raise UsageError("\n".join(map(str, left_out.values())))
@@ -124,6 +126,7 @@ def _measure(
     own: list[Metric],
     files: Path | None = None,
     chooser: Chooser | None = None,
+    plan: bool = False,
 ) -> Measured:
     """Take each case through the model's functions, and add up what the metrics make of that."""
     description, realism, places = cases.description, Realism(model, own), []
@@ -137,13 +140,15 @@ def _measure(
         stream = rollouts.reconstructed(model, stream, description.horizon)
     if model.has("predict") or files:
         stream = predicted(model, stream, description.horizon)
-    inferred = []
+    inferred, given = [], {}
     for case, outputs in stream:
         inputs = inputs_of(case, outputs, description)
         places.append((case.name, case.episode, case.step))
         values = [value for prefix in inputs for value in values_of(inputs[prefix], prefix)]
         measured.add("recorded", *places[-1], values)
         realism.add(inputs)
+        if plan and (actions := outputs.get("actions", case.actions)) is not None:
+            given[Place(case.episode, case.step)] = actions[RECORDED]
         if "actions" in outputs:
             inferred.append(Inferred.of(case, outputs["actions"][RECORDED]))
         reconstructed = inputs.get(RECONSTRUCTION, {}).get("predicted")
@@ -151,8 +156,9 @@ def _measure(
         measured.samples.add(case, inputs[MODEL] | shown, description)
     for place, values in zip(places, realism.values(), strict=False):
         measured.add("recorded", *place, values)
-    if inferred:
-        measure_latent_actions(model, inferred, chooser, measured)
+    to_latent = measure_latent_actions(model, inferred, chooser, measured) if inferred else None
+    if plan and chooser and model.has("predict"):
+        measure_planning(model, chooser, given, measured, to_latent)
 
     if "branch_accuracy" in description.absent:  # Branches from before a failure don't count.
         measured.discard("branch_accuracy")
