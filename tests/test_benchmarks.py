@@ -11,7 +11,7 @@ import pytest
 from benchmarks.__main__ import SECTIONS
 from benchmarks.measure import ROOT, side_by_side
 
-SAME_ON_EVERY_MACHINE = {"layouts", "next_level_frames", "returns"}
+SAME_ON_EVERY_MACHINE = {"layouts", "next_level_frames", "objects", "returns"}
 NEEDS_OPENAIS_PACKAGE = {"baseline"}
 
 
