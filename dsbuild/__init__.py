@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from dsbuild.measuring.evaluating.evaluation import Evaluation as Evaluation
     from dsbuild.measuring.evaluating.playing import evaluate as evaluate
     from dsbuild.measuring.scoring.scorer import score as score
+    from dsbuild.measuring.scoring.scores import Comparison as Comparison
     from dsbuild.measuring.scoring.scores import Scores as Scores
     from dsbuild.outputs.preview.writing import preview as preview
     from dsbuild.outputs.report.page import report as report
@@ -68,6 +69,7 @@ _HOMES = {
     "export": "exporting.converting",
     "score": "measuring.scoring.scorer",
     "Scores": "measuring.scoring.scores",
+    "Comparison": "measuring.scoring.scores",
     "open": "reading.dataset",
     "derive": "writing.derived.deriving",
     "Dataset": "reading.dataset",

@@ -190,13 +190,16 @@ def test_a_copy_that_grew_otherwise_is_not_overwritten(tmp_path):
 
 def test_other_settings_and_other_folders_are_refused(tmp_path, dataset):
     write(tmp_path / "mine", [0])
+    (tmp_path / "export/train").mkdir(parents=True)
+    (tmp_path / "export/train/0.npz").touch()
     refusals = {
         "chunk_size: 4 there, 8 here": (tmp_path / "mine", {"chunk_size": 8}),
         "num_actions: 3 there, 4 here": (tmp_path / "mine", {"num_actions": 4}),
         "did you mean chunk_size": (tmp_path / "new", {"chunksize": 4}),
         "needs a Procgen game": (tmp_path / "new", {"env": "conirun", "distribution_mode": "easy"}),
         "which it didn't write": (dataset, {}),
-        "holds other files": (tmp_path, {}),
+        "holds other files: data": (tmp_path, {}),
+        "holds other files: train": (tmp_path / "export", {}),
     }
     for message, (folder, settings) in refusals.items():
         with pytest.raises(dsbuild.UsageError, match=message):

@@ -191,8 +191,10 @@ def _require_writable(folder: Folder) -> None:
     if folder.storage.is_remote:
         raise UsageError(f"a Writer needs a local folder. Write there, and push it to {folder}.")
     if not is_dataset(folder):
-        has_shards = folder.shard_names() or folder.receipt_names()
-        require_empty(folder, folder.storage.names_in(), () if has_shards else (*SPLITS, RECEIPTS))
+        # A session that was killed before its first receipt leaves these, empty.
+        own = [split for split in SPLITS if not folder.storage.names_in(split)]
+        own += [] if folder.receipt_names() else [RECEIPTS]
+        require_empty(folder, folder.storage.names_in(), also_allowed=own)
     elif not Member(folder).frozen.provenance.written:
         raise UsageError(
             f"a Writer can't add to {folder}, which it didn't write. Write to another folder; "
