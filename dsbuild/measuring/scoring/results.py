@@ -42,7 +42,9 @@ class Measured:
     codes: Codes | None = None
     rows: dict[Row, int] = field(default_factory=dict)
     """The number of each row."""
-    _columns: dict[str, "array.array[float]"] = field(default_factory=dict)
+    _columns: dict[str, "array.array[float]"] = field(
+        default_factory=lambda: defaultdict(lambda: array.array("d"))
+    )
 
     def add(
         self, kind: str, name: str, episode: int, step: int, values: Iterable[tuple[str, Ratio]]
@@ -50,7 +52,7 @@ class Measured:
         """Add a row, or add more figures to one."""
         number = self.rows.setdefault(Row(kind, name, int(episode), int(step)), len(self.rows))
         for figure, ratio in values:
-            self._columns.setdefault(figure, array.array("d")).extend((number, *ratio))
+            self._columns[figure].extend((number, *ratio))
 
     def discard(self, figure: str) -> None:
         self._columns.pop(figure, None)

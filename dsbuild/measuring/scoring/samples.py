@@ -46,10 +46,10 @@ class Samples:
 
     def add(self, case: Case, inputs: Mapping[str, Any], description: Description) -> None:
         panels = {title: inputs[key] for title, key in _PANELS.items() if key in inputs}
-        if len(panels) < 2:
+        if case.frames is None or len(panels) < 2:
             return
-        true, judged, *_ = map(metrics.as_floats, panels.values())
-        sample = _sample(case, RECORDED, panels, description)
+        true, judged, *_ = panels.values()
+        sample = _sample(case, RECORDED, panels | {"truth": case.frames}, description)
         if len(self.errors) < SHARED:
             self._shared[len(self.errors)] = sample
         self._keep(float(metrics.mse(judged, true).mean()), sample)

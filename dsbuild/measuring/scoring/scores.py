@@ -39,7 +39,9 @@ class _Figures:
         """The number of cases with a recorded future."""
         self.cases_sha256: str = result.sha256
         """Equal for two results if they were measured on the same levels, moments and actions."""
-        self.games: dict[str, Any] = {name: type(self)(one) for name, one in result.games.items()}
+        self.games: dict[str, _Figures] = {
+            name: type(self)(one) for name, one in result.games.items()
+        }
         """The same for each dataset of a collection or a mixture."""
 
     def __repr__(self) -> str:

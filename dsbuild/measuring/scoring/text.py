@@ -23,7 +23,7 @@ HEADLINES = {
     "effect_accuracy": "effect accuracy",
     "planning_success": "planning success",
 }
-CEILING = "tokenizer (the ceiling)"
+CEILING = "tokenizer (ceiling)"
 _EARLY_STEP = 4  # where Genie (Bruce et al., 2024) reports delta PSNR
 _MOST_CODES = 32
 _WIDTH = 100
@@ -78,7 +78,7 @@ def _rows(
         elif name == "branch_accuracy":
             yield name, f"{label} ({cases}; chance is {1 / about.futures:.2g})"
         else:
-            text = f"{label}: {detail}" if detail else label
+            text = f"{own.replace('_', ' ')}: {detail}" if detail else label
             yield name, text if figure.cases == first.count else f"{text} ({cases})"
 
 

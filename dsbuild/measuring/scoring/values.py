@@ -20,9 +20,9 @@ from dsbuild.measuring.cases.case import Description
 RESERVED = {
     *("absent", "branch_chance", "cases_sha256", "code_table", "count", "drawing", "games"),
     *("reconstruction", "warnings", "as_dict", "compare", "interval", "load", "report", "save"),
-    "table",
+    *("table", "changed_share", "class_share", "seen_share", "unseen_share"),
 }
-"""The attributes of `Scores` that are no metric's."""
+"""The attributes and figures of `Scores` that are no metric's."""
 _MAX_GROUPS = 1000
 _NO_VALUES = np.empty((0, 3))
 

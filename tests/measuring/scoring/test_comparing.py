@@ -86,7 +86,7 @@ def test_the_tokenizer_has_the_models_figures(pair):
     scores = pair[1]
     assert 0 < scores.reconstruction.mse.max() <= (2 / 255) ** 2 * 1.001
     assert scores.reconstruction.interval("psnr/2") == scores.interval("reconstruction/psnr/2")
-    assert "tokenizer (the ceiling)" in str(scores)
+    assert "tokenizer (ceiling)" in str(scores)
     assert copying_scores().reconstruction is None
 
 

@@ -10,7 +10,9 @@ from numpy.testing import assert_array_equal
 import dsbuild
 from dsbuild.measuring.cases.case import Case, Description
 from dsbuild.measuring.scoring import samples
-from dsbuild.measuring.scoring.metrics import METRICS, Metric
+from dsbuild.measuring.scoring.metrics import METRICS, Metric, as_floats
+from dsbuild.measuring.scoring.results import result_of
+from dsbuild.measuring.scoring.values import Codes
 from tests.measuring.scoring.predictors import (
     HORIZON,
     SHORT,
@@ -19,7 +21,7 @@ from tests.measuring.scoring.predictors import (
     copying_scores,
     perfect_scores,
 )
-from tests.measuring.scoring.test_verdicts import ABOUT
+from tests.measuring.scoring.test_verdicts import ABOUT, measured
 from tests.outputs.report.test_browser import LABEL, browser, wait_for  # noqa: F401
 
 pytestmark = pytest.mark.official_engine
@@ -58,12 +60,22 @@ def test_a_full_file_of_clips_keeps_the_median_or_says_that_it_is_only_near(
     black, kept = np.zeros((1, 1, 1, 3), np.uint8), samples.Samples()
     about = Description(**ABOUT, futures=0)
     for level in levels.tolist():
-        kept.add(Case("", 0, 0, black), {"true": black, "predicted": black + level}, about)
+        inputs = {"true": as_floats(black), "predicted": as_floats(black + level)}
+        kept.add(Case("", 0, 0, black, frames=black), inputs, about)
     chosen = samples.ranked([kept.errors], [kept.kept])
     assert (list(chosen), len(kept.kept)) == (["Best", title, "Worst"], 60)
     for rank, _, number in chosen.values():
         assert kept.read([number])[number].frames[1, 1].max() == rank - 1
     assert [chosen[key][0] for key in ("Best", "Worst")] == [1, 201]
+
+
+def test_the_table_of_codes_shows_the_most_used_and_its_names_stay_text(tmp_path):
+    made = measured([0, 1], action_accuracy=[0, 1])
+    made.codes = Codes(list(map(str, range(40))), ["<i>\x1b", "b"], [[n, 0] for n in range(40)])
+    scores = dsbuild.Scores.load(dsbuild.Scores(result_of({"": made})).save(tmp_path / "a.json"))
+    assert scores.code_table == made.codes
+    assert "(the 32 most used of 40)\n    <i>\\x1b  b\n8         8  0\n" in str(scores)
+    assert "<th>&lt;i&gt;" in scores.report(tmp_path / "a.html").read_text()
 
 
 def test_a_metric_needs_nothing_but_its_declaration(tmp_path, monkeypatch):
