@@ -24,7 +24,7 @@ def object_recall(kept: dict[str, Ratio]) -> Ratio:
     return Ratio(sum(part for part, _ in kept.values()), sum(whole for _, whole in kept.values()))
 
 
-@metric(OBJECTS, "each class", per="class", with_copying=True, by_area=False, if_absent=_TOO_SMALL)
+@metric(OBJECTS, "recall", per="class", with_copying=True, by_area=False, if_absent=_TOO_SMALL)
 def class_recall(kept: dict[str, Ratio]) -> dict[str, Ratio]:
     return kept
 
@@ -58,7 +58,7 @@ def kept_objects(
 
     kinds, counts, is_kept = kinds[starts], counts[starts], (nearest == 0) & is_distinct
     kept, present = np.bincount(kinds, counts * is_kept), np.bincount(kinds, counts)
-    return {classes[kind]: Ratio(kept[kind], present[kind]) for kind in present.nonzero()[0]}
+    return {classes[kind]: Ratio(kept[kind], present[kind]) for kind in np.unique(kinds).tolist()}
 
 
 def _around(
@@ -69,4 +69,4 @@ def _around(
     down = (steps * height + (rows + _SHIFTS[:, None]).clip(0, height - 1)) * width
     across = (columns + _SHIFTS[:, None]).clip(0, width - 1)
     places = (down[:, None] + across).reshape(-1, len(steps))[_SHORTEST_FIRST]
-    return frames.reshape(-1, 3).take(places, axis=0)
+    return np.asarray(frames.reshape(-1, 3).take(places, axis=0))
