@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from dsbuild.format.columns import Arrays
+from dsbuild.format.layout import COLLECTION, MANIFEST, SPEC
 from dsbuild.format.npz import NUMPY_LEVEL, NpzWriter
 from dsbuild.spec.environment import Actions, Frames
 from dsbuild.system.errors import DataError, FileError, MissingFileError, UsageError
@@ -197,7 +198,8 @@ def is_exported(path: str | os.PathLike[str]) -> bool:
     if URL_SCHEME.match(os.fspath(path)):
         return False
     folder = local_path(path)
-    return (folder / _DESCRIPTION).exists() or any(folder.glob(f"*/{_DESCRIPTION}"))
+    has_cases = (folder / _DESCRIPTION).exists() or any(folder.glob(f"*/{_DESCRIPTION}"))
+    return has_cases and not any((folder / name).exists() for name in (SPEC, MANIFEST, COLLECTION))
 
 
 def stored_cases(folder: Path) -> dict[str, StoredCases]:

@@ -35,7 +35,7 @@ class ChosenCases:
     """
 
     def __init__(self, chooser: Chooser) -> None:
-        self._chooser, self._source, self._settings = chooser, chooser.source, chooser.settings
+        self.chooser, self._source, self._settings = chooser, chooser.source, chooser.settings
         self.description = description = _describe(chooser)
         self._view = view_of(self._source.spec)
         self._with_truth = self._add_ground_truth()
@@ -84,7 +84,7 @@ class ChosenCases:
             truth["unseen"] = self._view.unseen(columns["agent"], context, frames.shape[1:3])
         futures, branches = self._branches(place)
         if self._source.info.has("action space"):
-            futures = [self._chooser.random_actions(place), *futures]
+            futures = [self.chooser.random_actions(place), *futures]
         if (recorded := truth.get("actions")) is not None:
             rows = action_rows(recorded, futures)
             truth["actions"] = rows if self._settings.futures else rows[:1]
@@ -114,7 +114,7 @@ class ChosenCases:
         if "branch_accuracy" in self.description.absent:
             return [], ()
         try:
-            futures = list(self._chooser.futures(place, self._plain))
+            futures = list(self.chooser.futures(place, self._plain))
         except DsbuildError as error:  # The engine is missing, not allowed, or not deterministic.
             self.description.absent["branch_accuracy"] = str(error)
             return [], ()

@@ -3,6 +3,7 @@
 T is the horizon, and F the number of branches. Frames are `(T, H, W, 3)` float32, from 0 to 1.
 
     true, predicted                     the recorded future, and what stands in for it
+    reconstructed                       the tokenizer's, beside the model's `predicted`
     if_earlier, if_later, if_random     predictions for the other rows of the case's actions
     true_branches, branches             `(F, T, H, W, 3)`
     pixel_errors                        `(T, H, W)`: squared errors, as the mean over the channels
@@ -37,7 +38,8 @@ def inputs_of(case: Case, outputs: Arrays, description: Description) -> dict[str
     inputs = {MODEL: model, COPY: _compared(still, truth)}
     truth["changed"] = inputs[COPY]["pixel_errors"] > 0
     if "reconstruction" in outputs:
-        inputs[RECONSTRUCTION] = _compared(as_floats(outputs["reconstruction"][0]), truth)
+        model["reconstructed"] = as_floats(outputs["reconstruction"][0])
+        inputs[RECONSTRUCTION] = _compared(model["reconstructed"], truth)
     if "frames" in outputs:
         rollouts = as_floats(outputs["frames"])
         model |= _compared(rollouts[RECORDED], truth)

@@ -23,11 +23,15 @@ _ROUNDING = 0.01  # how far a sum in half precision may stray outside 0 to 1
 class Model:
     """The functions that `score` was given, by name. Each method takes any number of rows."""
 
-    def __init__(self, functions: Mapping[str, Function], batch_size: int) -> None:
-        for name, function in functions.items():
+    def __init__(
+        self, parts: Mapping[str, Function | None], metrics: Mapping[str, Function], batch_size: int
+    ) -> None:
+        self._functions = {name: part for name, part in parts.items() if part is not None}
+        self._functions |= {f"metrics[{name!r}]": function for name, function in metrics.items()}
+        for name, function in self._functions.items():
             if not callable(function):
                 raise ArgumentError(f"{name} should be a function, not {function!r}")
-        self._functions, self.batch_size = functions, batch_size
+        self.metric_names, self.batch_size = list(metrics), batch_size
         self._forms: dict[str, object] = {}
         self.returned: set[str] = set()
         """The keys of its predictions."""
@@ -51,10 +55,10 @@ class Model:
         return np.concatenate(self._call("reconstruct", check, clips))
 
     def infer_actions(self, clips: Frames) -> NDArray[Any]:
-        """`(N, L - 1)` int64 codes, or `(N, L - 1, D)` float32 vectors."""
+        """`(N, L - 1)` codes as int64, or `(N, L - 1, D)` vectors as float32 or int64."""
         steps = clips.shape[1] - 1
         actions = self._numbers("infer_actions", [(steps,), (steps, "D")], clips)
-        if actions.ndim == 3:
+        if actions.ndim == 3 and actions.dtype.kind == "f":
             return actions.astype(np.float32)
         if (actions % 1).any():
             raise UsageError(
@@ -68,7 +72,7 @@ class Model:
         return self._numbers("features", [("D",), (clips.shape[1], "D")], clips)
 
     def metric(self, name: str, predicted: Frames, true: Frames) -> NDArray[Any]:
-        return self._numbers(metric_key(name), [true.shape[1:2]], predicted, true).astype(float)
+        return self._numbers(f"metrics[{name!r}]", [true.shape[1:2]], predicted, true).astype(float)
 
     def checked_prediction(self, result: object, shape: Shape, origin: str) -> Arrays:
         """Our own copy of a prediction, with frames as uint8, or as float32 from 0 to 1."""
@@ -109,11 +113,6 @@ class Model:
     def _require_as_before(self, name: str, form: object, origin: str) -> None:
         if self._forms.setdefault(name, form) != form:
             raise UsageError(f"{origin} {form}; expected {self._forms[name]}, as before")
-
-
-def metric_key(name: str) -> str:
-    """The name of a user's metric among a model's functions."""
-    return f"metrics[{name!r}]"
 
 
 def _array(value: object, shapes: list[Shape], what: str) -> NDArray[Any]:

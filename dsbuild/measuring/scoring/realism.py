@@ -1,13 +1,14 @@
 """The figures that come from a user's networks: their own metrics, and the Fréchet distance."""
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from dsbuild.measuring.cases.case import Case
 from dsbuild.measuring.scoring.metrics import (
+    COPY,
     METRICS,
     MODEL,
     REALISM,
@@ -20,9 +21,12 @@ from dsbuild.measuring.scoring.metrics import (
     values_of,
 )
 from dsbuild.measuring.scoring.model import Model
+from dsbuild.measuring.scoring.results import Measured
+from dsbuild.measuring.scoring.values import RESERVED
 from dsbuild.spec.environment import Frames
+from dsbuild.system.errors import UsageError
 
-_TRUE = "true"
+_TRUE, _FEATURES = "_true", "_features"  # No user's metric has such a name.
 
 
 @metric(
@@ -36,51 +40,58 @@ def frechet_distance(frechet_term: float) -> Ratio:
     return Ratio(frechet_term, 1)
 
 
-def user_metric(name: str) -> Metric:
-    """Its one input has its own name, and is what the user's function gave for each step."""
-    fields: dict[str, Any] = {"with_copying": True, "decimals": 4, "lower_is_better": None}
-    return Metric(name, np.asarray, [name], REALISM, name, per="step", **fields)
-
-
 class Realism:
     """Gathers a game's futures into batches for the user's `metrics` and `features`."""
 
-    def __init__(self, model: Model, metrics: Iterable[Metric]) -> None:
-        self._model, self._metrics = model, list(metrics)
-        self._waiting: list[dict[str, Frames]] = []
-        self._results: dict[tuple[str, str], list[NDArray[Any]]] = collections.defaultdict(list)
-        """A row for each case so far, by the prefix of the figures and the name of the input."""
+    def __init__(self, model: Model) -> None:
+        self.metrics = {name: _user_metric(name) for name in model.metric_names}
+        self._model = model
+        self._places: list[tuple[str, int, int]] = []
+        self._waiting: dict[str, list[Frames]] = collections.defaultdict(list)
+        """The futures of the next batch, by the prefix of their figures."""
+        self._results: dict[tuple[str, str], list[Any]] = collections.defaultdict(list)
+        """A row for each place, by that prefix and the name of an input."""
 
-    def add(self, inputs: Mapping[str, Inputs]) -> None:
-        if self._metrics or self._model.has("features"):
-            futures = {key: own["predicted"] for key, own in inputs.items() if "predicted" in own}
-            futures[_TRUE] = inputs[MODEL]["true"]
-            self._waiting.append({key: as_bytes(frames) for key, frames in futures.items()})
-            if len(self._waiting) == self._model.batch_size:
-                self._run()
+    def add(self, case: Case, inputs: Mapping[str, Inputs]) -> None:
+        if not (self.metrics or self._model.has("features")):
+            return
+        self._places.append((case.name, case.episode, case.step))
+        self._waiting[_TRUE].append(as_bytes(inputs[MODEL]["true"]))
+        for prefix, own in inputs.items():
+            if "predicted" in own:
+                self._waiting[prefix].append(as_bytes(own["predicted"]))
+        if len(self._waiting[_TRUE]) == self._model.batch_size:
+            self._run()
 
-    def values(self) -> Iterator[list[tuple[str, Ratio]]]:
-        """The values of each case that was added."""
+    def finish(self, measured: Measured) -> None:
+        """Add the values of all the cases."""
         self._run()
-        results = self._results
-        true = results.pop((_TRUE, "features"), [])
-        for prefix, name in [key for key in results if key[1] == "features"]:
-            own = results.pop((prefix, name))
-            if len(own) > 1:
-                results[prefix, "frechet_term"] = list(frechet_terms(np.stack(own), np.stack(true)))
-        metrics = [*self._metrics, METRICS["frechet_distance"]]
-        for row in zip(*results.values(), strict=True):
-            pairs = zip(results, row, strict=True)
-            yield [v for (key, name), one in pairs for v in values_of({name: one}, key, metrics)]
+        true = self._results.pop((_TRUE, _FEATURES), [])
+        for (prefix, name), rows in self._results.items():
+            if name == _FEATURES and len(rows) > 1:
+                name, rows = "frechet_term", list(frechet_terms(np.stack(rows), np.stack(true)))
+            metrics = [self.metrics.get(name, METRICS["frechet_distance"])]
+            for place, row in zip(self._places, rows, strict=True):
+                measured.add("recorded", *place, values_of({name: row}, prefix, metrics))
 
     def _run(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        batch = {key: np.stack([each[key] for each in waiting]) for key in next(iter(waiting), ())}
-        for key, frames in batch.items():
+        batch = {prefix: np.stack(futures) for prefix, futures in self._waiting.items()}
+        self._waiting.clear()
+        for prefix, frames in batch.items():
             if self._model.has("features"):
-                self._results[key, "features"].extend(self._model.features(frames))
-            for name in (each.name for each in self._metrics if key != _TRUE):
-                self._results[key, name].extend(self._model.metric(name, frames, batch[_TRUE]))
+                self._results[prefix, _FEATURES].extend(self._model.features(frames))
+            for name in self.metrics if prefix != _TRUE else ():
+                self._results[prefix, name].extend(self._model.metric(name, frames, batch[_TRUE]))
+
+
+def _user_metric(name: str) -> Metric:
+    """Its one input has its own name, and is what the user's function gave for each step."""
+    if not (isinstance(name, str) and name.isidentifier()):
+        raise UsageError(f"a metric's name should be a Python name, like 'lpips', not {name!r}")
+    if name in METRICS or name in RESERVED or name.startswith((COPY, "_")):
+        raise UsageError(f"scores already use a name like {name!r}; give that metric another")
+    fields: dict[str, Any] = {"with_copying": True, "decimals": 4, "lower_is_better": None}
+    return Metric(name, np.asarray, [name], REALISM, name, per="step", **fields)
 
 
 def frechet_terms(predicted: Floats, true: Floats) -> Floats:

@@ -4,6 +4,7 @@ Each takes cases with a model's outputs so far, and adds to those. Batches run a
 but the last are full.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +14,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dsbuild.format.columns import Arrays
-from dsbuild.measuring.cases.case import Case, Description, action_rows, read_arrays
+from dsbuild.measuring.cases.case import Case, Description, StoredCases, action_rows, read_arrays
+from dsbuild.measuring.cases.truth import ChosenCases
 from dsbuild.measuring.scoring.model import Model
 from dsbuild.spec.environment import Frames
 from dsbuild.system.errors import MissingFileError, UsageError
@@ -23,30 +25,47 @@ Stream: TypeAlias = Iterable[tuple[Case, Arrays]]
 _CLIPS_FOR_RANDOM_ACTIONS = 256
 
 
-def inferred(model: Model, stream: Stream, about: Description, clips: Iterable[Frames]) -> Stream:
+def outputs_of(model: Model, cases: ChosenCases | StoredCases, files: Path | None) -> Stream:
+    """Each recorded case, with the outputs of all the functions that the model has."""
+    stream: Stream = ((case, {}) for case in cases.recorded())
+    if model.has("infer_actions"):
+        stream = _inferred(model, stream, cases.description, cases.clips())
+    if model.has("reconstruct"):
+        stream = _reconstructed(model, stream, cases.description.horizon)
+    if model.has("predict") or files:
+        stream = predicted(model, stream, cases.description.horizon, files)
+    return stream
+
+
+def _inferred(model: Model, stream: Stream, about: Description, clips: Iterable[Frames]) -> Stream:
     """Adds `actions`, with the rows of a case's own, but inferred from each true future.
 
     Random ones are drawn evenly from the distinct codes or vectors that some `clips` give.
     """
+    if wants_others := about.futures and model.has("predict"):
+        some = _batches(itertools.islice(clips, _CLIPS_FOR_RANDOM_ACTIONS), model.batch_size)
+        seen = [row for batch in some for row in model.infer_actions(np.stack(batch))]
+        in_use, rng = np.unique(np.concatenate(seen), axis=0), np.random.default_rng(about.seed)
+
+    def infer(batch: Frames) -> Arrays:
+        return {"actions": model.infer_actions(batch)}
 
     def futures(case: Case, _: Arrays) -> list[tuple[Frames]]:
-        return [(np.concatenate([case.context, each]),) for each in (case.frames, *case.branches)]
+        return [(case.clip,), *((np.concatenate([case.context, each]),) for each in case.branches)]
 
-    some = _batches(itertools.islice(clips, _CLIPS_FOR_RANDOM_ACTIONS), model.batch_size)
-    seen = [row for batch in some if about.futures for row in model.infer_actions(np.stack(batch))]
-    in_use = np.unique(np.concatenate(seen), axis=0) if seen else None
-    rng = np.random.default_rng(about.seed)
-    stream = ((replace(case, branches=list(case.branches)), outputs) for case, outputs in stream)
-    stream = _through(model, lambda x: {"actions": model.infer_actions(x)}, futures, stream)
-    for case, outputs in stream:
-        if in_use is not None:
+    stream = (
+        (replace(case, branches=list(case.branches if wants_others else ())), outputs)
+        for case, outputs in stream
+    )
+    for case, outputs in _through(model, infer, futures, stream):
+        if wants_others:
             recorded, *branches = outputs["actions"]
             rows = action_rows(recorded, [rng.choice(in_use, about.horizon)])
             outputs["actions"] = np.stack([*rows, *branches])
         yield case, outputs
 
 
-def reconstructed(model: Model, stream: Stream, horizon: int) -> Stream:
+def _reconstructed(model: Model, stream: Stream, horizon: int) -> Stream:
     """Adds `reconstruction`: one row, with the future's part of the whole recorded clip."""
 
     def reconstruct(clips: Frames) -> Arrays:
@@ -55,18 +74,20 @@ def reconstructed(model: Model, stream: Stream, horizon: int) -> Stream:
     return _through(model, reconstruct, lambda case, _: [(case.clip,)], stream)
 
 
-def predicted(model: Model, stream: Stream, horizon: int) -> Stream:
+def predicted(model: Model, stream: Stream, horizon: int, files: Path | None = None) -> Stream:
     """Adds `frames`, and maybe `rewards` and `terminated`, with a row for each row of actions."""
+    if files:
+        return _read_from(files, model, stream, horizon)
 
     def rollouts(case: Case, outputs: Arrays) -> list[tuple[Any, Any]]:
         actions = outputs.get("actions", case.actions)
         return [(case.context, row) for row in ([None] if actions is None else actions)]
 
-    return _through(model, lambda *batch: model.predict(*batch, horizon), rollouts, stream)
+    return _through(model, functools.partial(model.predict, horizon=horizon), rollouts, stream)
 
 
-def read_from(folder: Path, model: Model, stream: Stream, horizon: int) -> Stream:
-    """Like `predicted`, from a file for each case, with the name of the case's inputs."""
+def _read_from(folder: Path, model: Model, stream: Stream, horizon: int) -> Stream:
+    """Predictions from a file for each case, with the name of the case's inputs."""
     for case, _ in stream:
         path, shape = folder / f"{case.name}.npz", (case.rollouts, horizon, *case.context.shape[1:])
         try:

@@ -1,6 +1,5 @@
 """Scoring from start to end: a model's functions get each case, and the metrics measure it."""
 
-import functools
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -14,19 +13,15 @@ from dsbuild.measuring.scoring.absence import absent_of
 from dsbuild.measuring.scoring.inputs import inputs_of
 from dsbuild.measuring.scoring.latents import Inferred, measure_latent_actions
 from dsbuild.measuring.scoring.metrics import (
-    COPY,
     METRICS,
     MODEL,
-    RECONSTRUCTION,
-    Metric,
     values_of,
 )
-from dsbuild.measuring.scoring.model import Model, metric_key
+from dsbuild.measuring.scoring.model import Model
 from dsbuild.measuring.scoring.planning import measure_planning
-from dsbuild.measuring.scoring.realism import Realism, user_metric
+from dsbuild.measuring.scoring.realism import Realism
 from dsbuild.measuring.scoring.results import Measured, result_of
 from dsbuild.measuring.scoring.scores import Scores
-from dsbuild.measuring.scoring.values import RESERVED
 from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.dataset import Dataset, Location, selections_of
 from dsbuild.reading.sources.mixture import Mixture
@@ -36,6 +31,7 @@ from dsbuild.system.errors import UsageError
 from dsbuild.system.files import local_path
 
 _MAX_BATCH_SIZE = 4096
+_NO_GAME = "planning plays the game, which exported cases don't hold; pass the dataset"
 
 
 def score(
@@ -77,21 +73,18 @@ def score(
     numbers = {name: NUMBERS[name].checked(name, n) for name, n in given.items() if n is not None}
     settings = Settings(**numbers, allow_import=list(allow_import))
     known("split", split, SPLITS)
-    parts = {"predict": predict, "reconstruct": reconstruct, "infer_actions": infer_actions}
-    if all(part is None for part in parts.values()):
+    functions = {"predict": predict, "reconstruct": reconstruct, "infer_actions": infer_actions}
+    if all(function is None for function in functions.values()):
         raise UsageError("there is nothing to score; give predict, reconstruct or infer_actions")
-    functions = {name: f for name, f in (parts | {"features": features}).items() if f is not None}
-    functions |= {metric_key(name): function for name, function in (metrics or {}).items()}
-    model = Model(functions, whole_number("batch_size", batch_size, 1, _MAX_BATCH_SIZE))
-    own = [user_metric(_unused(name)) for name in metrics or {}]
+    batch_size = whole_number("batch_size", batch_size, 1, _MAX_BATCH_SIZE)
+    model = Model(functions | {"features": features}, metrics or {}, batch_size)
 
     games: dict[str, Measured] = {}
     left_out: dict[str, NoCasesError] = {}
     if not isinstance(path, Dataset | Chunks) and is_exported(path):
         for name, stored in stored_cases(local_path(path)).items():
             stored.narrow(split=split, **numbers)
-            games[name] = measured = _measure(model, stored, own)
-            measured.absent = absent_of(measured, model, plan, is_exported=True)
+            games[name] = _measure(model, stored, plan)
     else:
         selection = _selection_of(path, split)
         for number, source in enumerate(selection.sources):
@@ -101,9 +94,8 @@ def score(
                 chooser = Chooser(source, selection.indices(number), settings)
             except NoCasesError as error:
                 left_out[name] = error
-                continue
-            games[name] = measured = _measure(model, ChosenCases(chooser), own, None, chooser, plan)
-            measured.absent = absent_of(measured, model, plan)
+            else:
+                games[name] = _measure(model, ChosenCases(chooser), plan)
     if not games:
         raise UsageError("\n".join(map(str, left_out.values())))
     scores = Scores(result_of(games, [f"{name} is left out: {e}" for name, e in left_out.items()]))
@@ -113,73 +105,52 @@ def score(
 
 
 def score_files(cases: Path, predictions: Path) -> Scores:
-    games, model = {}, Model({}, batch_size=1)
-    for name, stored in stored_cases(cases).items():
-        games[name] = measured = _measure(model, stored, [], predictions / name)
-        measured.absent = absent_of(measured, model)
+    model = Model({}, {}, batch_size=1)
+    games = {
+        name: _measure(model, stored, files=predictions / name)
+        for name, stored in stored_cases(cases).items()
+    }
     return Scores(result_of(games))
 
 
 def _measure(
-    model: Model,
-    cases: ChosenCases | StoredCases,
-    own: list[Metric],
-    files: Path | None = None,
-    chooser: Chooser | None = None,
-    plan: bool = False,
+    model: Model, cases: ChosenCases | StoredCases, plan: bool = False, files: Path | None = None
 ) -> Measured:
     """Take each case through the model's functions, and add up what the metrics make of that."""
-    description, realism, places = cases.description, Realism(model, own), []
-    measured = Measured(description, METRICS | {metric.name: metric for metric in own})
-    predicted = functools.partial(rollouts.read_from, files) if files else rollouts.predicted
-
-    stream: rollouts.Stream = ((case, {}) for case in cases.recorded())
-    if model.has("infer_actions"):
-        stream = rollouts.inferred(model, stream, description, cases.clips())
-    if model.has("reconstruct"):
-        stream = rollouts.reconstructed(model, stream, description.horizon)
-    if model.has("predict") or files:
-        stream = predicted(model, stream, description.horizon)
-    inferred, given = [], {}
-    for case, outputs in stream:
+    description, realism = cases.description, Realism(model)
+    measured = Measured(description, METRICS | realism.metrics)
+    inferred, given_actions = [], {}
+    for case, outputs in rollouts.outputs_of(model, cases, files):
         inputs = inputs_of(case, outputs, description)
-        places.append((case.name, case.episode, case.step))
-        values = [value for prefix in inputs for value in values_of(inputs[prefix], prefix)]
-        measured.add("recorded", *places[-1], values)
-        realism.add(inputs)
-        if plan and (actions := outputs.get("actions", case.actions)) is not None:
-            given[Place(case.episode, case.step)] = actions[RECORDED]
+        for prefix, own in inputs.items():
+            measured.add("recorded", case.name, case.episode, case.step, values_of(own, prefix))
+        measured.samples.add(case, inputs[MODEL], description)
+        realism.add(case, inputs)
         if "actions" in outputs:
             inferred.append(Inferred.of(case, outputs["actions"][RECORDED]))
-        reconstructed = inputs.get(RECONSTRUCTION, {}).get("predicted")
-        shown = {} if reconstructed is None else {"reconstructed": reconstructed}
-        measured.samples.add(case, inputs[MODEL] | shown, description)
-    for place, values in zip(places, realism.values(), strict=False):
-        measured.add("recorded", *place, values)
-    to_latent = measure_latent_actions(model, inferred, chooser, measured) if inferred else None
-    if plan and chooser and model.has("predict"):
-        measure_planning(model, chooser, given, measured, to_latent)
-
+        if plan and (actions := outputs.get("actions", case.actions)) is not None:
+            given_actions[Place(case.episode, case.step)] = actions[RECORDED]
     if "branch_accuracy" in description.absent:  # Branches from before a failure don't count.
         measured.discard("branch_accuracy")
         measured.samples.branches = []
 
     # A case for a reward or an ending has no future to infer actions from.
-    if model.returned - {"frames"} and not model.has("infer_actions"):
-        stream = ((case, {}) for case in cases.events())
-        for case, outputs in predicted(model, stream, description.horizon):
-            values = list(values_of(inputs_of(case, outputs, description)[MODEL]))
+    if model.returned - {"frames"} and not inferred:
+        stream: rollouts.Stream = ((case, {}) for case in cases.events())
+        for case, outputs in rollouts.predicted(model, stream, description.horizon, files):
+            values = values_of(inputs_of(case, outputs, description)[MODEL])
             measured.add("event", case.name, case.episode, case.step, values)
+
+    realism.finish(measured)
+    chooser = cases.chooser if isinstance(cases, ChosenCases) else None
+    to_latent = measure_latent_actions(model, inferred, chooser, measured) if inferred else None
+    if plan and model.has("predict"):
+        if chooser:
+            measure_planning(model, chooser, given_actions, measured, to_latent)
+        else:
+            measured.missing["reached"] = _NO_GAME
+    measured.absent = absent_of(measured, model, plan)
     return measured
-
-
-def _unused(name: str) -> str:
-    """The name of a user's metric, if it can be an attribute of `Scores`."""
-    if not (isinstance(name, str) and name.isidentifier()):
-        raise UsageError(f"a metric's name should be a Python name, like 'lpips', not {name!r}")
-    if name in METRICS or name in RESERVED or name.startswith((COPY, "_")):
-        raise UsageError(f"scores already use a name like {name!r}; give that metric another")
-    return name
 
 
 def _selection_of(given: Location | Dataset | Chunks, split: str | None) -> Mixture:

@@ -48,6 +48,7 @@ def test_a_collection_has_a_folder_for_each_game(cli, tmp_path):
     result = json.loads(cli("score", tmp_path / "cases", tmp_path / "out", "--json").stdout)
     scores = dsbuild.score(copying, folder, **few)
     assert (result["figures"], result["cases_sha256"]) == (scores.as_dict(), scores.cases_sha256)
+    assert dsbuild.score(copying, tmp_path / "cases").as_dict() == scores.as_dict()
 
 
 @pytest.mark.parametrize("kind", ["adopted", "dropped tails", "selection"])

@@ -1,6 +1,7 @@
 """Tokenizers, latent-action models and users' own networks, whose right scores are known."""
 
 import itertools
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from tests.measuring.scoring.predictors import CONTEXT, HORIZON, SHORT, Game, co
 from tests.reading.samples import adopt
 
 procgen = pytest.mark.official_engine
+OLD_CASES = Path(__file__).parents[2] / "fixtures/cases_2_1"
 RESNET = "timm/resnet18.a1_in1k"
 FEW = SHORT | {"count": 4}
 
@@ -237,9 +239,14 @@ def test_no_futures_means_one_prediction_for_each_case(cases, tmp_path):
     assert sizes == [4, 4, 4]
 
 
+def test_a_dataset_is_not_taken_for_the_cases_that_lie_in_it(tmp_path):
+    adopt(tmp_path)
+    shutil.copytree(OLD_CASES, tmp_path / "cases")
+    assert dsbuild.score(copying, tmp_path, split="train", **FEW).count == 4
+
+
 def test_cases_that_an_earlier_release_exported_give_its_figures():
-    folder = Path(__file__).parents[2] / "fixtures/cases_2_1"
-    scores = dsbuild.score(lambda frames, _: frames[:, :1].repeat(3, axis=1), folder)
+    scores = dsbuild.score(lambda frames, _: frames[:, :1].repeat(3, axis=1), OLD_CASES)
     assert scores.cases_sha256.startswith("0f923267249f7b9c0388b9284430ec0f")
     figures = {"psnr/mean": 13.90885, "ssim/3": 0.409164, "copy_mse/1": 0.0273123}
     figures |= {"class_mse/agent": 0.046019, "changed_mse": 0.234057, "branch_accuracy": 0.5}
