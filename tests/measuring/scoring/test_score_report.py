@@ -138,4 +138,5 @@ def test_the_example_runs_in_miniature(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["world_model.py", *arguments])
     runpy.run_path(str(Path(__file__).parents[3] / "examples/world_model.py"), run_name="__main__")
     assert "branch accuracy (" in capsys.readouterr().out
+    assert "goals reached by chance" in (tmp_path / "score.html").read_text()
     assert "Branches from one context" in (tmp_path / "score.html").read_text()
