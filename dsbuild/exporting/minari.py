@@ -25,6 +25,9 @@ _BLOCK_BYTES = 1 << 18
 
 def _write(request: Request, split: Split) -> None:
     sources = request.splits[split].sources
+    for source in sources:
+        if not source.info.continuous:
+            source.require("action space", "exporting to minari")
     if can_replay := all(source.frozen.can_replay for source in sources):
         require_one_environment(sources)
     source = max(sources, key=lambda source: source.spec.length_limit)
@@ -99,7 +102,9 @@ def _write_steps(group: Any, number: int, index: int, episode: Episode) -> None:
 
 def _action_space(info: EnvInfo) -> dict[str, Any]:
     if info.continuous:
-        low, high = np.array([info.action_low, info.action_high], np.float32).tolist()
+        endless = np.full(info.action_shape, np.inf)
+        bounds = [info.action_low or -endless, info.action_high or endless]
+        low, high = np.array(bounds, np.float32).tolist()
         return _box("float32", info.action_shape, low, high)
     return {"type": "Discrete", "dtype": "int64", "start": 0, "n": info.num_actions}
 
@@ -126,5 +131,5 @@ FORMAT = Format(
     name="minari",
     description="a Minari dataset for each split",
     write=each_split(_write),
-    needs=["actions", "rewards", "action space"],
+    needs=["actions", "rewards"],
 )

@@ -77,12 +77,13 @@ def _read_from(path: Path, rows: Iterable[Arrays]) -> Iterator[Arrays]:
 
 
 def _joined(parts: Sequence[Clip]) -> Clip:
-    first = parts[0]
+    first = parts[0]  # A later part may have no step, and so not know the shape of an action.
+    steps = [first.steps, *(part.steps for part in parts[1:] if any(map(len, part.steps.values())))]
     return replace(
         first,
         files=tuple(dict.fromkeys(path for part in parts for path in part.files)),
         rows=itertools.chain(*(part.rows for part in parts)),
-        steps={name: np.concatenate([p.steps[name] for p in parts]) for name in first.steps},
+        steps={name: np.concatenate([one[name] for one in steps]) for name in first.steps},
         has_last_frame=parts[-1].has_last_frame,
     )
 

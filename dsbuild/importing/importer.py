@@ -13,7 +13,7 @@ from dsbuild.format.foreign import UNKNOWN_NAME
 from dsbuild.format.layout import LOGS, MANIFEST
 from dsbuild.importing import gen_dgrl, lapo, parquet, video
 from dsbuild.importing.interface import Clip, Format
-from dsbuild.importing.survey import Entry, Survey, survey_games
+from dsbuild.importing.survey import ADVICE, Entry, Survey, survey_games
 from dsbuild.locations.members import members_of
 from dsbuild.locations.publishing import publish_entries
 from dsbuild.locations.recognition import is_dataset
@@ -41,16 +41,18 @@ def import_files(source: Path, target: Path, format_name: str, flags: Mapping[st
     """Import, or go on with an import. `flags` are `Writer`'s fields, but `env` may list games."""
     env = flags.get("env", "all" if "distribution_mode" in flags else "")
     surveys = survey_games(source, target, FORMATS[format_name], env)
-    fields = {
-        game: _fields(survey, game, {**flags, "env": game if games.is_list(env) else env})
-        for game, survey in surveys.items()
-    }
+    folders = {game: target / game if len(surveys) > 1 else target for game in surveys}
+    fields = {}
+    for game, survey in surveys.items():
+        fields[game] = _fields(survey, game, {**flags, "env": game if games.is_list(env) else env})
+        if not env and is_dataset(Folder.at(folders[game])):
+            del fields[game]["env"]  # It is taken from there, like any flag that is left out.
     if len(surveys) > 1 and is_dataset(Folder.at(target)):
         raise UsageError(f"{target} is a dataset, which has one game; choose a new folder")
     total = sum(len(survey.entries) for survey in surveys.values())
     with open_bar("importing", total, "episodes") as bar, show_progress(False):
         for game, survey in surveys.items():
-            _write(survey, target / game if len(surveys) > 1 else target, fields[game], bar)
+            _write(survey, folders[game], fields[game], bar)
     members = members_of(target)
     publish_entries(members, {member.name: member.manifest for member in members})
 
@@ -71,6 +73,7 @@ def _fields(survey: Survey, game: str, flags: Mapping[str, Any]) -> dict[str, An
 
 
 def _write(survey: Survey, target: Path, fields: Mapping[str, Any], bar: Bar) -> None:
+    is_replayed = fields.get("env", "").lower() in games.MODES
     writer = Writer(target, **fields)
     try:
         stored = Counter(writer.num_episodes)
@@ -79,10 +82,12 @@ def _write(survey: Survey, target: Path, fields: Mapping[str, Any], bar: Bar) ->
         for entry, episode in zip(entries, survey.episodes(), strict=True):
             stored[entry.split] -= 1
             if stored[entry.split] < 0:
-                _add(writer, episode, entry.split, is_replayed=fields["env"].lower() in games.MODES)
+                _add(writer, episode, entry.split, is_replayed=is_replayed)
                 bar.advance()
     except BaseException as error:
         writer.suspend()
+        if isinstance(error, DataError):
+            raise DataError(f"{error}\n{ADVICE}") from error
         error.add_note("Run the same command again to go on.")
         raise
     writer.close()

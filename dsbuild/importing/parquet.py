@@ -26,54 +26,57 @@ def read(path: Path) -> Iterator[Clip]:
         return
     pq = import_extra("pyarrow.parquet", extra="parquet", purpose="importing parquet")
     schema = pq.read_schema(path)
-    names, is_ours = schema.names, "is_last" in schema.names
-    ends = ["is_last"] if is_ours else [name for name in _ENDS if name in names]
+    names = schema.names
+    is_ours = "is_last" in names or {"episode_index", "step", "level_seed", "policy"} <= {*names}
+    ends = ["is_last"] if "is_last" in names else [name for name in _ENDS if name in names]
     if "observation" not in names or not ends:
         raise ValueError(f"it needs observation and terminated, and has {', '.join(names)}")
 
-    def batches(wanted: Sequence[str], size: int) -> Iterator[Arrays]:
+    def batches(wanted: Sequence[str], size: int) -> Iterator[Any]:
         with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             present = [name for name in names if name in wanted]
-            for batch in file.iter_batches(size, columns=present, use_threads=False):
-                yield {name: _array(name, batch[name]) for name in present}
+            yield from file.iter_batches(size, columns=present, use_threads=False)
 
     notes = json.loads((schema.metadata or {}).get(b"dsbuild", "{}"))
     columns = ["observation", *notes.get("columns", ())]
     if unused := set(names).difference(columns, _STEPS, _LABELS, _ENDS, _PLACES):
         warnings.warn(printable(f"left out the columns {', '.join(sorted(unused))}"), stacklevel=1)
     rows = Cursor(
-        dict(zip(batch, row, strict=True))
+        dict(zip(columns, row, strict=True))
         for batch in batches(columns, 16)
-        for row in zip(*batch.values(), strict=True)
+        for row in zip(*(_array(batch, name) for name in columns), strict=True)
     )
     offset = 0
     for batch in batches([*_STEPS, *_LABELS, *ends, "step"], 16_384):
-        is_end = np.any([batch[name] for name in ends], axis=0)
+        is_end = np.any([_array(batch, name) for name in ends], axis=0)
+        if is_ours and "is_last" not in names:  # Up to release 2.1, a null marked the last row.
+            is_end = np.asarray(batch["action"].is_null())
         for start, stop in runs(is_end):
-            if is_ours and (np.diff(batch["step"][start:stop]) != 1).any():
+            if is_ours and (np.diff(_array(batch[start:stop], "step")) != 1).any():
                 raise ValueError(f"rows are missing or out of order after row {offset + start:,}")
             has_last_frame = bool(is_ours and is_end[stop - 1])
-            steps = slice(start, stop - has_last_frame)
+            steps = batch[start : stop - has_last_frame]
             yield Clip(
                 files=(path,),
                 rows=map(_decoded, rows.between(offset + start, offset + stop)),
-                steps={new: batch[old][steps] for old, new in _STEPS.items() if old in batch},
+                steps={new: _array(steps, old) for old, new in _STEPS.items() if old in names},
                 has_last_frame=has_last_frame,
                 goes_on=not is_end[stop - 1],
-                labels={name: batch[name].item(start) for name in _LABELS if name in batch},
+                labels={name: batch[name][start].as_py() for name in _LABELS if name in names},
                 notes=notes if is_ours else None,
             )
-        offset += len(is_end)
+        offset += len(batch)
 
 
-def _array(name: str, column: Any) -> NDArray[Any]:
-    """An Arrow array, with a further axis for each list."""
-    if column.null_count:
+def _array(batch: Any, name: str) -> NDArray[Any]:
+    """A column, with a further axis for each list."""
+    items, shape = batch[name], [len(batch)]
+    while not items.null_count and hasattr(items, "value_lengths"):
+        shape.append(len(items[0]) if len(items) else 0)
+        items = items.flatten()
+    if items.null_count:
         raise ValueError(f"the column {name} has a gap")
-    if not hasattr(column, "value_lengths"):
-        return np.asarray(column.to_numpy(zero_copy_only=False))
-    items = _array(name, column.flatten())
-    return items.reshape(len(column), len(column[0]), *items.shape[1:])
+    return np.asarray(items.to_numpy(zero_copy_only=False)).reshape(shape)
 
 
 def _decoded(row: dict[str, Any]) -> Arrays:

@@ -18,6 +18,7 @@ from dsbuild.system.bar import Bar, open_bar
 from dsbuild.system.errors import DataError, UsageError, printable
 from dsbuild.system.files import sha256_of
 
+ADVICE = "Check --format. Mend a damaged file or move it away, and run the command again."
 _TOTALS = {split: Spec().total_episodes(split) for split in SPLITS}
 _SHARES = [(split, _TOTALS[split] / sum(_TOTALS.values())) for split in SPLITS[1:]]
 """The parts of a default build that are held out."""
@@ -58,7 +59,8 @@ class Survey:
             self._has_splits |= bool(split)
             self.frame_sizes.setdefault(episode.frame_size, first)
             self.notes = self.notes or episode.notes
-            if (actions := episode.steps.get("actions")) is not None and actions.dtype.kind in "iu":
+            actions = episode.steps.get("actions")
+            if actions is not None and actions.ndim == 1 and actions.dtype.kind in "iu":
                 self.num_actions = max(self.num_actions, int(actions.max(initial=0)) + 1)
 
     def episodes(self) -> Iterator[Clip]:
@@ -101,8 +103,7 @@ def survey_games(source: Path, target: Path, read: Format, env: str) -> dict[str
     with open_bar("listing", len(files), "files") as bar:
         surveys = {game: Survey(own, source, read, bar) for game, own in by_game.items()}
     if problems := [problem for survey in surveys.values() for problem in survey.problems]:
-        advice = "Check --format. Mend a damaged file or move it away, and run the command again."
-        raise DataError("\n".join([*problems, advice]))
+        raise DataError("\n".join([*problems, ADVICE]))
     used = {path for survey in surveys.values() for path in survey.hashes}
     if others := [str(path) for path in files if path not in used and path.name not in HUB_FILES]:
         problem = f"left out, since they are not in this format: {', '.join(others)}"

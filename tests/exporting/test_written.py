@@ -59,3 +59,12 @@ def test_a_new_dataset_has_the_same_episodes(kind, written, export):
         assert (episode.text, episode.columns["speed"].tolist()) == (TEXTS[seed], [1, 2, seed])
         steps = {key: STEPS[kind][key] for key in ("actions", "rewards") if STEPS[kind]}
         assert {key: values.tolist() for key, values in episode.steps.items()} == steps
+
+
+@pytest.mark.extras
+def test_minari_takes_actions_without_bounds(written, export, monkeypatch):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(export(written / "continuous", "minari")))
+    dataset = minari.load_dataset("train-v0")
+    assert dataset.action_space.low.tolist() == [-np.inf] * 2
+    assert dataset[0].actions.tolist() == STEPS["continuous"]["actions"]

@@ -32,6 +32,7 @@ def test_no_episode_ends_on_the_next_level(run_import, tmp_path):
 def test_an_episode_that_does_not_replay_is_kept_and_counted(run_import, tmp_path):
     printed = run_import(DODGEBALL, "gen_dgrl", "--env=dodgeball", "--distribution-mode=easy")
     assert "1 of 3 episodes did not replay" in printed
+    assert "1 of 3" in run_import(DODGEBALL, "gen_dgrl")  # The folder supplies the flags.
     for episode in episodes(tmp_path / "new"):
         frames = observations(episode.level_seed)
         assert_array_equal(episode.frames[:-1], frames[:-1])

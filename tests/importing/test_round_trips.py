@@ -1,6 +1,8 @@
 """An export, imported again."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -36,7 +38,8 @@ def round_trip(run_import, tmp_path):
 @pytest.mark.parametrize(
     ("game", "name"),
     [
-        *((STATIC, name) for name in FORMATS if name != "lapo"),
+        (STATIC, "parquet"),
+        *(pytest.param(STATIC, name, marks=pytest.mark.extras) for name in ("gen_dgrl", "mp4")),
         *(pytest.param(COINRUN, name, marks=pytest.mark.extras) for name in FORMATS),
     ],
 )
@@ -105,3 +108,18 @@ def test_a_replay_draws_as_the_export_did(round_trip):
     redrawn = dsbuild.open(new, replay=True, ground_truth="mask")["train"].episodes()
     for ours, true in zip(redrawn, episodes(old), strict=True):
         assert_array_equal(ours.mask, true.mask)
+
+
+def test_a_last_row_may_be_marked_by_a_null_and_have_a_file_of_its_own(run_import, tmp_path):
+    out = dsbuild.export(built(STATIC), tmp_path / "out", format="parquet", split="val")
+    true = played(STATIC, "val")[0]
+    rows = pq.read_table(out / "val")[: len(true.frames)].drop_columns("is_last")
+    actions = pa.array([*true.actions.tolist(), None], rows["action"].type)
+    rows = rows.set_column(rows.column_names.index("action"), "action", actions)
+    (folder := tmp_path / "theirs").mkdir()
+    pq.write_table(rows[:-1], folder / "part-0.parquet")
+    pq.write_table(rows[-1:], folder / "part-1.parquet")
+    run_import(folder, "parquet")
+    [episode] = episodes(tmp_path / "new")
+    assert_array_equal(episode.frames, true.frames)
+    assert_array_equal(episode.actions, true.actions)
