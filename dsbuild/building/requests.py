@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 from dsbuild.building.freeze import policy_origin
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
-from dsbuild.format.layout import LOGS, SPEC
+from dsbuild.format.layout import SPEC
 from dsbuild.locations.advice import last_seen_policies, required_flags
 from dsbuild.locations.members import Member, Members
+from dsbuild.locations.recognition import require_empty
 from dsbuild.spec import GYMNASIUM_PREFIX, Spec, games
 from dsbuild.spec.model import OTHER_TOTAL
 from dsbuild.spec.recipe import Recipe, given_fields, overridden, read_recipe
@@ -62,7 +63,7 @@ def _requests_for_games(
         raise UsageError(f"{folder} holds a single dataset, so a list of games needs a new folder")
     present = members.by_name if members.is_collection else {}
     if not present:
-        _require_empty(folder, folder.storage.names_in(), also_allowed=games.MODES)
+        require_empty(folder, folder.storage.names_in(), also_allowed=games.MODES)
     if env is None:
         members.require_whole_start()
 
@@ -108,7 +109,7 @@ def is_started(member: Member) -> bool:
     with contextlib.suppress(DataError):
         if member.own_manifest and member.own_manifest.lacks_receipts:
             return True
-    _require_empty(folder, names)
+    require_empty(folder, names)
     return False
 
 
@@ -120,19 +121,6 @@ def require_follows_spec(folder: Folder, frozen: FrozenSpec, doing: str) -> None
             f"{folder} can't be built again, and can't be extended: its episodes are listed, and "
             "its spec would draw other ones.\nTo have them again, copy it or export it again. To "
             "have more, build another dataset, and merge the two with `dsbuild export`."
-        )
-
-
-def _require_empty(folder: Folder, names: Iterable[str], also_allowed: Iterable[str] = ()) -> None:
-    """Raises unless a folder with these names in it can be built in."""
-    if folder.storage.exists("") and not folder.storage.is_folder():
-        raise UsageError(f"{folder} is a file, not a folder")
-    allowed = {LOGS, "lost+found", *also_allowed}
-    if others := [name for name in names if name not in allowed and name[0] != "."]:
-        raise UsageError(
-            f"{folder} is not a dsbuild dataset, and holds other files: "
-            f"{', '.join(others if len(others) <= 3 else [*others[:3], '...'])}\n"
-            "Choose a new or empty folder."
         )
 
 

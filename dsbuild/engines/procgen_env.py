@@ -107,6 +107,12 @@ class ProcgenEnv(gymnasium.Env[Frames, np.int64], EzPickle):
             self._engine.close()
         self._engine = None
 
+    @property
+    def replay_fields(self) -> dict[str, Any]:
+        """The fields of a spec that draws the same frames."""
+        drawing = {"env_options", "render_size", "antialias", "resize"}
+        return self._spec.model_dump(include={"env", "engine", "distribution_mode", *drawing})
+
     def get_action_meanings(self) -> list[str]:
         return [name.upper() for name in self._info.action_names]
 

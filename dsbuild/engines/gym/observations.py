@@ -61,7 +61,7 @@ class Observable:
     def find(self, roots: Mapping[str, Any]) -> Any:
         return functools.reduce(operator.getitem, self.path, roots)
 
-    def to_bytes(self, roots: Mapping[str, Any]) -> bytes:
+    def value(self, roots: Mapping[str, Any]) -> NDArray[Any]:
         """Its value in its column's type and shape."""
         example = self.example
         assert example is not None
@@ -74,7 +74,7 @@ class Observable:
                 f"its {self.name} is {value!r:.100}, which doesn't fit a column of {example.dtype} "
                 f"and shape {example.shape}. Register a wrapper that gives it one type and shape."
             )
-        return stored.tobytes()
+        return stored
 
     def _find_entry(self, info: Any) -> Any:
         """Its value, or None if a dict on the way to it lacks it or is a placeholder."""

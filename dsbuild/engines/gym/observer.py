@@ -81,7 +81,7 @@ class Observer:
     ) -> tuple[NDArray[Any], bytes]:
         """The picture as the environment gave it, and the items of `columns`, one after another."""
         roots = {STATE: observation, INFO: info, RENDER: env.render() if self.renders else None}
-        kept = b"".join([part.to_bytes(roots) for part in self._kept])
+        kept = b"".join([part.value(roots).tobytes() for part in self._kept])
         return np.asarray(self.shown.find(roots)), kept
 
     def text_in(self, observation: Any) -> str:

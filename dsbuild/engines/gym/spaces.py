@@ -5,8 +5,10 @@ to read it. An action is stored as an index or as a flat vector.
 """
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import gymnasium
@@ -14,6 +16,7 @@ import numpy as np
 from gymnasium import spaces
 
 from dsbuild.spec.environment import Action, Frames
+from dsbuild.system.arrays import as_numpy
 
 _CHANNELS = (1, 3)
 
@@ -121,6 +124,26 @@ def action_decoder(space: spaces.Space[Any]) -> Callable[[Action], Any]:
     return lambda index: (
         np.array(np.unravel_index(int(index), sizes), space.dtype).reshape(space.shape) + start
     )
+
+
+def action_encoder(space: spaces.Space[Any]) -> Callable[[Any], Action]:
+    """The reverse of `action_decoder`."""
+    if isinstance(space, spaces.Discrete):
+        return lambda action: int(as_numpy(action).item() - space.start)
+    if isinstance(space, spaces.Box):
+        return partial(_within_bounds, *np.array([space.low.flat, space.high.flat], np.float32))
+    assert isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary)
+    sizes, start = _component_sizes(space), np.ravel(getattr(space, "start", 0))
+    return lambda action: int(
+        np.ravel_multi_index(tuple(as_numpy(action).astype(int).ravel() - start), sizes)
+    )
+
+
+def _within_bounds(low: Any, high: Any, action: Any) -> Action:
+    vector = as_numpy(action).astype(np.float32).ravel()
+    if np.any((vector < low) | (vector > high)):
+        warnings.warn("actions beyond their space's bounds are stored clipped", stacklevel=1)
+    return np.asarray(vector.clip(low, high))
 
 
 def _component_sizes(space: spaces.MultiDiscrete | spaces.MultiBinary) -> list[int]:

@@ -1,0 +1,203 @@
+"""`RecordEpisodes` stores what a user's own loop plays, as a build would have stored it."""
+
+import gc
+import subprocess
+import sys
+import tracemalloc
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+import dsbuild
+from dsbuild.building.recording import RecordEpisodes
+from tests.engines.robot import ROBOT, Robot
+from tests.engines.toys import Toy, picture
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def episodes_of(folders, split="train"):
+    return list(dsbuild.open(folders)[split].episodes())
+
+
+def play(env, seed, action=0, steps=1000):
+    """The observations of an episode, or of its first steps."""
+    seen = [env.reset(seed=seed)[0]]
+    for _ in range(steps):
+        observation, _, terminated, truncated, _ = env.step(action)
+        seen.append(observation)
+        if terminated or truncated:
+            break
+    return seen
+
+
+def test_it_stores_what_a_build_stores(tmp_path):
+    names = "observation,image,wrist/left,render,goal,info.success,info.distance"
+    sizes = {"total_episodes_train": 2, "total_episodes_val": 0, "total_episodes_test": 0}
+    dsbuild.build(sizes | {"env": ROBOT, "observations": names}, tmp_path / "built", jobs=1)
+    with RecordEpisodes(Robot("rgb_array"), tmp_path / "recorded", observations=names) as env:
+        for built in episodes_of(tmp_path / "built"):
+            env.reset(seed=built.level_seed)
+            for action in built.actions:
+                env.step(action - 1)
+    both = episodes_of(tmp_path / "built"), episodes_of(tmp_path / "recorded")
+    for built, recorded in zip(*both, strict=True):
+        assert (recorded.text, recorded.outcome) == ("go", built.outcome)
+        assert recorded.columns.keys() == built.columns.keys()
+        found = {"frames": recorded.frames, **recorded.steps, **recorded.columns}
+        for name, values in {"frames": built.frames, **built.steps, **built.columns}.items():
+            np.testing.assert_array_equal(found[name], values, name, strict=True)
+    assert dsbuild.validate(tmp_path / "recorded", depth="records", jobs=1).ok
+
+
+def test_an_episode_that_a_reset_or_a_close_interrupts_is_cut(tmp_path):
+    fields = {"split": "val", "policy": "mine", "chunk_size": 4}
+    with RecordEpisodes(Toy("channels_first"), tmp_path, **fields) as env:
+        for seed, steps in enumerate([2, 0, 1000, 3]):
+            play(env, seed, steps=steps)
+    found = episodes_of(tmp_path, "val")
+    assert [(e.length, e.outcome) for e in found] == [(2, "cut"), (7, "failure"), (3, "cut")]
+    np.testing.assert_array_equal(found[2].frames, [picture(3, step) for step in range(4)])
+    assert found[0].policy == "mine" and dsbuild.open(tmp_path).manifest.spec.chunk_size == 4
+
+
+@pytest.mark.parametrize(
+    ("actions", "given", "stored"),
+    [
+        ("multi", [1, 12], 5),
+        ("buttons", [1, 1, 0], 6),
+        ("matrix", [[0.1, 0], [0, -0.1]], [0.1, 0, 0, -0.1]),
+    ],
+)
+def test_actions_are_stored_as_they_were_given(tmp_path, actions, given, stored):
+    toy = Toy(actions=actions, flaw="edits_its_action")
+    with RecordEpisodes(toy, tmp_path) as env:
+        play(env, 0, np.array(given, toy.action_space.dtype), steps=1)
+    np.testing.assert_allclose(episodes_of(tmp_path)[0].actions, [stored])
+
+
+@pytest.mark.extras
+def test_it_changes_neither_the_observations_nor_the_randomness(tmp_path):
+    make = partial(gymnasium.make, "FrozenLake-v1", render_mode="rgb_array")
+    with (
+        RecordEpisodes(make(), tmp_path, observations="render", resize="8x8") as env,
+        make() as plain,
+    ):
+        for seed in (3, None):
+            assert play(env, seed, action=1) == play(plain, seed, action=1)
+        assert env.np_random.random() == plain.np_random.random()
+
+
+def test_our_own_games_get_their_levels_and_can_be_played_again(tmp_path):
+    options = {"distribution_mode": "easy", "use_backgrounds": False, "resize": "32x32"}
+    game = RecordEpisodes(gymnasium.make("dsbuild/coinrun-v0", **options), tmp_path)
+    with gymnasium.wrappers.GrayscaleObservation(game) as env:
+        play(env, 7, action=7, steps=60)
+        level = env.reset()[1]["level_seed"]
+        env.step(7)
+    assert [episode.level_seed for episode in episodes_of(tmp_path)] == [7, level]
+    assert dsbuild.validate(tmp_path, depth="replay", jobs=1).ok
+    assert dsbuild.open(tmp_path, replay=True)["train"].episodes()[1].frames.shape == (2, 32, 32, 3)
+
+
+class SeededToy(Toy):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=self._seed + 7 if seed is None else seed)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize(
+    "vector", [SyncVectorEnv, pytest.param(AsyncVectorEnv, marks=pytest.mark.extras)]
+)
+def test_each_of_a_vectors_environments_fills_its_folder(tmp_path, vector, mode):
+    folders = [tmp_path / "0", tmp_path / "1"]
+    envs = vector(
+        [lambda f=f: RecordEpisodes(SeededToy(), f) for f in folders], autoreset_mode=mode
+    )
+    envs.reset(seed=[0, 1])
+    for _ in range(9):
+        terminated = envs.step(np.array([1, 2]))[2]
+        if mode is AutoresetMode.DISABLED and terminated.any():
+            envs.reset(options={"reset_mask": terminated})
+    envs.close()
+    spent = mode is AutoresetMode.NEXT_STEP
+    for episode, (seed, length) in zip(
+        episodes_of(folders), [(0, 5), (7, 4 - spent), (1, 6), (8, 3 - spent)], strict=True
+    ):
+        np.testing.assert_array_equal(episode.frames, [picture(seed, t) for t in range(length + 1)])
+        assert episode.outcome == ("failure" if seed < 7 else "cut")
+        assert episode.actions.tolist() == [1 + seed % 7] * length
+
+
+def test_a_wrapper_that_is_dropped_loses_nothing_and_the_next_appends(tmp_path):
+    for _ in range(2):
+        play(RecordEpisodes(Toy(), tmp_path), 0, steps=2)
+        gc.collect()
+    assert [episode.length for episode in episodes_of(tmp_path)] == [2, 2]
+
+
+@pytest.mark.extras
+def test_a_program_that_never_closes_loses_nothing(tmp_path):
+    script = """
+import sys, gymnasium
+from dsbuild.building.recording import RecordEpisodes
+from tests.engines.toys import Toy
+make = lambda name: RecordEpisodes(Toy(), f"{sys.argv[1]}/{name}")
+env, envs = make("own"), gymnasium.vector.AsyncVectorEnv([lambda: make("forked")])
+env.reset(seed=0), [env.step(0) for _ in range(5)], env.reset(seed=0), env.step(0)
+envs.reset(seed=0), envs.step([0]), envs.step([0])
+raise KeyError("the training failed")
+"""
+    ended = subprocess.run(
+        [sys.executable, "-c", script, tmp_path], capture_output=True, text=True, timeout=120
+    )
+    assert ended.stderr.count("Traceback") == 1, ended.stderr
+    assert [e.length for e in episodes_of([tmp_path / "own", tmp_path / "forked"])] == [5, 1, 2]
+
+
+@pytest.mark.extras
+def test_a_long_episode_need_not_fit_in_memory(tmp_path):
+    class Endless(gymnasium.Env):
+        action_space = gymnasium.spaces.Discrete(1)
+        observation_space = gymnasium.spaces.Box(0, 255, (512, 512, 3), np.uint8)
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros((512, 512, 3), np.uint8), {}
+
+        def step(self, action):
+            return self.reset()[0], 0, False, False, {}
+
+    tracemalloc.start()
+    with RecordEpisodes(Endless(), tmp_path, chunk_size=8) as env:
+        env.reset()
+        for _ in range(500):
+            env.step(0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert episodes_of(tmp_path)[0].length == 500 and peak < 500 * 512 * 512 * 3 / 2
+
+
+@pytest.mark.parametrize(
+    ("env", "arguments", "message"),
+    [
+        (Toy("vector", renders="rgb"), {}, "not made with render_mode='rgb_array'"),
+        (Toy(actions="tuple"), {}, "Toy can't be recorded: its actions are Tuple"),
+        (Toy(), {"observations": "state,info.is_sucess"}, "did you mean info.is_success"),
+        (Toy(), {"split": "tset"}, "did you mean test"),
+        (Toy(), {"chunksize": 4}, "did you mean chunk_size"),
+        (SyncVectorEnv([Toy]), {}, "wrap each of its environments"),
+    ],
+)
+def test_what_cannot_be_recorded_is_named(tmp_path, env, arguments, message):
+    with pytest.raises(dsbuild.UsageError, match=message):
+        play(RecordEpisodes(env, tmp_path, **arguments), 0)
+
+
+def test_two_environments_cannot_share_a_folder(tmp_path):
+    envs = SyncVectorEnv([lambda: RecordEpisodes(Toy(), tmp_path)] * 2)
+    with pytest.raises(dsbuild.UsageError, match="give each its own folder"):
+        envs.reset(seed=0)
+    envs.close()
