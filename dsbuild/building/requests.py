@@ -115,6 +115,11 @@ def is_started(member: Member) -> bool:
 
 def require_follows_spec(folder: Folder, frozen: FrozenSpec, doing: str) -> None:
     """Raises unless workers can play the dataset's episodes, or more of them, from its spec."""
+    if frozen.provenance.written:
+        raise UsageError(
+            f"{doing} {folder} is not possible: its episodes were written, and don't follow from "
+            "a spec.\nTo go on with it, open a `dsbuild.Writer` there, or repeat its import."
+        )
     frozen.spec.capabilities.require("play", f"{doing} {folder}")
     if not frozen.follows_spec:
         raise UsageError(

@@ -115,6 +115,7 @@ def test_the_command_line_and_clusters_say_why_they_cannot_go_on(cli, half_built
     assert "<Network.play> was a function" in refused.stderr and "cluster" in refused.stderr
 
 
+@pytest.mark.extras
 def test_a_model_with_its_own_generator_is_never_continued_in_silence(tmp_path):
     def sample(frames, rng=np.random.default_rng(0)):  # noqa: B008
         return rng.integers(2, size=len(frames))

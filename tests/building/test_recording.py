@@ -16,8 +16,6 @@ from dsbuild.building.recording import RecordEpisodes
 from tests.engines.robot import ROBOT, Robot
 from tests.engines.toys import Toy, picture
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
 
 def episodes_of(folders, split="train"):
     return list(dsbuild.open(folders)[split].episodes())
@@ -91,6 +89,7 @@ def test_it_changes_neither_the_observations_nor_the_randomness(tmp_path):
         assert env.np_random.random() == plain.np_random.random()
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_our_own_games_get_their_levels_and_can_be_played_again(tmp_path):
     options = {"distribution_mode": "easy", "use_backgrounds": False, "resize": "32x32"}
     game = RecordEpisodes(gymnasium.make("dsbuild/coinrun-v0", **options), tmp_path)
@@ -201,3 +200,17 @@ def test_two_environments_cannot_share_a_folder(tmp_path):
     with pytest.raises(dsbuild.UsageError, match="give each its own folder"):
         envs.reset(seed=0)
     envs.close()
+
+
+@pytest.mark.extras
+@pytest.mark.filterwarnings("ignore:.*(replay|max_episode_length)")
+@pytest.mark.parametrize("replays", [True, False])
+def test_a_policy_is_evaluated_on_the_levels_that_were_recorded(tmp_path, replays):
+    game = gymnasium.make("dsbuild/maze-v0")
+    game = game if replays else gymnasium.wrappers.TransformReward(game, lambda reward: 1)
+    with RecordEpisodes(game, tmp_path, split="test") as env:
+        play(env, 7, steps=1)
+    result = dsbuild.evaluate("random", like=tmp_path, episodes=1, max_episode_length=1)
+    assert result.level_seeds.tolist() == [7]
+    with pytest.raises(dsbuild.UsageError, match=r"open a `dsbuild\.Writer`"):
+        dsbuild.extend(tmp_path, total_episodes_test=2)

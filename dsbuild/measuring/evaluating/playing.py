@@ -25,7 +25,7 @@ from dsbuild.reading.dataset import Dataset, selections_of
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec import Spec, games
 from dsbuild.spec.environment import Frames
-from dsbuild.spec.episode import SPLITS, Split
+from dsbuild.spec.episode import NO_LEVEL, SPLITS, Split
 from dsbuild.spec.model import USUAL_LENGTH_LIMIT
 from dsbuild.spec.recipe import given_fields, overridden, read_recipe
 from dsbuild.system.arguments import known, whole_number
@@ -174,9 +174,10 @@ def _stored_levels(source: Source, episodes: int) -> list[int] | None:
     """
     manifest, split = source.manifest, source.split
     is_named = manifest.spec.levels_train or manifest.spec.num_levels_train
-    if not manifest.provenance.sources and (split != "train" or is_named):
+    if not manifest.provenance.is_listed and (split != "train" or is_named):
         return None
-    if not (stored := source.labels["level_seed"].tolist()):
+    levels = source.labels["level_seed"]
+    if not (stored := levels[levels != NO_LEVEL].tolist()):
         raise UsageError(f"the dataset has no {split} episode to take levels from; name the levels")
     return list(dict.fromkeys(stored))[:episodes]
 
@@ -213,6 +214,8 @@ def _in_dataset(like: str | os.PathLike[str] | Dataset, env: Any) -> Iterator[_G
         if game not in datasets:
             raise UsageError(f"the dataset has no {game}; {suggest(game, datasets)}")
         spec = datasets[game]["train"].spec
+        if spec.game and not spec.capabilities.can("play"):  # Only its episodes don't replay.
+            spec = spec.model_copy(update={"engine": None})
         spec.capabilities.require("play", "evaluating a policy")
         if not named and (flags := required_flags(spec, [])):
             raise UsageError(
