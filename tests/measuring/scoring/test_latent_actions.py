@@ -2,6 +2,9 @@
 
 import collections
 import functools
+import runpy
+import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -263,3 +266,15 @@ def test_the_probe_is_the_logistic_regression_that_scipy_finds():
     best = logits(optimize.minimize(loss, np.zeros(28)).x).argmax(axis=1)
     assert 0.5 < np.mean(best == actions) < 0.9
     assert_array_equal(fit_probe(vectors, actions)(vectors), best)
+
+
+@procgen
+@pytest.mark.extras
+def test_the_example_runs_in_miniature(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("torch")
+    arguments = "--folder", str(tmp_path), "--episodes", "6", "--steps", "5", "--count", "4"
+    monkeypatch.setattr(sys, "argv", ["latent_actions.py", *arguments])
+    example = Path(__file__).parents[3] / "examples/latent_actions.py"
+    runpy.run_path(str(example), run_name="__main__")
+    assert "effect accuracy" in capsys.readouterr().out
+    assert "Latent codes against true actions" in (tmp_path / "score.html").read_text()
