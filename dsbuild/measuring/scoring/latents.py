@@ -14,9 +14,10 @@ import numpy as np
 
 from dsbuild.measuring.cases.case import RECORDED, Case
 from dsbuild.measuring.cases.choosing import Chooser, NoCasesError, Place
+from dsbuild.measuring.scoring import probe
 from dsbuild.measuring.scoring.metrics import LATENTS, Inputs, Ratio, metric, values_of
 from dsbuild.measuring.scoring.model import Model
-from dsbuild.measuring.scoring.probe import Array, Probe, are_codes, crosstab, fit_probe, typical
+from dsbuild.measuring.scoring.probe import Array, Probe
 from dsbuild.measuring.scoring.results import Measured
 from dsbuild.measuring.scoring.values import Codes
 from dsbuild.reading.episodes import Episode
@@ -80,7 +81,7 @@ def measure_latent_actions(
     names, places = measured.description.action_names, [case.place for case in cases]
     latents = np.array([case.latents for case in cases])
     actions = np.array([case.actions for case in cases if case.actions is not None])
-    if is_discrete := not actions.size or are_codes(actions[0]):
+    if is_discrete := not actions.size or probe.are_codes(actions[0]):
         measured.unasked.add("action_r2")
     else:
         measured.missing["actions"] = "the actions are not discrete, so see action_r2"
@@ -97,8 +98,10 @@ def measure_latent_actions(
         measured.missing |= dict.fromkeys(["guesses", "blind_guesses"], str(error))
         return None
 
-    guesses = fit_probe(train_latents, train_actions)(latents)
-    blind = fit_probe(np.zeros(len(train_actions)), train_actions)(np.zeros(actions.shape[:2]))
+    blind = probe.fit(np.zeros(len(train_actions)), train_actions)(np.zeros(actions.shape[:2]))
+    # A probe of noise names any actions, and by luck their effects may be above chance.
+    is_noise = is_discrete and not probe.is_informative(train_latents, train_actions)
+    guesses = blind if is_noise else probe.fit(train_latents, train_actions)(latents)
     columns: Inputs = {"guesses": guesses, "blind_guesses": blind}
     columns["actions" if is_discrete else "vectors"] = actions
     if is_discrete:
@@ -113,7 +116,7 @@ def measure_latent_actions(
     for number, case in enumerate(cases):
         inputs = {key: rows[number] for key, rows in columns.items()}
         measured.add("recorded", case.name, *case.place, values_of(inputs))
-    return typical(train_latents, train_actions) if is_discrete else None
+    return probe.typical(train_latents, train_actions) if is_discrete else None
 
 
 def _train_steps(model: Model, scored: Chooser, taken: Sequence[Place]) -> tuple[Array, Actions]:
@@ -162,6 +165,6 @@ def _table(
     def named(action: int) -> str:
         return names[action] if names else str(action)
 
-    rows, columns, counts = crosstab(codes.ravel(), actions.ravel())
+    rows, columns, counts = probe.crosstab(codes.ravel(), actions.ravel())
     labels = [f"as {named(row)}" if are_guesses else str(row) for row in rows]
     return Codes(labels, list(map(named, columns)), counts.tolist())

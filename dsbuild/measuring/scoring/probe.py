@@ -1,5 +1,6 @@
 """Reading real actions from latent ones: codes by a mapping, and vectors by a linear probe."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -12,7 +13,7 @@ Probe: TypeAlias = Callable[[Array], Array]
 _ITERATIONS = 300
 
 
-def fit_probe(inputs: Array, targets: Array) -> Probe:
+def fit(inputs: Array, targets: Array) -> Probe:
     """A function from inputs to targets. Each of the two is `(N,)` codes or `(N, D)` vectors.
 
     It gives the likeliest code, or the expected vector.
@@ -25,13 +26,24 @@ def fit_probe(inputs: Array, targets: Array) -> Probe:
     return lambda new: codes[odds(new).argmax(axis=-1)]
 
 
+def is_informative(latents: Array, actions: Array) -> bool:
+    """Whether a probe clearly beats the commonest action on steps that it was not fitted on."""
+    fitted = math.ceil(len(actions) * 3 / 4)
+    right, blind = (
+        fit(inputs[:fitted], actions[:fitted])(inputs[fitted:]) == actions[fitted:]
+        for inputs in (latents, np.zeros(len(actions)))
+    )
+    wins, losses = int(np.sum(right & ~blind)), int(np.sum(blind & ~right))
+    return wins - losses >= 3 * math.sqrt(2 * losses)  # standard deviations, if it is all luck
+
+
 def typical(latents: Array, actions: Array) -> Probe:
     """A function from discrete actions to their mean vector, or to the code that is most theirs."""
     if latents.ndim > 1:
-        return fit_probe(actions, latents)
+        return fit(actions, latents)
     # An action's commonest code may be one that all share, such as that for running into a wall.
     codes, seen, counts = crosstab(latents, actions)
-    return fit_probe(seen, codes[np.argmax(counts**2 / counts.sum(axis=1, keepdims=True), axis=0)])
+    return fit(seen, codes[np.argmax(counts**2 / counts.sum(axis=1, keepdims=True), axis=0)])
 
 
 def are_codes(array: Array) -> bool:
@@ -61,7 +73,7 @@ def _linear(vectors: Array, targets: Array, solve: Callable[[Array, Array, Array
     spread = np.where(np.ptp(vectors, axis=0), vectors.std(axis=0, dtype=np.float64), np.inf)
 
     def with_bias(some: Array) -> Array:
-        return np.insert((some - mean) / spread, 0, 1, axis=-1)
+        return np.insert(np.asarray((some - mean) / spread), 0, 1, axis=-1)
 
     weights = solve(with_bias(vectors), targets, np.diag([0.0] + [1.0] * len(mean)))
     return lambda new: with_bias(new) @ weights

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dsbuild
-from dsbuild.measuring.scoring.probe import fit_probe, typical
+from dsbuild.measuring.scoring.probe import fit, is_informative, typical
 from tests.reading.samples import STATIC, adopt, built
 
 procgen = pytest.mark.official_engine
@@ -142,15 +142,26 @@ def test_actions_that_do_the_same_need_not_be_told_apart():
 
 
 @procgen
-@pytest.mark.parametrize("shape", [(), (300,)], ids=["codes", "vectors"])
+@pytest.mark.parametrize(("codes", "shape"), [(6, ()), (2000, ()), (2000, (100,))])
 @pytest.mark.extras
-def test_noise_that_could_be_learned_by_heart_gets_no_more_than_chance(shape):
+def test_noise_gets_chance(codes, shape):
     rng = np.random.default_rng(0)
-    scores = disguised(lambda actions: rng.integers(2000, size=actions.shape + shape), count=40)
-    assert scores.action_accuracy < scores.action_chance + 0.05
+    scores = disguised(lambda actions: rng.integers(codes, size=actions.shape + shape))
+    assert scores.action_accuracy == scores.action_chance
+    assert scores.effect_accuracy == scores.effect_chance
+
+
+def test_codes_that_tell_only_one_action_or_are_often_wrong_are_no_noise():
+    rng = np.random.default_rng(0)
+    actions, noise = rng.integers(15, size=(2, 6400))
+    assert is_informative(actions == 5, actions)
+    assert is_informative(np.where(rng.random(6400) < 0.1, actions, noise), actions)
+    assert not is_informative(noise, actions)
+    assert is_informative(np.array([3]), np.array([1]))
 
 
 @procgen
+@pytest.mark.extras
 def test_the_fit_never_sees_an_episode_that_is_scored():
     dataset = dsbuild.open(built(COINRUN))
     for where, others in (
@@ -238,7 +249,7 @@ def test_other_peoples_data_gives_what_needs_no_game(tmp_path):
 
 
 def test_a_code_that_train_lacks_stands_for_the_commonest_action():
-    probe = fit_probe(np.array([5, 5, 5, 9, 9]), np.array([2, 2, 1, 1, 1]))
+    probe = fit(np.array([5, 5, 5, 9, 9]), np.array([2, 2, 1, 1, 1]))
     assert_array_equal(probe(np.array([[5, 9], [7, 12]])), [[2, 1], [1, 1]])
 
 
@@ -265,7 +276,7 @@ def test_the_probe_is_the_logistic_regression_that_scipy_finds():
 
     best = logits(optimize.minimize(loss, np.zeros(28)).x).argmax(axis=1)
     assert 0.5 < np.mean(best == actions) < 0.9
-    assert_array_equal(fit_probe(vectors, actions)(vectors), best)
+    assert_array_equal(fit(vectors, actions)(vectors), best)
 
 
 @procgen
