@@ -47,7 +47,8 @@ def as_floats(frames: NDArray[Any]) -> Floats:
 
 
 def as_bytes(frames: Floats) -> Frames:
-    return np.rint(frames * 255).astype(np.uint8)
+    rounded = cv2.convertScaleAbs(frames.reshape(len(frames), -1), alpha=255)
+    return np.asarray(rounded, np.uint8).reshape(frames.shape)
 
 
 class Ratio(NamedTuple):

@@ -38,7 +38,6 @@ class Measured:
     """For each metric, the reason in case it gets no figure."""
     unasked: set[str] = field(default_factory=set)
     """The metrics that nobody misses."""
-    warnings: list[str] = field(default_factory=list)
     codes: Codes | None = None
     rows: dict[Row, int] = field(default_factory=dict)
     """The number of each row."""
@@ -65,7 +64,7 @@ class Measured:
             rows=list(self.rows),
             columns={name: np.reshape(one, (-1, 3)) for name, one in self._columns.items()},
             absent={k: why for k, why in self.absent.items() if metric_name(k) not in self.unasked},
-            warnings=[*self.description.warnings, *self.warnings],
+            warnings=self.description.warnings,
             codes=self.codes,
             errors=self.samples.errors,
             samples=self.samples.read([*shown, *(number for _, _, number in own)]),

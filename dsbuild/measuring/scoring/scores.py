@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,7 +51,7 @@ class _Figures:
         return as_text(self._result)
 
     @property
-    def reconstruction(self) -> Self | None:
+    def reconstruction(self) -> Any:
         """The same figures for the tokenizer, or None without one."""
         result = self._result.reconstruction
         return type(self)(result) if result else None
