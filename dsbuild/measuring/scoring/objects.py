@@ -49,7 +49,7 @@ def kept_objects(
 
     shifted, picture = _around(predicted, steps, rows, columns), true[steps, rows, columns]
     pictures = np.stack([picture, *np.split(as_floats(objects[5:].T.astype(np.uint8)), 2, axis=1)])
-    distances = sums(np.square(shifted[:, None] - pictures)) * _WEIGHTS
+    distances = np.stack([sums(np.square(shifted - each)) for each in pictures], axis=1) * _WEIGHTS
     shifts, nearest = np.divmod(distances.reshape(-1, len(starts)).argmin(axis=0), len(pictures))
 
     means = (np.add.reduceat(picture, starts) / sizes[:, None]).repeat(sizes, axis=0)
