@@ -1,7 +1,7 @@
 """Shards through ArrayRecord's library, with errors that are raised when they happen.
 
-A process that has used the library must not fork a child that uses it too: the child crashes or
-hangs on a lock that a background thread of the parent was waiting for.
+A child that was forked from a process that had used the library can't use it: it crashes or hangs
+on a lock that a background thread of the parent was waiting for. So it writes through a helper.
 """
 
 import contextlib
@@ -16,17 +16,23 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from dsbuild.format.document import POINTER_START, refuse_pointer
 from dsbuild.format.riegeli import HEADER_SPAN, ContainerHeader
 from dsbuild.system.errors import FileError
-from dsbuild.system.failures import raise_if_exhausted
+from dsbuild.system.failures import RunOSError, raise_if_exhausted
+from dsbuild.system.interpreter import Interpreter
 from dsbuild.system.storage import Storage
 
 _MAX_RECORDS = 1 << 21
 _READER_OPTIONS = "readahead_buffer_size:0,max_parallelism:0"
 
+_users: set[int] = set()
+"""The processes that have needed the library: this one, and those that it was forked from."""
+
 
 @contextlib.contextmanager
 def shard_writer(path: Path, compression: str) -> Iterator[Callable[[bytes], None]]:
     """Gives a function that appends a record. A full disk is an `OSError`, as elsewhere."""
-    writer = ArrayRecordWriter(bytes(path.absolute()), f"group_size:1,{compression}")
+    _users.add(os.getpid())
+    kind = ArrayRecordWriter if len(_users) == 1 else _WriterInHelper
+    writer = kind(bytes(path.absolute()), f"group_size:1,{compression}")
 
     def call(method: Callable[..., None], *arguments: bytes) -> None:
         try:
@@ -44,6 +50,28 @@ def shard_writer(path: Path, compression: str) -> Iterator[Callable[[bytes], Non
     call(writer.close)
 
 
+class _WriterInHelper:
+    """An `ArrayRecordWriter` in a fresh interpreter."""
+
+    def __init__(self, path: bytes, options: str) -> None:
+        call = functools.partial(_helper_of(os.getpid()).call, _call_writer, path, options)
+        self.write, self.close = functools.partial(call, "write"), functools.partial(call, "close")
+
+
+_helper_of = functools.cache(lambda _process: Interpreter())
+_open_writers: dict[bytes, ArrayRecordWriter] = {}
+
+
+def _call_writer(path: bytes, options: str, method: str, *arguments: bytes) -> None:
+    writer = _open_writers.pop(path, None) or ArrayRecordWriter(path, options)
+    if method != "close":
+        _open_writers[path] = writer
+    try:
+        getattr(writer, method)(*arguments)
+    except RuntimeError as error:
+        raise RunOSError(f"can't write a shard: {error}") from None
+
+
 class ShardReader:
     """Random access to a shard's records, with ArrayRecord's checksums. Damage is a `FileError`."""
 
@@ -57,6 +85,7 @@ class ShardReader:
                 raise ValueError(
                     f"a record claims {largest:,} bytes, and the limit is {max_record_bytes:,}"
                 )
+            _users.add(os.getpid())
             self._reader = ArrayRecordReader(bytes(path), _READER_OPTIONS)
             if not self._reader.ok():
                 self._reader.close()  # The constructor doesn't raise; this says what went wrong.
