@@ -15,6 +15,7 @@ from dsbuild.system.version import __version__ as __version__
 if TYPE_CHECKING:
     from dsbuild.building.builder import build as build
     from dsbuild.building.builder import extend as extend
+    from dsbuild.building.recording import RecordEpisodes as RecordEpisodes
     from dsbuild.checking.validation import validate as validate
     from dsbuild.exporting.converting import export as export
     from dsbuild.format.manifest import Manifest as Manifest
@@ -57,6 +58,7 @@ _HOMES = {
     "build": "building.builder",
     "extend": "building.builder",
     "Writer": "writing.writer",
+    "RecordEpisodes": "building.recording",
     "merge": "writing.merging",
     "validate": "checking.validation",
     "repair": "writing.repairing",

@@ -35,7 +35,7 @@ def generated_files() -> dict[Path, str]:
         ROOT / f"manifests/schemas/{name}.schema.json": _schema(document)
         for name, document in DOCUMENTS.items()
     }
-    tables = {"docs/building.md": _field_table(), "docs/ground-truth.md": _class_table()}
+    tables = {"docs/building.md": _field_table(), "docs/reference.md": _class_table()}
     return files | {ROOT / page: _with_table(ROOT / page, rows) for page, rows in tables.items()}
 
 
@@ -51,11 +51,13 @@ def _schema(document: type[Document]) -> str:
 
 
 def _field_table() -> list[str]:
-    rows = ["| key | value | default | meaning |", "| --- | --- | --- | --- |"]
+    rows = ["| key | default | meaning |", "| --- | --- | --- |"]
     for name, field in Spec.model_fields.items():
-        values = ", ".join(f"`{value}`" for value in metavar(name).split("|"))
         default = default_text(name) and f"`{default_text(name)}`"
-        rows.append(f"| `{name}` | {values} | {default} | {field.description} |")
+        choices, meaning = metavar(name).split("|"), str(field.description)
+        if len(choices) > 1 and f"`{choices[-1]}`" not in meaning:
+            meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
+        rows.append(f"| `{name}` | {default} | {meaning} |")
     return rows
 
 

@@ -112,8 +112,9 @@ def _print_estimate(build: Build, jobs: int) -> None:
     result = estimate(build)
     workers = sum(len(plan.frozen.worker_ids) for plan in build.workload.plans)
     margin = f" (within about {result.margin:.0%})" if result.margin > 0 else ""
+    each = result.cpu_seconds / workers
     times = [
-        f"{_duration(result.cpu_seconds / workers * math.ceil(workers / at_once))} with {at_once:,} of "
+        f"{_duration(each * math.ceil(workers / at_once))} with {at_once:,} of "
         f"{workers:,} workers at once"
         for at_once in sorted({min(jobs, workers), workers})
     ]

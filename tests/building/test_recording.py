@@ -12,7 +12,7 @@ import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import dsbuild
-from dsbuild.building.recording import RecordEpisodes
+from dsbuild import RecordEpisodes
 from tests.engines.robot import ROBOT, Robot
 from tests.engines.toys import Toy, picture
 
@@ -142,7 +142,7 @@ def test_a_wrapper_that_is_dropped_loses_nothing_and_the_next_appends(tmp_path):
 def test_a_program_that_never_closes_loses_nothing(tmp_path):
     script = """
 import sys, gymnasium
-from dsbuild.building.recording import RecordEpisodes
+from dsbuild import RecordEpisodes
 from tests.engines.toys import Toy
 make = lambda name: RecordEpisodes(Toy(), f"{sys.argv[1]}/{name}")
 env, envs = make("own"), gymnasium.vector.AsyncVectorEnv([lambda: make("forked")])

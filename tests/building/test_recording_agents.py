@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dsbuild
-from dsbuild.building.recording import RecordEpisodes
+from dsbuild import RecordEpisodes
 
 pytestmark = pytest.mark.extras
 

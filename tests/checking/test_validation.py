@@ -174,7 +174,7 @@ def test_bad_options_are_usage_errors(pristine, options):
 
 
 def test_the_manual_lists_every_code_with_its_severity():
-    page = (Path(__file__).parents[2] / "docs/validation.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference.md").read_text()
     rows = re.findall(r"^\| (`.*`) \| (error|warning|info) \|", page, re.MULTILINE)
     assert {
         code: kind for codes, kind in rows for code in re.findall("`(.*?)`", codes)
