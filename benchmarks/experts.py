@@ -4,6 +4,7 @@ Each figure is a real build of whole episodes on one core, by processor time, on
 loaded its pictures. `benchmarks.returns` measures how well they play.
 """
 
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -27,10 +28,13 @@ def frames_per_second(game: str, policy: str, episodes: int) -> float:
 
 
 def rows(games: Sequence[str], episodes: int) -> Iterator[Sequence[str]]:
-    yield "game", *(f"`{policy}`, frames/s" for policy in POLICIES)
     for game in games:
         frames_per_second(game, "random", 1)  # This loads the game's pictures.
-        yield game, *(f"{frames_per_second(game, policy, episodes):,.0f}" for policy in POLICIES)
+    yield "frames a processor second", "slowest game", "median game", "fastest game"
+    for policy in POLICIES:
+        speeds = [frames_per_second(game, policy, episodes) for game in games]
+        summary = min(speeds), statistics.median(speeds), max(speeds)
+        yield f"`{policy}`", *(f"{round(speed, -2):,.0f}" for speed in summary)
 
 
 @click.command(help=__doc__)

@@ -18,11 +18,19 @@ import dsbuild
 from benchmarks.builds import train_split
 from benchmarks.measure import DSBUILD, measure
 from benchmarks.tables import Rows, megabytes, print_table
-from dsbuild.spec.games import MODES
 from dsbuild.system.startup import tune_collector
 
 WINDOW = 16
 RUNS = 2
+DRAWINGS: dict[str, dict[str, Any]] = {
+    "64 pixels": {},
+    "with `mask,state`": {"ground_truth": "mask,state"},
+    "with `mask,instances`": {"ground_truth": "mask,instances"},
+    "128 pixels": {"render_size": 128},
+    "256 pixels": {"render_size": 256},
+    "256 pixels, antialiased": {"render_size": 256, "antialias": True},
+    "512 pixels": {"render_size": 512},
+}
 TRAIN_ONLY = {"total_episodes_val": 0, "total_episodes_test": 0, "num_workers": 1}
 
 
@@ -45,17 +53,11 @@ def build(folder: Path, episodes: int, **fields: Any) -> Build:
 
 
 def large_frames(folder: Path, episodes: int) -> Rows:
-    yield "`--render-size`", "`--antialias`", "stored frames/s", "bytes a frame"
-    for size, antialias in [(64, False), (128, False), (256, False), (256, True), (512, False)]:
-        count = max(1, episodes * 64 // size)
-        runs = (build(folder, count, render_size=size, antialias=antialias) for _ in range(RUNS))
-        seconds, frames, stored = min(runs)
-        yield (
-            str(size),
-            str(antialias).lower(),
-            f"{frames / seconds:,.0f}",
-            f"{stored / frames:,.0f}",
-        )
+    yield "frames", "frames a processor second", "bytes a frame"
+    for name, fields in DRAWINGS.items():
+        count = max(1, episodes * 64 // fields.get("render_size", 64))
+        seconds, frames, stored = min(build(folder, count, **fields) for _ in range(RUNS))
+        yield name, f"{frames / seconds:,.0f}", f"{stored / frames:,.0f}"
 
 
 def memory_at_1024(folder: Path, lengths: Sequence[int]) -> Rows:
@@ -75,43 +77,6 @@ def memory_at_1024(folder: Path, lengths: Sequence[int]) -> Rows:
                 megabytes(frames * 3 * 1024**2),
                 megabytes(run.peak_rss),
             )
-
-
-def cost_of_ground_truth(folder: Path, games: Sequence[str], frames: int) -> Rows:
-    yield "game", "plain frames/s", "with `mask,state`", "time", "size", "most entities"
-    for game in games:
-        sample = build(folder, 2, env=game, ground_truth="mask,state")  # It loads the sprites.
-        episodes = max(2, round(2 * frames / sample.frames))
-        runs = [
-            [build(folder, episodes, env=game, ground_truth=kinds) for kinds in ("", "mask,state")]
-            for _ in range(RUNS)
-        ]
-        plain, both = map(min, zip(*runs, strict=True))
-        most = max(chunk["num_entities"].max() for chunk in dsbuild.open(folder)["train"])
-        yield (
-            game,
-            *(f"{run.frames / run.seconds:,.0f}" for run in (plain, both)),
-            f"{both.seconds / plain.seconds:.2f}x",
-            f"{both.size / plain.size:.2f}x",
-            str(most),
-        )
-
-
-def cost_of_instances(folder: Path, games: Sequence[str], frames: int) -> Rows:
-    """The time of a build, as a multiple of its time with `mask,state`."""
-    kinds = "mask,state", "instances", "mask,instances"
-    yield "game", "frames/s with `mask,state`", *(f"`{name}`" for name in kinds[1:])
-    for game in games:
-        fields = {"env": game, "max_episode_length": 500}
-        sample = build(folder, 2, ground_truth="instances", **fields)
-        episodes = max(2, round(2 * frames / sample.frames))
-        runs = [
-            [build(folder, episodes, ground_truth=name, **fields) for name in kinds]
-            for _ in range(RUNS)
-        ]
-        usual, *others = map(min, zip(*runs, strict=True))
-        ratios = (f"{run.seconds / usual.seconds:.2f}x" for run in others)
-        yield game, f"{usual.frames / usual.seconds:,.0f}", *ratios
 
 
 def windows_by_replay(folder: Path, episodes: int, count: int) -> Rows:
@@ -143,7 +108,7 @@ def _windows_per_second(folder: Path, count: int, drawing: dict[str, Any]) -> fl
 
 
 @click.command(help=__doc__)
-@click.option("--quick", is_flag=True, help="Smaller samples, and only CoinRun.")
+@click.option("--quick", is_flag=True, help="Smaller samples.")
 def main(quick: bool) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary) / "data"
@@ -152,9 +117,6 @@ def main(quick: bool) -> None:
         tune_collector()  # as `dsbuild build` does, and a trainer's process does not
         print_table(large_frames(folder, 4 if quick else 16))
         print_table(memory_at_1024(folder, [170] if quick else [170, 500]))
-        games = ["coinrun"] if quick else list(MODES)
-        print_table(cost_of_ground_truth(folder, games, 5000))
-        print_table(cost_of_instances(folder, games, 500 if quick else 4000))
 
 
 if __name__ == "__main__":

@@ -1,18 +1,15 @@
 """How near a total and weights in frames come, and what their pilot costs.
 
-Each case is a real build of a million frames, on one core. Times are processor times. The
-second table counts the windows of 64 frames in 500 episodes of world-model.toml.
+Each case is a real build of a million frames, on one core. Times are processor times.
 """
 
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 
-import dsbuild
 from benchmarks.tables import print_table
 from dsbuild.building.builder import plan_build
 from dsbuild.building.executors.local import LocalExecutor
@@ -21,9 +18,7 @@ from dsbuild.format.folder import Folder
 from dsbuild.format.manifest import Manifest
 from dsbuild.format.totals import read_totals
 from dsbuild.spec import Spec
-from dsbuild.spec.recipe import overridden, read_recipe
 
-WORLD_MODEL = Path(__file__).parents[1] / "manifests/world-model.toml"
 CASES: dict[str, dict[str, Any]] = {
     "CoinRun, `random`": {},
     "CoinRun, `runner=3` and `random`": {"policy": ["runner=3", "random"], "weight_by": "frames"},
@@ -61,18 +56,6 @@ def _measure(case: dict[str, Any], total: int) -> Sequence[str]:
     return f"{frames / total - 1:+.1%}", f"{pilot:.1f} s", f"{pilot / rest:.1%}", shares
 
 
-def world_model_windows(episodes: int) -> Iterator[Sequence[str]]:
-    yield "policy", "share of the windows"
-    totals = {"total_episodes_train": episodes, "total_episodes_val": 0, "total_episodes_test": 0}
-    fields = overridden(read_recipe(WORLD_MODEL).fields, totals | {"num_workers": 1})
-    with tempfile.TemporaryDirectory() as scratch:
-        dsbuild.build(fields, scratch, jobs=1)
-        train = dsbuild.open(scratch)["train"]
-        counts = {p: len(train.windows(64, policy=p)) for p in train.policy_names}
-    for label, count in counts.items():
-        yield f"`{label}`", f"{count / sum(counts.values()):.1%}"
-
-
 @click.command(help=__doc__)
 @click.option("--quick", is_flag=True, help="Only the first case, and a tenth of the size.")
 @click.option("--all-cases", is_flag=True, help="Five cases in place of two.")
@@ -80,7 +63,6 @@ def main(quick: bool, all_cases: bool) -> None:
     warm_up_for(Spec())()
     cases = list(CASES) if all_cases else list(CASES)[:2]
     print_table(pilots(cases[:1], 100_000) if quick else pilots(cases, 1_000_000))
-    print_table(world_model_windows(50 if quick else 500))
 
 
 if __name__ == "__main__":
