@@ -20,7 +20,7 @@ from dsbuild.building.running import Build, StartNote
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.manifest import Manifest
-from dsbuild.locations.advice import cancel_advice, give_up_advice, run
+from dsbuild.locations.advice import cancel_advice, give_up_advice, run, unclosed_writer
 from dsbuild.locations.members import Member, Members, members_of
 from dsbuild.locations.publishing import (
     cancel_extension,
@@ -152,10 +152,16 @@ def cancel_extensions(given: Mapping[str, Any], members: Members) -> dict[str, M
         raise UsageError(f"cancelling returns to the finished size, so it takes no {others[0]}")
     members.folder.storage.require_safe_writes()
     named = requests_to_extend(given, members)
+    for member in named:
+        if member.is_started and member.frozen.is_open:  # Nobody could play its episodes again.
+            raise UsageError(
+                f"nothing was cancelled in {member.folder}. {unclosed_writer(member.folder)}"
+            )
     # A game that is still being built for the first time has no size to return to.
     manifests = {member: member.manifest for member in named if member not in members.being_added}
     for member, manifest in manifests.items():
-        manifest.spec.capabilities.require("play", f"extending {member.folder}")
+        if not manifest.provenance.written:  # A pull may have left it half extended.
+            manifest.spec.capabilities.require("play", f"extending {member.folder}")
     kept = [] if "env" in given else _finished_apart(list(manifests))
     # Games that are complete go first: only an unfinished one shows that they belong with it.
     undone = sorted((m for m in manifests if m not in kept), key=lambda m: m.is_extending)

@@ -125,12 +125,12 @@ def _advise(members: Members) -> str:
 
 
 def _is_being_written(member: Member) -> bool:
-    return bool(member.unfinished_workers) and member.frozen.provenance.written
+    return member.is_started and member.frozen.is_open
 
 
 def _advise_resuming(members: Members) -> str:
     again = "If a push or a pull was cut short, run it again."
-    if any(member.left_out for member in members):
+    if any(m.left_out or (m.is_started and m.frozen.is_listed) for m in members):
         return again
     return f"If nothing is running, resume with `{printable(members.resume_command)}`. {again}"
 
@@ -152,7 +152,15 @@ def _print_games(members: Members) -> None:
         stored = sum(_stored_episodes(member, _unfinished(member)).values())
         total = sum(map(member.frozen.spec.total_episodes, SPLITS)) if member.is_started else 0
         waiting = format_ids(member.unfinished_workers)
-        rows.append([member.name, member.state, stored, total, waiting or "-"])
+        rows.append(
+            [
+                member.name,
+                member.state,
+                stored,
+                "-" if _is_being_written(member) else total,
+                waiting or "-",
+            ]
+        )
     games = counted(len(members.by_name), "game")
     click.echo(f"{members.folder}: a collection of {games}\n\n{table(rows)}")
 

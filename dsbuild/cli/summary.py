@@ -95,7 +95,9 @@ def _totals(members: Sequence[Member]) -> list[object]:
     episodes = sum(split.num_episodes for split in splits)
     wins = sum(split.outcomes.get("success", 0) for split in splits)
     frames, size = sum(split.num_frames for split in splits), sum(file.size_bytes for file in files)
-    return [episodes, frames, len(files), format_bytes(size), f"{ratio(wins, episodes):.1%}"]
+    has_rate = all(member.manifest.success_rate is not None for member in members)
+    rate = f"{ratio(wins, episodes):.1%}" if has_rate else "-"
+    return [episodes, frames, len(files), format_bytes(size), rate]
 
 
 def quick_totals(member: Member, manifest: Manifest, datasets: int = 1) -> Totals | None:

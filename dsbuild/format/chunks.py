@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.format.columns import Arrays, step_columns_of
+from dsbuild.format.columns import STEP_COLUMNS, Arrays
 from dsbuild.format.episodes import PlayedEpisode
 from dsbuild.format.indexings import INDEXINGS
 from dsbuild.spec import IndexingName, Spec
@@ -93,7 +93,7 @@ def chunk_of(
     indexing = INDEXINGS[spec.indexing]
     frames = episode.frames.read(span.start, span.stop)
     columns = {name: _padded(values, rows) for name, values in frames.items()}
-    for name in step_columns_of(info):
+    for name in (name for name in STEP_COLUMNS if name not in info.lacks):
         alignment = indexing.alignments[name]
         columns[name] = alignment.rows(episode.steps[name], span.start, rows, info)
         if indexing.dummy_row:

@@ -16,7 +16,7 @@ from dsbuild.spec import EngineName, Spec
 from dsbuild.spec.classes import ENTITY_FIELDS, MAX_ENTITIES, classes_of
 from dsbuild.spec.environment import EnvInfo, GroundTruth
 from dsbuild.spec.episode import SPLITS, Split
-from dsbuild.spec.model import MAX_CHUNK_BYTES, STORAGE_FIELDS, USUAL_LENGTH_LIMIT, FrameCount
+from dsbuild.spec.model import MAX_CHUNK_BYTES, MAX_EPISODES, USUAL_LENGTH_LIMIT, FrameCount
 from dsbuild.spec.policies import with_weights
 from dsbuild.spec.versions import FORMAT_VERSION, OMIT_DEFAULT, FormatVersion, Sparse
 from dsbuild.spec.worker_ids import even_share
@@ -125,7 +125,7 @@ class Size(Stored, Sparse):
 
 class FrozenSpec(Document, Sparse):
     model_config = ConfigDict(ignored_types=(cached_property,))
-    max_bytes: ClassVar[int] = 4 << 20
+    max_bytes: ClassVar[int] = 32 << 20  # It grows with each time that a `Writer` is opened.
 
     spec: Spec
     environment: EnvInfo = Field(description="With the shape of the frames as they are stored.")
@@ -168,9 +168,13 @@ class FrozenSpec(Document, Sparse):
 
     @classmethod
     def written(
-        cls, facts: Facts, totals: dict[Split, int], before: tuple["FrozenSpec", str] | None
+        cls, facts: Facts, totals: dict[Split, int] | None, before: tuple["FrozenSpec", str] | None
     ) -> Self:
-        """A `Writer`'s. It adds a worker to the dataset that had this file and content hash."""
+        """A `Writer`'s. It adds a worker to the dataset that had this file and content hash.
+
+        Without `totals` it `is_open`: that worker's share is larger than it will ever fill.
+        """
+        totals = totals or dict.fromkeys(SPLITS, MAX_EPISODES)
         sizes: tuple[Size, ...] = ()
         if before:
             old, content = before
@@ -196,6 +200,11 @@ class FrozenSpec(Document, Sparse):
     def is_listed(self) -> bool:
         """Whether only the receipts say which episodes it has, and not the spec."""
         return self.provenance.is_listed
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a `Writer` is adding episodes, or was stopped before its close."""
+        return self.provenance.written and self.spec.total_episodes_train == MAX_EPISODES
 
     @property
     def can_replay(self) -> bool:
@@ -336,11 +345,12 @@ class FrozenSpec(Document, Sparse):
 
     @cached_property
     def stamp(self) -> str:
-        """Marks receipts as this dataset's. A `Writer` publishes them before it knows its spec."""
+        """Marks receipts as this dataset's. A `Writer`'s omits what later episodes may change."""
         if not self.provenance.written:
             return self.spec_sha256
-        earlier = [size.content_sha256 for size in self.earlier_sizes[-1:]]
-        return _hash_of([self.spec.env, *(getattr(self.spec, k) for k in STORAGE_FIELDS), *earlier])
+        changing = {"policy", "engine", "max_episode_length", *self.size.spec_fields}
+        fixed = self.spec.model_dump(mode="json", exclude=changing, exclude_defaults=True)
+        return _hash_of([fixed, *(size.content_sha256 for size in self.earlier_sizes[-1:])])
 
 
 def _hash_of(value: object) -> str:

@@ -1,6 +1,8 @@
 """A chunk as bytes: the pickled record, and its digest."""
 
+import functools
 import math
+import operator
 import pickle
 import struct
 from types import SimpleNamespace
@@ -39,6 +41,8 @@ _COUNTS = [
 ]
 _CHOICES = {"indexing": tuple(INDEXINGS), "outcome": OUTCOMES}
 _STEP_TYPES = {"actions": [("int64", 1), ("int64", 2), ("float32", 2)], "rewards": [("float32", 1)]}
+_name_of = functools.cache(operator.attrgetter("name"))
+"""A dtype's name, which NumPy is slow to work out."""
 
 
 class UnknownShapeError(RecordError):
@@ -55,9 +59,9 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         # NumPy 2 would name `numpy._core`, which older versions lack.
         if isinstance(value, np.ndarray):
-            return np.array, (value.tolist(), value.dtype.name)
+            return np.array, (value.tolist(), _name_of(value.dtype))
         if isinstance(value, _Bulk):
-            return np.ndarray, (value.array.shape, value.array.dtype.name, _bytes(value.array))
+            return np.ndarray, (value.array.shape, _name_of(value.array.dtype), _bytes(value.array))
         return NotImplemented
 
 
@@ -93,7 +97,7 @@ def digest(chunk: Chunk) -> bytes:
     hasher = _hash_up_to_pixels(chunk.header, columns, chunk.frames.shape)
     hasher.update(np.ascontiguousarray(chunk.frames).data)
     for name, values in _further_columns(columns).items():
-        hasher.update(f"{name}\0{values.dtype.name}\0".encode())
+        hasher.update(f"{name}\0{_name_of(values.dtype)}\0".encode())
         hasher.update(struct.pack(f"<{values.ndim}q", *values.shape))
         hasher.update(np.ascontiguousarray(values).data)
     return hasher.digest()
@@ -157,7 +161,7 @@ def decode(data: bytes | memoryview) -> Chunk:
         raise RecordError(f"has a valid_length that is not within its {len(frames)} rows")
     steps = {name: _column(record, name) for name in STEP_COLUMNS if name in record}
     for name, values in steps.items():
-        if (values.dtype.name, values.ndim) not in _STEP_TYPES[name]:
+        if (_name_of(values.dtype), values.ndim) not in _STEP_TYPES[name]:
             raise RecordError(f"has {name} of {values.dtype} and shape {values.shape}")
     text = record["text"] if type(record.get("text")) is str else ""  # or it is a column
     header = Header._make([*(record[key] for key in _REQUIRED), text])

@@ -120,7 +120,7 @@ class Fixes:
         return f"Check the receipts against the shards with `{command}`."
 
     def finish(self, worker_ids: Iterable[int]) -> str:
-        if self.frozen.provenance.written:
+        if self.frozen.is_open:
             return unclosed_writer(self.folder)
         if self.frozen.is_listed:
             return EXPORT_AGAIN
@@ -186,8 +186,9 @@ def warn_of_contents(manifests: Collection[Manifest]) -> None:
 
 
 def warn_of_divergence(manifest: Manifest) -> None:
+    """A merger of several environments gets no warning, since it could not be replayed anyway."""
     splits = manifest.splits.values()
-    if count := sum(split.num_diverging for split in splits):
+    if manifest.spec.game and (count := sum(split.num_diverging for split in splits)):
         total = sum(split.num_episodes for split in splits)
         hint = " Check the game, the mode and the options." if count == total else ""
         warnings.warn(

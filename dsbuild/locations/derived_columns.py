@@ -169,7 +169,7 @@ def hash_episodes(member: Member, split: Split, runs: Sequence[range]) -> Iterat
     """The `episodes_sha256` of each run of episodes. The runs are in order, and don't overlap."""
     manifest, frozen = member.manifest, member.published_spec
     summary, position, info = manifest.splits[split], 0, frozen.environment
-    if not info.has("levels"):  # Then only the content says what was played, and how it is read.
+    if not frozen.can_replay:  # Then only the content says what was played, and how it is read.
         whole = [manifest.content_sha256, manifest.indexing, info.frame_shape, summary.num_episodes]
         yield from (sha256_hex(json.dumps([*whole, split, r.start, r.stop]).encode()) for r in runs)
         return

@@ -272,7 +272,7 @@ def _check_workers(inventory: Inventory, frozen: FrozenSpec) -> Iterator[Finding
     if ids := [worker.worker_id for worker in inventory.workers if worker.unfinished]:
         problem = f"{name_workers(ids, 'has', 'have')} not finished"
         fix = inventory.fixes.finish(ids)
-        if inventory.is_being_extended:
+        if inventory.is_being_extended and not frozen.is_open:
             problem, fix = f"{problem}, so {_UNDER_WAY}", f"{fix} {cancel_advice(inventory.folder)}"
         yield Finding("missing-worker", metadata_name(ids[0]), problem, fix)
     known = {SINGLE_METADATA, *map(metadata_name, frozen.worker_ids)}

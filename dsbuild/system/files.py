@@ -37,11 +37,16 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's version raises on `~nobody`)
 
 
+def own_name(scratch: Path) -> Path:
+    """A unique name in `scratch`, from which `sweep` can tell whether this process still runs."""
+    return scratch / f"{_host()}.{os.getpid()}.{secrets.token_hex(8)}.tmp"
+
+
 @contextlib.contextmanager
 def staged(scratch: Path) -> Iterator[Path]:
     """A unique name in `scratch`. A file that is still there afterwards is removed."""
     scratch.mkdir(parents=True, exist_ok=True)
-    path = scratch / f"{_host()}.{os.getpid()}.{secrets.token_hex(8)}.tmp"
+    path = own_name(scratch)
     try:
         yield path
     except OSError as error:
@@ -71,13 +76,13 @@ def publish_bytes(data: bytes, target: Path, *, overwrite: bool = False) -> bool
         return publish(path, target, overwrite=overwrite)
 
 
-def sweep(scratch: Path) -> None:
-    """Remove the staged files of processes that were killed."""
+def sweep(scratch: Path, max_seconds: float = _ABANDONED_AFTER_SECONDS) -> None:
+    """Remove the files of processes that were killed, and any that are older than this."""
     for path in scratch.glob("*.tmp"):
         if name := _STAGED_NAME.fullmatch(path.name):
             with contextlib.suppress(OSError):
                 dead = name["host"] == _host() and not _is_running(int(name["pid"]))
-                if dead or time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                if dead or time.time() - path.stat().st_mtime > max_seconds:
                     path.unlink()
 
 

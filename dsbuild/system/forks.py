@@ -1,5 +1,6 @@
-"""What a forked child needs in order not to wait for a thread that only its parent has."""
+"""What a forked child needs in order to leave its parent's threads and files alone."""
 
+import ctypes
 import functools
 from typing import Any, Self, TypeVar, overload
 
@@ -19,3 +20,8 @@ class cached_property(functools.cached_property[Value]):  # noqa: N801, TID251
         if instance is None:
             return self
         return vars(instance).setdefault(str(self.attrname), self.func(instance))
+
+
+def never_finalize(value: object) -> None:
+    """Keep an object alive even at exit, where it would close or remove its parent's files."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))

@@ -39,7 +39,7 @@ def merge(
     if not members.is_collection and is_from_another_tool(members.folder):
         return _adopt(members.folder, pool)
     for member in members:
-        if member.unfinished_workers and member.frozen.provenance.written:
+        if member.is_started and member.frozen.is_open:
             Session(member.folder).close()
             members = members_of(path)
     manifests = merge_members(members, pool)

@@ -1,8 +1,6 @@
 """`Writer`: a dataset of episodes that the user hands over."""
 
-import contextlib
 import os
-import threading
 import warnings
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +12,7 @@ from numpy.typing import ArrayLike
 from dsbuild.format.episodes import MAX_TEXT_LENGTH
 from dsbuild.format.folder import Folder
 from dsbuild.format.foreign import UNKNOWN_NAME
+from dsbuild.format.frozen import Facts
 from dsbuild.format.manifest import Manifest
 from dsbuild.locations.advice import WITHOUT_REPLAY, warn_of_divergence
 from dsbuild.play.playback import DivergenceError
@@ -22,9 +21,7 @@ from dsbuild.spec.model import describe_env
 from dsbuild.system.arguments import known, whole_number
 from dsbuild.system.errors import UsageError
 from dsbuild.system.failures import public
-from dsbuild.system.signals import uninterrupted
-from dsbuild.writing.appending import describing, incoming
-from dsbuild.writing.appending.replaying import ReplayCheck
+from dsbuild.writing.appending import describing, incoming, replaying
 from dsbuild.writing.appending.session import Session
 
 _MAX_LEVEL = 2**31 - 2
@@ -54,18 +51,17 @@ class Writer:
     ) -> None:
         space = {"num_actions": num_actions, "action_low": action_low, "action_high": action_high}
         space |= {"action_names": action_names, "noop_action": noop_action}
-        self._folder, self._turn = Folder.at(path).absolute(), threading.RLock()
-        self._session = session = Session(self._folder)
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(session.release)
+        self._session = session = Session(Folder.at(path).absolute())
+        try:
             stored = session.frozen
             self._spec = spec = describing.spec_of(fields, stored.spec if stored else None)
             info = stored.environment if stored else spec.capabilities.info
             self._space = describing.action_space_of(space, info)
-            knows_mode = bool(stored or fields.get("distribution_mode"))
-            self._check = ReplayCheck(spec, knows_mode) if spec.game else None
-            on_failure.pop_all()
-        self._manifest: Manifest | None = None
+            self._knows_mode = bool(stored or fields.get("distribution_mode"))
+            self._engine = replaying.engine_of(spec) if spec.game else None
+        except BaseException:
+            session.release()
+            raise
         weakref.finalize(self, _close, session)  # This also runs when the program ends.
 
     def __enter__(self) -> Self:
@@ -106,67 +102,67 @@ class Writer:
             level = whole_number("level_seed", level_seed, 0, _MAX_LEVEL)
         policy = incoming.checked_text("policy", policy, 1, 200)
         text = incoming.checked_text("text", text, 0, MAX_TEXT_LENGTH)
-        rows = incoming.take_frames(frames, self._spec.resize)
+        rows = incoming.take_frames(frames, self._spec.resize, self._session.folder)
         if not rows.length and ending.outcome != "unknown":
             raise UsageError("an episode with an ending needs at least two frames")
-        rows = replace(rows, columns=incoming.columns_of(columns or {}, rows.length))
+        rows = replace(rows, columns=incoming.columns_of(columns, rows.length))
         given = {"actions": actions, "rewards": rewards}
         steps = {k: incoming.steps_of(v, k, rows.length) for k, v in given.items() if v is not None}
-        with self._turn:
+        with self._session.turn:
             self._add(incoming.IncomingEpisode(rows, steps, ending, level, policy, text), split)
 
     def close(self) -> Manifest | None:
         """Publish the episodes to readers. Returns the manifest, unless there is no episode."""
-        with self._turn:
-            if self._session.is_open:
-                self._manifest = _close(self._session)
-            return self._manifest
+        _close(self._session)
+        return self._session.manifest
 
     def suspend(self) -> None:
         """Keep the episodes for the next writer of this folder, without publishing them."""
-        with self._turn, uninterrupted():
-            if self._session.is_open:
-                with contextlib.ExitStack() as afterwards:
-                    afterwards.callback(self._session.release)
-                    self._session.flush()
+        self._session.close(publish=False)
 
     def _add(self, episode: incoming.IncomingEpisode, split: Split) -> None:
-        session, level, divergence = self._session, episode.level_seed, None
+        session, level = self._session, episode.level_seed
         if not session.is_open:
-            raise UsageError(f"the writer of {self._folder} is closed, or is another process's")
+            raise UsageError(f"the writer of {session.folder} is closed, or is another process's")
         if (other := session.split_of_level.get(level, split)) != split:
             raise UsageError(f"level {level} is in {other} already, so it can't be in {split} too")
-        has_rewards = "rewards" in episode.steps
-        if self._check:
-            try:
-                episode = self._check.completed(episode)
-            except DivergenceError as error:
-                divergence = error
+        spec = self._spec
+        if self._engine and not (self._knows_mode or session.frozen):
+            spec = replaying.with_mode_of(episode, spec)
+            self._engine = replaying.engine_of(spec)
+        replayed, divergence = episode, None
+        try:
+            replayed = replaying.replayed(episode, self._engine) if self._engine else episode
+        except DivergenceError as error:
+            divergence = error
         if session.frozen:
             before = session.frozen.facts
         else:
-            spec = self._check.spec if self._check else self._spec
-            before = describing.first_facts(spec, self._space, episode.arrays)
-        if not before.environment.has("rewards") and not has_rewards:  # Replay has added them.
-            episode.steps.pop("rewards", None)
-        episode = describing.fitted(episode, before.environment)
-        played = episode.played(session.num_episodes[split], diverges=bool(divergence))
-        facts = describing.with_episode(before, played, episode.frames.has_last)
-        if facts.spec.engine != before.spec.engine:
-            cause = f"does not replay in {describe_env(facts.spec)}: {divergence}"
-            if not divergence:
-                cause = "has columns, which no engine can draw. `dsbuild.derive` adds them later"
-            where = f"episode {played.index} of {split}"
-            warnings.warn(f"{where} {cause}. It is kept, but {WITHOUT_REPLAY}.", stacklevel=1)
-        with uninterrupted():  # Half an episode would spoil the shard for those before it.
-            session.add(played, split, facts)
+            before = describing.first_facts(spec, self._space, replayed)
+        if not (before.environment.has("rewards") or "rewards" in episode.steps):
+            replayed.steps.pop("rewards", None)  # Those are the replay's.
+        fitted = describing.fitted(replayed, before.environment, divergence)
+        played = fitted.played(session.num_episodes[split], diverges=bool(divergence))
+        facts = describing.with_episode(before, played, fitted.frames.has_last)
+        _warn_of_loss(before, facts, divergence, f"episode {played.index} of {split}")
+        session.add(played, split, facts)
 
 
-def _close(session: Session) -> Manifest | None:
-    if not session.is_open:
-        return None
-    with uninterrupted():
-        manifest = session.close()
-    if manifest:
-        warn_of_divergence(manifest)
-    return manifest
+def _warn_of_loss(before: Facts, after: Facts, divergence: Exception | None, episode: str) -> None:
+    """Says so if one episode takes something from the whole dataset."""
+    if after.spec.engine != before.spec.engine:
+        cause = f"does not replay in {describe_env(after.spec)}: {divergence}"
+        if not divergence:
+            cause = "has columns, which no engine can draw. `dsbuild.derive` adds them later"
+        warnings.warn(f"{episode} {cause}. It is kept, but {WITHOUT_REPLAY}.", stacklevel=1)
+    if before.environment.has("endings") and not after.environment.has("endings"):
+        warnings.warn(
+            f"{episode} doesn't say whether it was `terminated`, so the dataset no longer has "
+            "`is_terminal`, `return_to_go` and the other keys that need endings.",
+            stacklevel=1,
+        )
+
+
+def _close(session: Session) -> None:
+    if session.close() and session.manifest:
+        warn_of_divergence(session.manifest)

@@ -38,7 +38,7 @@ def test_after_a_kill_it_gives_the_same_content(paths, cli, run_import, tmp_path
         [sys.executable, "-c", KILLED_AT_THE_NINTH, *arguments, tmp_path / "new"]
     )
     assert killed.returncode == -9 and not (tmp_path / "new/manifest.json").exists()
-    assert "that it had finished are kept" in run_import(paths[0].parent, "gen_dgrl", SHARDS)
+    assert "that it had finished" in run_import(paths[0].parent, "gen_dgrl", SHARDS)
     cli(*arguments, tmp_path / "whole")
     resumed, whole = (read_json(tmp_path / name / "manifest.json") for name in ("new", "whole"))
     assert resumed["content_sha256"] == whole["content_sha256"]

@@ -26,6 +26,8 @@ def add(writer, episode, split="train", **changes):
 def test_checked_episodes_are_those_of_a_build(built, tmp_path):
     folder, (first, second, third, fourth) = tmp_path / "data", built["train"].episodes()
     with dsbuild.Writer(folder, env="maze", chunk_size=8) as writer:  # It finds the mode.
+        with pytest.raises(dsbuild.UsageError, match="give the `distribution_mode`"):
+            add(writer, first, level_seed=first.level_seed + 1)
         add(writer, first, frames=[*first.frames[:-1], second.frames[0]])
         add(writer, second, frames=[*second.frames[:-1], None], terminated=None)
         add(writer, third, rewards=None)

@@ -68,6 +68,12 @@ def test_episodes_come_back_with_their_labels(tmp_path, storage):
     assert record["text"] == "go to the 門"
 
 
+def test_an_episode_that_takes_the_endings_from_its_dataset_is_named(tmp_path):
+    write(tmp_path, [0])
+    with dsbuild.Writer(tmp_path) as writer, pytest.warns(UserWarning, match="1 of train doesn't"):
+        writer.add(*episode(1))
+
+
 def test_the_content_hash_covers_the_text(tmp_path):
     def content(text):
         with dsbuild.Writer(tmp_path / text, **SMALL) as writer:
@@ -108,6 +114,54 @@ def test_an_unknown_last_frame_is_repeated_and_the_manifest_says_so(tmp_path):
     assert writer.close().terminal_frame == "repeated"
     stored = dsbuild.open(tmp_path)["train"].episodes()[0]
     assert np.array_equal(stored.frames, frames[[0, 1, 2, 3, 4, 4]])
+
+
+def test_frames_may_come_in_one_buffer_and_wait_on_disk(tmp_path, monkeypatch):
+    def reused(frames):
+        buffer = np.empty_like(frames[0])
+        for frame in frames:
+            buffer[:] = frame
+            yield buffer
+        buffer[:] = 0
+        yield None
+
+    monkeypatch.setattr("dsbuild.writing.appending.incoming._MEMORY_BYTES", 200)
+    frames = episode(0)[0]
+    with dsbuild.Writer(tmp_path, chunk_size=4) as writer:
+        writer.add(reused(frames))
+    stored = dsbuild.open(tmp_path)["train"].episodes()[0]
+    assert np.array_equal(stored.frames, [*frames, frames[-1]])
+
+
+def test_the_order_of_columns_does_not_matter(tmp_path):
+    def content(*orders):
+        with dsbuild.Writer(tmp_path / orders[1], **SMALL) as writer:
+            for order in orders:
+                writer.add(*episode(0), columns={k: np.full(6, ord(k)) for k in order})
+        return writer.close().content_sha256
+
+    assert content("ab", "ab") == content("ab", "ba")
+
+
+def test_a_derived_column_does_not_fit_other_frames_of_the_same_level(tmp_path):
+    for number in range(2):
+        with dsbuild.Writer(tmp_path / str(number)) as writer:
+            writer.add(episode(number)[0], level_seed=5)
+    dsbuild.derive(tmp_path / "0", "red", lambda episode: episode.frames[:, 0, 0, 0])
+    other = dsbuild.open(tmp_path / "1", columns=tmp_path / "0/columns")
+    with pytest.raises(dsbuild.UsageError, match="derived from another dataset"):
+        other["train"].windows(2, keys=["red"])[0]
+
+
+@pytest.mark.extras
+def test_tensors_and_lists_serve_as_arrays(tmp_path):
+    torch = pytest.importorskip("torch")
+    frames, actions, rewards = map(torch.tensor, episode(0))
+    labels = {"terminated": torch.tensor(True), "level_seed": torch.tensor(4)}
+    with dsbuild.Writer(tmp_path, **SMALL) as writer:
+        writer.add(frames, actions, list(rewards.clone().requires_grad_()), **labels)
+        writer.add(list(frames), actions.tolist(), rewards.tolist(), terminated=np.True_)
+    assert_holds(tmp_path, [0, 0])
 
 
 def test_a_mistake_is_named_and_loses_nothing(tmp_path):
@@ -195,6 +249,8 @@ def test_other_settings_and_other_folders_are_refused(tmp_path, dataset):
     refusals = {
         "chunk_size: 4 there, 8 here": (tmp_path / "mine", {"chunk_size": 8}),
         "num_actions: 3 there, 4 here": (tmp_path / "mine", {"num_actions": 4}),
+        "a name for each": (tmp_path / "new", {"num_actions": 4, "action_names": ["up"]}),
+        "noop_action should be": (tmp_path / "new", {"num_actions": 4, "noop_action": 4}),
         "did you mean chunk_size": (tmp_path / "new", {"chunksize": 4}),
         "needs a Procgen game": (tmp_path / "new", {"env": "conirun", "distribution_mode": "easy"}),
         "which it didn't write": (dataset, {}),
@@ -220,6 +276,7 @@ def test_a_second_writer_is_refused_and_so_is_merge(tmp_path):
     assert_holds(tmp_path, range(4))
 
 
+@pytest.mark.extras
 def test_a_writer_that_is_never_closed_loses_nothing(tmp_path):
     dsbuild.Writer(tmp_path, **SMALL).add(*episode(0), terminated=True)
     gc.collect()
@@ -285,5 +342,5 @@ def test_a_stopped_writer_is_explained_and_merge_keeps_its_episodes(tmp_path, cl
     assert "train 3" in " ".join(cli("info", tmp_path).output.split())
     for command in ("info", "validate"):
         assert f"dsbuild merge {tmp_path}" in cli(command, tmp_path).output
-    assert "the 3 episodes that it had finished are kept" in cli("merge", tmp_path).output
+    assert "keeping the 3 episodes" in cli("merge", tmp_path).output
     assert_holds(tmp_path, range(3))

@@ -30,8 +30,8 @@ def checked_actions(given: ArrayLike, info: EnvInfo) -> Actions:
     if not info.has("action space"):
         return actions
     low, high = _bounds(info)
-    if len(wrong := np.argwhere(~((low <= actions) & (actions <= high)))):
-        position = wrong[0, 0]
+    if not (is_within := (low <= actions) & (actions <= high)).all():
+        position = np.argwhere(~is_within)[0, 0]
         raise UsageError(f"action {position} is {actions[position]}, outside {low} to {high}")
     return actions
 

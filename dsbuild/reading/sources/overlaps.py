@@ -65,7 +65,8 @@ def _games(mixture: Mixture) -> list[_Game]:
     games = defaultdict[object, dict[int, Source]](dict)
     for number in (n for group in mixture.groups if group.fraction for n in group.datasets):
         if (source := mixture.sources[number]).info.has("levels"):
-            games[source.spec.env, source.spec.distribution_mode][number] = source
+            env = source.spec.env.rpartition(":")[2]  # A written dataset has another prefix.
+            games[env, source.spec.distribution_mode][number] = source
     return [game for game in games.values() if len(game) > 1]
 
 

@@ -9,14 +9,14 @@ import numpy as np
 from pydantic import ValidationError
 
 from dsbuild.engines.backends import backend, capabilities_here
-from dsbuild.format.columns import Arrays, frame_columns_of, step_columns_of
+from dsbuild.format.columns import STEP_COLUMNS, frame_columns_of
 from dsbuild.format.episodes import Trajectory
 from dsbuild.format.foreign import UNKNOWN_NAME
 from dsbuild.format.frozen import Facts, PolicyOrigin, Provenance, check_chunk_size, stored_info
 from dsbuild.reading.sources.action_ranges import checked_actions
 from dsbuild.spec import PolicySpec, Spec, games
 from dsbuild.spec.environment import EnvInfo, Fact
-from dsbuild.spec.episode import NO_LEVEL
+from dsbuild.spec.episode import NO_LEVEL, UNKNOWN
 from dsbuild.spec.model import (
     EXTERNAL_PREFIX,
     GYMNASIUM_PREFIX,
@@ -65,8 +65,14 @@ def action_space_of(given: Mapping[str, Any], known_info: EnvInfo | None) -> dic
     except ValidationError as error:
         raise UsageError(f"invalid actions: {describe_problems(error)}") from None
     space = {key: getattr(info, key) for key in fields}
-    if known_info:
+    if known_info and known_info.has("actions"):
         _require_same(space, dict(known_info))
+    elif len(info.action_names) not in (0, info.num_actions):
+        raise UsageError("action_names should have a name for each of the `num_actions`")
+    elif info.noop_action >= (info.num_actions or 1):
+        raise UsageError("noop_action should be below `num_actions`")
+    elif np.greater(info.action_low, info.action_high).any():
+        raise UsageError("action_low is above action_high")
     return space
 
 
@@ -77,9 +83,11 @@ def _require_same(given: Mapping[str, Any], stored: Mapping[str, Any]) -> None:
         raise UsageError("\n".join([problem, *lines, "Leave them out, or choose another folder."]))
 
 
-def _environment_of(spec: Spec, space: Mapping[str, Any], arrays: Arrays) -> EnvInfo:
-    """The environment as the first episode shows it. `arrays` has its columns, with one frame."""
+def _environment_of(spec: Spec, space: Mapping[str, Any], first: IncomingEpisode) -> EnvInfo:
+    """The environment as the first episode shows it."""
+    arrays = first.arrays
     lacks: list[Fact] = [name for name in ("actions", "rewards") if name not in arrays]
+    lacks += ["endings"] if first.ending == UNKNOWN else []
     fields: dict[str, Any] = {"frame_shape": arrays["frames"].shape[1:], "num_actions": None}
     actions = arrays.get("actions")
     if spec.game:
@@ -100,23 +108,32 @@ def _environment_of(spec: Spec, space: Mapping[str, Any], arrays: Arrays) -> Env
         for name, rows in arrays.items()
         if name not in ("frames", "actions", "rewards")
     ]
-    info = EnvInfo.model_validate(fields | {"lacks": _in_order({*lacks, "levels"})})
+    try:
+        info = EnvInfo.model_validate(fields | {"lacks": _in_order({*lacks, "levels"})})
+    except ValidationError as error:
+        raise UsageError(f"this episode can't be stored: {describe_problems(error)}") from None
     check_chunk_size(spec, info)
     return info
 
 
-def fitted(episode: IncomingEpisode, info: EnvInfo) -> IncomingEpisode:
+def fitted(
+    episode: IncomingEpisode, info: EnvInfo, divergence: Exception | None
+) -> IncomingEpisode:
     """The episode with the dataset's type of actions. Raises unless it has the same columns."""
     arrays, columns = episode.arrays, frame_columns_of(info)
-    for name in sorted(arrays.keys() ^ {*columns, *step_columns_of(info)}):
+    for name in sorted(arrays.keys() ^ {*columns, *STEP_COLUMNS}.difference(info.lacks)):
         ours, theirs = ("has", "don't") if name in arrays else ("lacks", "have")
-        raise UsageError(f"this episode {ours} {name}, and the dataset's episodes {theirs}")
+        cause = f"; it does not replay, since {divergence}" if divergence else ""
+        raise UsageError(f"this episode {ours} {name}, and the dataset's episodes {theirs}{cause}")
     for name, (dtype, shape) in columns.items():
         if (found := arrays[name]).shape[1:] != shape or found.dtype != dtype:
             raise UsageError(
                 f"this episode has {name} of {found.dtype} {found.shape[1:]}, and the dataset's "
                 f"are {dtype} {shape}"
             )
+    if info.observations:  # Records have them in the dataset's order.
+        ordered = {kept.name: episode.frames.columns[kept.name] for kept in info.observations}
+        episode = replace(episode, frames=replace(episode.frames, columns=ordered))
     if (actions := arrays.get("actions")) is None:
         return episode
     if info.action_shape == (1,) and actions.ndim == 1:
@@ -124,9 +141,9 @@ def fitted(episode: IncomingEpisode, info: EnvInfo) -> IncomingEpisode:
     return replace(episode, steps=episode.steps | {"actions": checked_actions(actions, info)})
 
 
-def first_facts(spec: Spec, space: Mapping[str, Any], arrays: Arrays) -> Facts:
-    """Those of a new dataset whose first episode has these arrays. It has no policy yet."""
-    info = _environment_of(spec, space, arrays)
+def first_facts(spec: Spec, space: Mapping[str, Any], first: IncomingEpisode) -> Facts:
+    """Those of a new dataset with this first episode. It has no policy yet."""
+    info = _environment_of(spec, space, first)
     engine, libraries = capabilities_here(spec).name, {"numpy": version("numpy")}
     if spec.capabilities.can("play"):
         libraries |= backend(spec).versions(spec)

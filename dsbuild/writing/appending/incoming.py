@@ -1,24 +1,30 @@
 """An episode as a user hands it over, as arrays of the stored types. Mistakes are `UsageError`s."""
 
+import contextlib
+import math
 import re
+import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.engines.interface import scaled
-from dsbuild.format.columns import Arrays, Column
+from dsbuild.format.columns import Arrays
 from dsbuild.format.episodes import FrameSource, PlayedEpisode
+from dsbuild.format.folder import Folder
+from dsbuild.format.layout import LOGS
 from dsbuild.play.playback import FramesInMemory
-from dsbuild.play.recorder import BufferedFrames, FrameBuffer
-from dsbuild.spec.environment import MAX_FRAME_SIDE, RESERVED_NAMES, Frames, NumberType
+from dsbuild.spec.environment import MAX_FRAME_SIDE, RESERVED_NAMES, Frames
 from dsbuild.spec.episode import CUT, ENDED, OUTCOMES, UNKNOWN, Ending, Outcome, Rejections
 from dsbuild.spec.model import MAX_EPISODE_LENGTH
 from dsbuild.system.arguments import known
 from dsbuild.system.arrays import as_numpy
 from dsbuild.system.errors import UsageError, counted
+
+_MEMORY_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class IncomingFrames:
     columns: Arrays = field(default_factory=dict)
 
     def read(self, start: int, stop: int) -> Arrays:
-        frames = self.source.read(start, stop)["frames"]
+        frames = np.ascontiguousarray(self.source.read(start, stop)["frames"])
         if stop > self.length and self.true_last is not None:
             frames = np.concatenate([frames[:-1], self.true_last[None]])
         return {"frames": frames} | {key: rows[start:stop] for key, rows in self.columns.items()}
@@ -72,8 +78,35 @@ class IncomingEpisode:
         )
 
 
-def take_frames(given: Any, size: tuple[int, int] | None) -> IncomingFrames:
-    """Use up the frames. Those that don't fit in memory wait in a temporary file."""
+class _SpooledFrames:
+    """A `FrameSource` whose frames wait in memory, or beside the dataset if they are many."""
+
+    def __init__(self, shape: tuple[int, ...], folder: Folder) -> None:
+        self.shape, self._size, self._folder = shape, math.prod(shape), folder
+        # The system's temporary folder is often small, or is itself in memory.
+        where = folder.storage.local_path(LOGS)
+        self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, dir=str(where))  # noqa: SIM115
+
+    def append(self, frame: Frames) -> None:
+        try:
+            self._file.write(frame.tobytes())
+        except OSError as error:
+            error.filename = str(self._folder)
+            error.add_note("A long episode waits there, uncompressed. The writer is still open.")
+            raise
+
+    def read(self, start: int, stop: int) -> Arrays:
+        self._file.seek(start * self._size)
+        pixels = self._file.read((stop - start) * self._size)
+        return {"frames": np.frombuffer(pixels, np.uint8).reshape(-1, *self.shape)}
+
+    def __del__(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+
+def take_frames(given: Any, size: tuple[int, int] | None, folder: Folder) -> IncomingFrames:
+    """Use up the frames, and copy each before the next is asked for."""
     if isinstance(given, np.ndarray) and given.dtype != object:
         if given.ndim != 4 or not len(given):
             raise UsageError(f"frames should have the shape (T + 1, H, W, 3), not {given.shape}")
@@ -83,27 +116,24 @@ def take_frames(given: Any, size: tuple[int, int] | None) -> IncomingFrames:
     if not isinstance(given, Iterable):
         raise UsageError(f"frames should be an array or an iterator, not {type(given).__name__}")
 
-    buffer: BufferedFrames | None = None
+    spooled: _SpooledFrames | None = None
     has_last = True
     for number, item in enumerate(given):
         _require_storable(number + 1)
-        if not has_last or (item is None and not number):
+        if has_last and item is not None:
+            frame = _frame(item, number, size)
+        elif has_last and spooled:
+            frame, has_last = spooled.read(number - 1, number)["frames"][0], False
+        else:
             raise UsageError("only an episode's last frame may be None, and not its first")
-        if not (has_last := item is not None):
-            continue
-        frame = _frame(item, number, size)
-        if buffer is None:
-            shape = frame.shape
-            buffer = BufferedFrames(FrameBuffer({"frames": Column(frame.dtype, shape)}))
-        if frame.shape != shape:
+        spooled = spooled or _SpooledFrames(frame.shape, folder)
+        if frame.shape != (shape := spooled.shape):
             problem = f"frame {number} has the shape {frame.shape}, and the first has {shape}"
             raise UsageError(f"{problem}. With `resize`, frames may have any size.")
-        buffer.append(frame.tobytes())
-    if buffer is None:
+        spooled.append(frame)
+    if spooled is None:
         raise UsageError("the episode has no frames")
-    if not has_last:
-        buffer.append(frame.tobytes())
-    return IncomingFrames(buffer, number, has_last)
+    return IncomingFrames(spooled, number, has_last)
 
 
 def _frame(given: Any, number: int, size: tuple[int, int] | None) -> Frames:
@@ -127,9 +157,9 @@ def _array_of(given: Any, name: str) -> NDArray[Any]:
         array = as_numpy(given)
     except (TypeError, ValueError, RuntimeError):
         raise UsageError(f"{name} should be an array of numbers, with rows of one shape") from None
-    if array.dtype.name not in get_args(NumberType):
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
         raise UsageError(f"{name} should be an array of numbers, not of {array.dtype}")
-    return array.astype(array.dtype.name, copy=False)  # in this machine's byte order
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def steps_of(given: Any, name: str, length: int) -> NDArray[Any]:
@@ -146,12 +176,17 @@ def steps_of(given: Any, name: str, length: int) -> NDArray[Any]:
     if array.dtype.kind == "f" or name == "rewards":
         with np.errstate(over="ignore"):
             array = array.astype(np.float32)
-    if len(wrong := np.argwhere(~np.isfinite(array))):
-        raise UsageError(f"{name[:-1]} {wrong[0, 0]} is {array[wrong[0, 0]]}, which is not finite")
+        if not (is_finite := np.isfinite(array)).all():
+            step = np.argwhere(~is_finite)[0, 0]
+            raise UsageError(f"{name[:-1]} {step} is {array[step]}, which is not finite")
     return array
 
 
-def columns_of(given: Mapping[str, Any], length: int) -> Arrays:
+def columns_of(given: Mapping[str, Any] | None, length: int) -> Arrays:
+    if given is None:
+        return {}
+    if not hasattr(given, "items"):
+        raise UsageError(f"columns should be a dict of arrays, not {type(given).__name__}")
     columns = {}
     for name, values in given.items():
         if not (isinstance(name, str) and re.fullmatch(r"\w[\w.:-]{0,99}", name)):

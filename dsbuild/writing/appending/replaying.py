@@ -16,39 +16,40 @@ from dsbuild.system.errors import UsageError
 from dsbuild.writing.appending.incoming import IncomingEpisode
 
 
-class ReplayCheck:
-    """The game that a dataset's episodes are said to be of."""
-
-    def __init__(self, spec: Spec, knows_mode: bool) -> None:
-        if not spec.capabilities.can("play"):  # Later episodes still get their last frame.
-            spec = spec.model_copy(update={"engine": None})
-        self.spec = spec
-        """Unless it `knows_mode`, the first episode settles that."""
-        self._knows_mode, self._engine = knows_mode, open_renderer(spec)
-
-    def completed(self, episode: IncomingEpisode) -> IncomingEpisode:
-        """The episode with the game's last frame, rewards and ending, or a `DivergenceError`."""
-        modes = () if self._knows_mode else self.spec.capabilities.games[self.spec.env]
-        self._knows_mode = True
-        try:
-            return _replay(self._engine, episode)
-        except DivergenceError:
-            for mode in modes:
-                with contextlib.suppress(DivergenceError, UsageError):
-                    spec = Spec.parse(self.spec.model_dump() | {"distribution_mode": mode})
-                    found = _replay(engine := open_renderer(spec), episode)
-                    self.spec, self._engine = spec, engine
-                    return found
-            raise
+def engine_of(spec: Spec) -> Engine:
+    """The game's engine, also once the dataset is external: later episodes get their last frame."""
+    can_play = spec.capabilities.can("play")
+    return open_renderer(spec if can_play else spec.model_copy(update={"engine": None}))
 
 
-def _replay(engine: Engine, episode: IncomingEpisode) -> IncomingEpisode:
-    """Where the game ends, neither the last frame nor the kind of ending is compared.
+def with_mode_of(episode: IncomingEpisode, spec: Spec) -> Spec:
+    """The spec with the one `distribution_mode` in which a first episode replays."""
+    if not _has_level_and_actions(episode):
+        return spec
+    found = []
+    for mode in spec.capabilities.games[spec.env]:
+        with contextlib.suppress(DivergenceError):
+            candidate = spec.model_copy(update={"distribution_mode": mode})
+            replayed(episode, engine_of(candidate))
+            found.append(candidate)
+    if len(found) != 1:
+        problem = f"this episode replays in {'several' if found else 'none'} of {spec.env}'s modes"
+        raise UsageError(f"{problem}, so give the `distribution_mode` in which it was played")
+    return found[0]
 
-    Many collectors store the next level's first frame there, and take a timeout for an ending.
+
+def _has_level_and_actions(episode: IncomingEpisode) -> bool:
+    return episode.level_seed != NO_LEVEL and len(episode.steps.get("actions", ())) > 0
+
+
+def replayed(episode: IncomingEpisode, engine: Engine) -> IncomingEpisode:
+    """The episode with the game's last frame, rewards and ending, or a `DivergenceError`.
+
+    Where the game ends, neither the last frame nor the kind of ending is compared: many collectors
+    store the next level's first frame there, and take a timeout for an ending.
     """
     frames = episode.frames
-    if episode.level_seed == NO_LEVEL or "actions" not in episode.steps or not frames.length:
+    if not _has_level_and_actions(episode):
         raise DivergenceError("it has no level or no actions")
     actions, rewards = checked_actions(episode.steps["actions"], engine.info), []
     engine.start(episode.level_seed)
