@@ -118,6 +118,8 @@ def public(target: _Public) -> _Public:
             ours = as_dsbuild_error(error) or signature.mismatch(bound)
             if ours is None or ours is error:
                 raise
+            for note in getattr(error, "__notes__", ()):
+                ours.add_note(note)
             raise ours from error
 
     return typing.cast(_Public, call)

@@ -102,14 +102,18 @@ class Writer:
             level = whole_number("level_seed", level_seed, 0, _MAX_LEVEL)
         policy = incoming.checked_text("policy", policy, 1, 200)
         text = incoming.checked_text("text", text, 0, MAX_TEXT_LENGTH)
-        rows = incoming.take_frames(frames, self._spec.resize, self._session.folder)
-        if not rows.length and ending.outcome != "unknown":
-            raise UsageError("an episode with an ending needs at least two frames")
-        rows = replace(rows, columns=incoming.columns_of(columns, rows.length))
-        given = {"actions": actions, "rewards": rewards}
-        steps = {k: incoming.steps_of(v, k, rows.length) for k, v in given.items() if v is not None}
-        with self._session.turn:
-            self._add(incoming.IncomingEpisode(rows, steps, ending, level, policy, text), split)
+        with incoming.spool_in(self._session.folder) as spool:
+            rows = incoming.take_frames(frames, self._spec.resize, spool)
+            if not rows.length and ending.outcome != "unknown":
+                raise UsageError("an episode with an ending needs at least two frames")
+            rows = replace(rows, columns=incoming.columns_of(columns, rows.length))
+            steps = {
+                name: incoming.steps_of(values, name, rows.length)
+                for name, values in (("actions", actions), ("rewards", rewards))
+                if values is not None
+            }
+            with self._session.turn:
+                self._add(incoming.IncomingEpisode(rows, steps, ending, level, policy, text), split)
 
     def close(self) -> Manifest | None:
         """Publish the episodes to readers. Returns the manifest, unless there is no episode."""
@@ -164,5 +168,7 @@ def _warn_of_loss(before: Facts, after: Facts, divergence: Exception | None, epi
 
 
 def _close(session: Session) -> None:
-    if session.close() and session.manifest:
+    was_open = session.is_open
+    session.close()
+    if was_open and session.manifest:
         warn_of_divergence(session.manifest)

@@ -98,3 +98,18 @@ def test_repair_does_not_adopt_an_edited_spec(tmp_path):
     (tmp_path / "spec.json").write_text(json.dumps(fields))
     with pytest.raises(dsbuild.DataError, match="not the spec that the workers built"):
         dsbuild.repair(tmp_path)
+
+
+def test_a_full_disk_closes_the_writer_and_keeps_its_finished_shards(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with dsbuild.Writer(tmp_path, **SMALL) as writer, monkeypatch.context() as patch:
+        writer.add(*episode(0))
+        writer.add(*episode(1))
+        patch.setattr("dsbuild.system.files.sync", full)
+        with pytest.raises(dsbuild.RunError, match="keeps every finished shard"):
+            writer.add(*episode(2))
+    with pytest.warns(UserWarning, match="keeping the 1 episode"):
+        dsbuild.merge(tmp_path)
+    assert_holds(tmp_path, [0])

@@ -260,7 +260,7 @@ def test_other_settings_and_other_folders_are_refused(tmp_path, dataset):
     for message, (folder, settings) in refusals.items():
         with pytest.raises(dsbuild.UsageError, match=message):
             dsbuild.Writer(folder, **settings)
-    with pytest.raises(dsbuild.UsageError, match="open a `dsbuild.Writer`"):
+    with pytest.raises(dsbuild.UsageError, match="its episodes were written"):
         dsbuild.extend(tmp_path / "mine", total_episodes_train=5)
     write(tmp_path / "mine", [1])
 

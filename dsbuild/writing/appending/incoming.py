@@ -1,12 +1,11 @@
 """An episode as a user hands it over, as arrays of the stored types. Mistakes are `UsageError`s."""
 
-import contextlib
 import math
 import re
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,34 +77,27 @@ class IncomingEpisode:
         )
 
 
-class _SpooledFrames:
-    """A `FrameSource` whose frames wait in memory, or beside the dataset if they are many."""
+def spool_in(folder: Folder) -> IO[bytes]:
+    """Where an episode's frames wait: in memory, or beside the dataset if they are many.
 
-    def __init__(self, shape: tuple[int, ...], folder: Folder) -> None:
-        self.shape, self._size, self._folder = shape, math.prod(shape), folder
-        # The system's temporary folder is often small, or is itself in memory.
-        where = folder.storage.local_path(LOGS)
-        self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, dir=str(where))  # noqa: SIM115
+    The system's temporary folder is often small, or is itself in memory.
+    """
+    return tempfile.SpooledTemporaryFile(_MEMORY_BYTES, dir=folder.where(LOGS))
 
-    def append(self, frame: Frames) -> None:
-        try:
-            self._file.write(frame.tobytes())
-        except OSError as error:
-            error.filename = str(self._folder)
-            error.add_note("A long episode waits there, uncompressed. The writer is still open.")
-            raise
+
+class _SpooledFrames(NamedTuple):
+    """A `FrameSource` over a spool."""
+
+    file: IO[bytes]
+    shape: tuple[int, ...]
 
     def read(self, start: int, stop: int) -> Arrays:
-        self._file.seek(start * self._size)
-        pixels = self._file.read((stop - start) * self._size)
+        self.file.seek(start * (size := math.prod(self.shape)))
+        pixels = self.file.read((stop - start) * size)
         return {"frames": np.frombuffer(pixels, np.uint8).reshape(-1, *self.shape)}
 
-    def __del__(self) -> None:
-        with contextlib.suppress(OSError):
-            self._file.close()
 
-
-def take_frames(given: Any, size: tuple[int, int] | None, folder: Folder) -> IncomingFrames:
+def take_frames(given: Any, size: tuple[int, int] | None, spool: IO[bytes]) -> IncomingFrames:
     """Use up the frames, and copy each before the next is asked for."""
     if isinstance(given, np.ndarray) and given.dtype != object:
         if given.ndim != 4 or not len(given):
@@ -126,11 +118,11 @@ def take_frames(given: Any, size: tuple[int, int] | None, folder: Folder) -> Inc
             frame, has_last = spooled.read(number - 1, number)["frames"][0], False
         else:
             raise UsageError("only an episode's last frame may be None, and not its first")
-        spooled = spooled or _SpooledFrames(frame.shape, folder)
+        spooled = spooled or _SpooledFrames(spool, frame.shape)
         if frame.shape != (shape := spooled.shape):
             problem = f"frame {number} has the shape {frame.shape}, and the first has {shape}"
             raise UsageError(f"{problem}. With `resize`, frames may have any size.")
-        spooled.append(frame)
+        spool.write(frame.tobytes())
     if spooled is None:
         raise UsageError("the episode has no frames")
     return IncomingFrames(spooled, number, has_last)

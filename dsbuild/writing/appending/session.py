@@ -79,15 +79,15 @@ class Session:
                 raise
             self._count(split, [episode.level_seed])
 
-    def close(self, publish: bool = True) -> bool:
-        """Finish the open shards, and let go. Returns whether readers have a new manifest."""
+    def close(self, publish: bool = True) -> None:
+        """Finish the open shards, and let go. A forked child leaves that to its parent."""
         if os.getpid() != self._process:
             never_finalize(self)
-            return False
+            return
         with self.turn, uninterrupted():
             try:
                 if not (self.is_open and self._shards and self.frozen):
-                    return False
+                    return
                 for shards in self._shards.values():
                     shards.flush()
                 if publish:
@@ -96,7 +96,6 @@ class Session:
                     ShareWriter(self.folder, closed, closed.worker_ids[-1]).write(lambda *_: ())
                     self._publish_spec(closed)
                     self._merge()
-                return publish
             except Exception as error:
                 error.add_note(_AFTER_FAILURE)
                 raise
