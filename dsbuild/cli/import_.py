@@ -38,7 +38,7 @@ def command(source: str, format_name: str, output_dir: str, **flags: Any) -> Non
     dsbuild import expert/maze --format gen_dgrl --env maze --distribution-mode easy -o data/maze
 
     Splits are taken from names like train/ or test-00000.parquet. Without any, the episodes are
-    divided by level, or else by file. Run the same command again to resume.
+    divided by level, or else by file. Run the same command again to resume, or to add new files.
     """
     target = local_path(output_dir)
     with show_progress():

@@ -60,11 +60,13 @@ class Request:
         spec, info = self.sources[0].spec, self.sources[0].info
         actions = info.model_dump(include=_ACTION_SPACE) if self.has("action space") else {}
         drawn = frame_columns_of(info).keys() - observation_columns_of(info)
+        repeats = any(source.info.terminal_frame == "repeated" for source in self.sources)
         labels = ["policy", *(["outcome", "terminated"] if self.has("endings") else [])]
         return {
             "env": spec.env.removeprefix(EXTERNAL_PREFIX).removeprefix(GYMNASIUM_PREFIX),
             "game": spec.model_dump(include=_GAME_FIELDS) if spec.game else {},
             "actions": {name: value for name, value in actions.items() if value},
+            "terminal_frame": "repeated" if repeats else "real",
             "columns": [name for name in self.columns if name not in drawn],
             "labels": {name: getattr(episode, name) for name in labels} if episode else {},
         }

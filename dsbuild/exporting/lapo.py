@@ -42,7 +42,7 @@ def _write(request: Request, split: Split) -> None:
 
         def append(episode: Episode, length: int) -> None:
             """Add the episode's first `length` steps, and save each file that they fill."""
-            steps, start = _steps(episode), 0
+            steps, start = _steps(request, episode), 0
             while start < length:
                 stop = min(length, start + size - npz.rows("obs"))
                 for piece in request.pieces(episode, start, stop):
@@ -68,7 +68,7 @@ def _write(request: Request, split: Split) -> None:
             append(episode, min(episode.length, size - rows))
 
 
-def _steps(episode: Episode) -> Arrays:
+def _steps(request: Request, episode: Episode) -> Arrays:
     rewards = episode.rewards[::-1].tolist()
     values = list(itertools.accumulate(rewards, lambda later, now: now + _DISCOUNT * later))
     return {
@@ -76,7 +76,7 @@ def _steps(episode: Episode) -> Arrays:
         "done": np.arange(episode.length) == episode.length - 1,
         "rewards": episode.rewards,
         "ep_returns": np.full(episode.length, total_reward(episode), np.float32),
-        "terminated": endings(episode)["terminated"],
+        **({"terminated": endings(episode)["terminated"]} if request.has("endings") else {}),
         "level_seed": np.full(episode.length, episode.level_seed),
         "values": np.array(values[::-1], np.float32),
     }

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from dsbuild.format.columns import Arrays
-from dsbuild.importing.interface import Clip
+from dsbuild.importing.clips import Clip
 from dsbuild.importing.npz import Npz
+from dsbuild.spec.episode import NO_LEVEL
 
 _KEYS = ("observations", "actions", "rewards", "dones")
-_LEVEL = re.compile(r"\d{8}T\d{6}_\d+_\d+_(\d+)_")
+_LEVEL = re.compile(r"_\d+_\d+_(\d+)_-?\d+\.\d")
 _OUR_TIME = "19700101T000000"
 
 
@@ -21,15 +22,15 @@ def read(path: Path) -> Iterator[Clip]:
         return
     (npz := Npz(path)).require(*_KEYS)
     actions, dones = npz["actions"], npz["dones"].ravel()
-    if dones[:-1].any():
-        raise ValueError("it holds more than one episode")
+    if dones[:-1].any() or not len(dones):
+        raise ValueError("it holds no step, or more than one episode")
     is_ours = bool(npz.notes) or path.name.startswith(_OUR_TIME)
     # Procgen answers an episode's last action with the next level, and the collector stores that.
     has_last_frame = is_ours or not dones.any()
     columns = {name: name for name in npz.notes.get("columns", ())}
     rows = npz.rows({"frames": "observations", **columns}, len(actions) + 1)
     is_discrete = actions.dtype.kind in "iu" and actions.shape[1:] == (1,)
-    level = _LEVEL.match(path.name)
+    level = _LEVEL.search(path.name)
     yield Clip(
         files=(path,),
         rows=itertools.compress(map(_as_pixels, rows), [True] * len(actions) + [has_last_frame]),
@@ -39,8 +40,8 @@ def read(path: Path) -> Iterator[Clip]:
             **({} if is_ours else {"terminated": dones}),  # Ours are also done after a cut.
         },
         has_last_frame=has_last_frame,
-        labels={"level_seed": level and int(level[1]), **npz.labels()},
-        notes=npz.notes if is_ours else None,
+        labels={"level_seed": int(level[1]) if level else NO_LEVEL, **npz.labels()},
+        notes=npz.notes,
     )
 
 

@@ -1,29 +1,30 @@
 """`dsbuild import`: survey the source, then hand each episode to a `Writer`."""
 
-import itertools
-import json
 import warnings
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from dsbuild.building.requests import read_games
 from dsbuild.format.folder import Folder
 from dsbuild.format.foreign import UNKNOWN_NAME
-from dsbuild.format.layout import LOGS, MANIFEST
 from dsbuild.importing import gen_dgrl, lapo, parquet, video
-from dsbuild.importing.interface import Clip, Format
-from dsbuild.importing.survey import ADVICE, Entry, Survey, survey_games
+from dsbuild.importing.clips import Clip, Format, clips_in, joined
+from dsbuild.importing.splitting import plan
+from dsbuild.importing.survey import ADVICE, Entry, survey
 from dsbuild.locations.members import members_of
 from dsbuild.locations.publishing import publish_entries
 from dsbuild.locations.recognition import is_dataset
 from dsbuild.spec import games
 from dsbuild.spec.environment import Frames
-from dsbuild.spec.episode import SPLITS, Split
+from dsbuild.spec.episode import Split
 from dsbuild.spec.model import EXTERNAL_PREFIX
+from dsbuild.system.arguments import known
 from dsbuild.system.bar import Bar, open_bar, show_progress
 from dsbuild.system.errors import DataError, UsageError, printable
-from dsbuild.system.files import publish_bytes
 from dsbuild.writing.writer import Writer
 
 FORMATS: dict[str, Format] = {
@@ -39,50 +40,57 @@ _PROCGEN_ACTIONS = games.PROCGEN_INFO.model_dump(
 
 def import_files(source: Path, target: Path, format_name: str, flags: Mapping[str, Any]) -> None:
     """Import, or go on with an import. `flags` are `Writer`'s fields, but `env` may list games."""
-    env = flags.get("env", "all" if "distribution_mode" in flags else "")
-    surveys = survey_games(source, target, FORMATS[format_name], env)
-    folders = {game: target / game if len(surveys) > 1 else target for game in surveys}
+    env = flags.get("env", "all" if "distribution_mode" in flags else "").strip().lower()
+    if not (is_list := games.is_list(env)):
+        known("Procgen game", env or None, list(games.MODES))
+    found = survey(source, target, read := FORMATS[format_name], read_games(env) if env else [])
+    if is_list and "" in found:
+        raise UsageError(f"the folders of {source} don't name every file's game; give it as --env")
+    folders = {game: target / game if len(found) > 1 else target for game in found}
+    if len(found) > 1 and is_dataset(Folder.at(target)):
+        raise UsageError(f"{target} is a dataset, which has one game; choose a new folder")
     fields = {}
-    for game, survey in surveys.items():
-        fields[game] = _fields(survey, game, {**flags, "env": game if games.is_list(env) else env})
+    for game, entries in found.items():
+        fields[game] = _fields(entries, game, {**flags, "env": game if is_list else env})
         if not env and is_dataset(Folder.at(folders[game])):
             del fields[game]["env"]  # It is taken from there, like any flag that is left out.
-    if len(surveys) > 1 and is_dataset(Folder.at(target)):
-        raise UsageError(f"{target} is a dataset, which has one game; choose a new folder")
-    total = sum(len(survey.entries) for survey in surveys.values())
+    total = sum(map(len, found.values()))
     with open_bar("importing", total, "episodes") as bar, show_progress(False):
-        for game, survey in surveys.items():
-            _write(survey, folders[game], fields[game], bar)
+        for game, entries in found.items():
+            _write(entries, read, folders[game], fields[game], bar)
     members = members_of(target)
     publish_entries(members, {member.name: member.manifest for member in members})
 
 
-def _fields(survey: Survey, game: str, flags: Mapping[str, Any]) -> dict[str, Any]:
+def _fields(entries: Sequence[Entry], game: str, flags: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of `Writer`: the flags, and otherwise what the files say."""
-    if len(survey.frame_sizes) > 1 and "resize" not in flags:
-        one, other, *_ = (f"{path} is {h}x{w}" for (h, w), path in survey.frame_sizes.items())
+    sizes, notes = {entry.frame_size: entry.files[0] for entry in entries}, entries[0].notes
+    if len(sizes) > 1 and "resize" not in flags:
+        one, other, *_ = (f"{path} is {h}x{w}" for (h, w), path in sizes.items())
         raise UsageError(printable(f"{one}, and {other}; choose one size with --resize HxW"))
-    notes = survey.notes or {}
-    if flags["env"].lower() in games.MODES:
+    if flags["env"]:
         return {**notes.get("game", {}), **flags}
-    actions = notes.get("actions") or {"num_actions": survey.num_actions or None}
-    if survey.notes is None and 0 < survey.num_actions <= _PROCGEN_ACTIONS["num_actions"]:
+    num_actions = max(entry.num_actions for entry in entries)
+    actions = notes.get("actions") or {"num_actions": num_actions or None}
+    is_like_procgen = game or games.PROCGEN_INFO.frame_shape[:2] in sizes
+    if not notes and is_like_procgen and 0 < num_actions <= _PROCGEN_ACTIONS["num_actions"]:
         actions = _PROCGEN_ACTIONS
-    name = notes.get("env") or game or UNKNOWN_NAME
-    return {**actions, **flags, "env": flags["env"] or EXTERNAL_PREFIX + name}
+    name, *others = {game or entry.notes.get("env", UNKNOWN_NAME) for entry in entries}
+    return {**actions, **flags, "env": EXTERNAL_PREFIX + (UNKNOWN_NAME if others else name)}
 
 
-def _write(survey: Survey, target: Path, fields: Mapping[str, Any], bar: Bar) -> None:
-    is_replayed = fields.get("env", "").lower() in games.MODES
+def _write(
+    entries: Sequence[Entry], read: Format, target: Path, fields: Mapping[str, Any], bar: Bar
+) -> None:
+    files = dict.fromkeys(path for entry in entries for path in entry.files)
+    episodes = joined(clip for path in files for clip in clips_in(path, read))
     writer = Writer(target, **fields)
     try:
-        stored = Counter(writer.num_episodes)
-        entries = _entries(survey, target, stored)
-        bar.skip(stored.total())
-        for entry, episode in zip(entries, survey.episodes(), strict=True):
-            stored[entry.split] -= 1
-            if stored[entry.split] < 0:
-                _add(writer, episode, entry.split, is_replayed=is_replayed)
+        splits = plan(entries, target, writer.num_episodes)
+        bar.skip(len(entries) - len(splits))
+        for entry, episode in zip(entries, episodes, strict=True) if splits else ():
+            if split := splits.get(entry.key):
+                _add(writer, episode, split, is_replayed=fields.get("env") in games.MODES)
                 bar.advance()
     except BaseException as error:
         writer.suspend()
@@ -93,36 +101,16 @@ def _write(survey: Survey, target: Path, fields: Mapping[str, Any], bar: Bar) ->
     writer.close()
 
 
-def _entries(survey: Survey, target: Path, stored: Mapping[Split, int]) -> list[Entry]:
-    """The episodes to import, of which the `stored` ones must be the first in each split.
-
-    So a file that has not been reached may still be mended or removed.
-    """
-    journal = target / LOGS / "import.json"
-    earlier = [Entry(*row) for row in json.loads(journal.read_bytes())] if journal.exists() else []
-    entries = survey.with_splits(earlier)
-    for split in SPLITS:
-        old, new = ([e.files for e in some if e.split == split] for some in (earlier, entries))
-        if stored[split] > len(old):
-            raise UsageError(f"{target} holds episodes from elsewhere; choose a new folder")
-        fixed = None if (target / MANIFEST).exists() else stored[split]
-        for one, other in itertools.zip_longest(old[:fixed], new[:fixed]):
-            if one != other:
-                name = printable((other if one is None or one in new else one).rpartition(" ")[0])
-                raise UsageError(
-                    f"{target} was imported from other files: {name} has been added, removed or "
-                    f"changed.\nUndo that, or choose a new folder."
-                )
-    publish_bytes(json.dumps(entries).encode(), journal, overwrite=True)
-    return entries
-
-
 def _add(writer: Writer, episode: Clip, split: Split, *, is_replayed: bool) -> None:
     columns: defaultdict[str, list[Any]] = defaultdict(list)
+    steps, may_repeat = episode.steps, episode.notes.get("terminal_frame") == "repeated"
 
     def frames() -> Iterator[Frames | None]:
-        for row in episode.rows:
-            yield row.pop("frames")
+        before = np.empty(0)
+        for number, row in enumerate(episode.rows):
+            frame, is_last = row.pop("frames"), 0 < number == len(steps.get("actions", ()))
+            yield None if is_last and may_repeat and np.array_equal(frame, before) else frame
+            before = frame
             for name, values in row.items():
                 if is_replayed or values.dtype.kind == "c":
                     cause = "a replay can't give it" if is_replayed else "its numbers are complex"
@@ -134,7 +122,6 @@ def _add(writer: Writer, episode: Clip, split: Split, *, is_replayed: bool) -> N
             for rows in columns.values():
                 rows.append(rows[-1])
 
-    steps = episode.steps
     ending = {"terminated": bool(steps["terminated"].any())} if "terminated" in steps else {}
     labels = {**ending, **episode.labels, "split": split, "columns": columns}
     try:

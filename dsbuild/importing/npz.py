@@ -33,7 +33,7 @@ class Npz:
 
     def labels(self) -> dict[str, Any]:
         """The `Clip.labels` of a file that holds one episode."""
-        stored = {name: self[name].item() for name in ("level_seed", "text") if name in self.names}
+        stored = {name: self[name].item(0) for name in ("level_seed", "text") if name in self.names}
         return {**stored, **self.notes.get("labels", {})}
 
     def rows(self, names: Mapping[str, str], count: int) -> Iterator[Arrays]:
@@ -43,9 +43,8 @@ class Npz:
 
     def _rows(self, name: str, count: int) -> Iterator[NDArray[Any]]:
         with zipfile.ZipFile(self.path) as file, file.open(f"{name}.npy") as member:
-            is_first_version = npy.read_magic(member) == (1, 0)
-            read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-            (length, *shape), is_fortran, dtype = read(member)
+            npy.read_magic(member)  # Later versions of the header are only for structured types.
+            (length, *shape), is_fortran, dtype = npy.read_array_header_1_0(member)
             if length != count:
                 raise ValueError(f"{name} has {length:,} rows, and should have {count:,}")
             if is_fortran or dtype.hasobject:  # Its rows are not stored one after the other.

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,21 +13,23 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dsbuild.format.columns import Arrays
-from dsbuild.importing.interface import Clip, Cursor, runs
+from dsbuild.importing.clips import Clip, Cursor, runs
 from dsbuild.system.errors import import_extra, printable
 
 _STEPS = {"action": "actions", "reward": "rewards", "terminated": "terminated"}
 _LABELS = ("level_seed", "policy", "text")
 _ENDS = ("terminated", "truncated")
 _PLACES = ("is_last", "episode_index", "step")
+_SHARD = re.compile(r"(part|shard|chunk|train|val|validation|test|)[-_]?\d")
+"""The names of one table's parts. Other numbered files, like `seed_1`, are separate recordings."""
 
 
 def read(path: Path) -> Iterator[Clip]:
     if path.suffix.lower() != ".parquet":
         return
     pq = import_extra("pyarrow.parquet", extra="parquet", purpose="importing parquet")
-    schema = pq.read_schema(path)
-    names = schema.names
+    metadata = pq.read_metadata(path)
+    names, is_shard = metadata.schema.to_arrow_schema().names, bool(_SHARD.match(path.name))
     is_ours = "is_last" in names or {"episode_index", "step", "level_seed", "policy"} <= {*names}
     ends = ["is_last"] if "is_last" in names else [name for name in _ENDS if name in names]
     if "observation" not in names or not ends:
@@ -37,7 +40,7 @@ def read(path: Path) -> Iterator[Clip]:
             present = [name for name in names if name in wanted]
             yield from file.iter_batches(size, columns=present, use_threads=False)
 
-    notes = json.loads((schema.metadata or {}).get(b"dsbuild", "{}"))
+    notes = json.loads((metadata.metadata or {}).get(b"dsbuild", "{}"))
     columns = ["observation", *notes.get("columns", ())]
     if unused := set(names).difference(columns, _STEPS, _LABELS, _ENDS, _PLACES):
         warnings.warn(printable(f"left out the columns {', '.join(sorted(unused))}"), stacklevel=1)
@@ -56,21 +59,22 @@ def read(path: Path) -> Iterator[Clip]:
                 raise ValueError(f"rows are missing or out of order after row {offset + start:,}")
             has_last_frame = bool(is_ours and is_end[stop - 1])
             steps = batch[start : stop - has_last_frame]
+            labels = {name: batch[name][start] for name in _LABELS if name in names}
             yield Clip(
                 files=(path,),
                 rows=map(_decoded, rows.between(offset + start, offset + stop)),
                 steps={new: _array(steps, old) for old, new in _STEPS.items() if old in names},
                 has_last_frame=has_last_frame,
-                goes_on=not is_end[stop - 1],
-                labels={name: batch[name][start].as_py() for name in _LABELS if name in names},
-                notes=notes if is_ours else None,
+                goes_on=not is_end[stop - 1] and (is_shard or offset + stop < metadata.num_rows),
+                labels={name: value.as_py() for name, value in labels.items() if value.is_valid},
+                notes=notes,
             )
         offset += len(batch)
 
 
 def _array(batch: Any, name: str) -> NDArray[Any]:
     """A column, with a further axis for each list."""
-    items, shape = batch[name], [len(batch)]
+    items, shape = getattr(batch[name], "storage", batch[name]), [len(batch)]
     while not items.null_count and hasattr(items, "value_lengths"):
         shape.append(len(items[0]) if len(items) else 0)
         items = items.flatten()

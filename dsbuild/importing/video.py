@@ -1,43 +1,43 @@
 """An episode for each video, with the steps in the `.npz` that our export puts beside it."""
 
 import contextlib
+import itertools
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dsbuild.importing.files import reading
-from dsbuild.importing.interface import Clip
+from dsbuild.importing.clips import Clip, reading
 from dsbuild.importing.npz import Npz
 from dsbuild.spec.environment import Frames
 from dsbuild.system.errors import import_extra, printable
 
 _SUFFIXES = ".3gp .avi .flv .gif .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv .y4m"
 """Those of files that are damaged if they hold no video. Any other may simply be something else."""
-_STILLS = ("_pipe", "image2", "tty")
-"""How the names of FFmpeg's formats end that make a video of a picture or a text."""
 _STEPS = ("actions", "rewards", "terminated")
 
 
 def read(path: Path) -> Iterator[Clip]:
     av = import_extra("av", extra="video", purpose="importing video")
-    try:
-        with contextlib.closing(_frames(av, path)) as frames:
-            size = next(frames).shape[:2]
-    except (av.FFmpegError, ValueError):
-        if path.suffix.lower() in _SUFFIXES.split():
-            raise
+    if path.suffix.lower() not in _SUFFIXES.split() and not _is_moving(av, path):
         return
     rows = ({"frames": frame} for frame in _frames(av, path))
-    clip = Clip(files=(path,), rows=rows, steps={}, has_last_frame=True, frame_size=size, notes={})
+    clip = Clip(files=(path,), rows=rows, steps={}, has_last_frame=True)
     if (beside := path.with_suffix(".npz")).exists():
         with reading(beside):
             if "level_seed" in (npz := Npz(beside)).names:
                 clip = _with_steps(clip, npz)
     yield clip
+
+
+def _is_moving(av: Any, path: Path) -> bool:
+    """Whether FFmpeg finds two frames in it. It finds one in any picture."""
+    with contextlib.suppress(av.FFmpegError, ValueError):
+        return len(list(itertools.islice(_frames(av, path), 2))) == 2
+    return False
 
 
 def _with_steps(clip: Clip, npz: Npz) -> Clip:
@@ -50,7 +50,7 @@ def _with_steps(clip: Clip, npz: Npz) -> Clip:
     return replace(clip, files=files, rows=rows, steps=steps, labels=npz.labels(), notes=npz.notes)
 
 
-def _frames(av: Any, path: Path) -> Generator[Frames, None, None]:
+def _frames(av: Any, path: Path) -> Iterator[Frames]:
     """The frames, turned as a player shows them. There is at least one."""
     av.logging.set_level(av.logging.ERROR)  # FFmpeg only logs that a file is cut off or damaged.
     av.logging.set_skip_repeated(False)
@@ -63,7 +63,7 @@ def _frames(av: Any, path: Path) -> Generator[Frames, None, None]:
     ):
         cover = av.stream.Disposition.attached_pic
         streams = [one for one in container.streams.video if cover not in one.disposition]
-        is_video, frame = streams and not container.format.name.endswith(_STILLS), None
+        is_video, frame = streams and container.format.name != "tty", None  # That one shows text.
         for frame in container.decode(streams[0]) if is_video else ():
             yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
     if frame is None:

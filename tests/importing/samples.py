@@ -19,6 +19,10 @@ def episodes(folder, split="train"):
     return list(dsbuild.open(folder)[split].episodes())
 
 
+def all_episodes(folder):
+    return [episode for split in ("train", "val", "test") for episode in episodes(folder, split)]
+
+
 def noise(count, seed=0, shape=(8, 10, 3)):
     return np.random.default_rng(seed).integers(0, 256, (count, *shape), np.uint8)
 

@@ -7,7 +7,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dsbuild
-from tests.importing.samples import DODGEBALL, episodes, noise, write_gen_dgrl, write_hub
+from tests.importing.samples import (
+    DODGEBALL,
+    all_episodes,
+    episodes,
+    noise,
+    write_gen_dgrl,
+    write_hub,
+)
 
 pytestmark = pytest.mark.filterwarnings("always")
 
@@ -19,8 +26,8 @@ def observations(level):
 
 def test_no_episode_ends_on_the_next_level(run_import, tmp_path):
     run_import(DODGEBALL, "gen_dgrl")
-    found = episodes(tmp_path / "new")
-    assert [(e.level_seed, e.terminated) for e in found] == [(145, True), (8, True), (53, True)]
+    found = all_episodes(tmp_path / "new")
+    assert {e.level_seed: e.terminated for e in found} == {145: True, 8: True, 53: True}
     for episode in found:
         frames = observations(episode.level_seed)
         assert_array_equal(episode.frames, [*frames[:-1], frames[-2]])
@@ -33,7 +40,7 @@ def test_an_episode_that_does_not_replay_is_kept_and_counted(run_import, tmp_pat
     printed = run_import(DODGEBALL, "gen_dgrl", "--env=dodgeball", "--distribution-mode=easy")
     assert "1 of 3 episodes did not replay" in printed
     assert "1 of 3" in run_import(DODGEBALL, "gen_dgrl")  # The folder supplies the flags.
-    for episode in episodes(tmp_path / "new"):
+    for episode in all_episodes(tmp_path / "new"):
         frames = observations(episode.level_seed)
         assert_array_equal(episode.frames[:-1], frames[:-1])
         assert (episode.frames[-1] != frames[-1]).any()
@@ -50,13 +57,31 @@ def test_episodes_that_replay_get_masks(run_import, tmp_path):
     assert [e.mask.shape for e in dataset["train"].episodes()] == [(5, 64, 64), (3, 64, 64)]
 
 
-def test_levels_are_divided_as_in_a_default_build(run_import, tmp_path):
-    for index in range(44):
-        write_gen_dgrl(tmp_path / "theirs", index, index % 22)
+@pytest.mark.parametrize(("levels", "sizes"), [(2, [2, 0, 0]), (3, [1, 1, 1]), (44, [40, 2, 2])])
+def test_levels_are_divided_as_in_a_default_build(levels, sizes, run_import, tmp_path):
+    for index in range(levels + 2):
+        write_gen_dgrl(tmp_path / "theirs", index, index % levels, steps=1)
     run_import(tmp_path / "theirs", "gen_dgrl")
     splits = [episodes(tmp_path / "new", split) for split in ("train", "val", "test")]
-    assert [len(found) for found in splits] == [40, 2, 2]
-    assert [len({e.level_seed for e in found}) for found in splits] == [20, 1, 1]
+    assert [len({e.level_seed for e in found}) for found in splits] == sizes
+    assert sum(map(len, splits)) == levels + 2
+
+
+def test_a_level_in_two_named_splits_is_refused_before_any_is_stored(run_import, tmp_path):
+    paths = [write_gen_dgrl(tmp_path / "theirs" / split, 0, 7) for split in ("train", "test")]
+    printed = run_import(tmp_path / "theirs", "gen_dgrl", status=1)
+    assert "level 7" in printed and all(str(path) in printed for path in paths)
+    assert not (tmp_path / "new/spec.json").exists()
+
+
+def test_a_misspelled_game_is_refused(run_import):
+    assert "dodgeball" in run_import(DODGEBALL, "gen_dgrl", "--env=dogeball", status=2)
+
+
+def test_another_environment_does_not_get_procgens_actions(run_import, tmp_path):
+    run_import(write_gen_dgrl(tmp_path / "theirs", 0, 0), "gen_dgrl")
+    manifest = dsbuild.open(tmp_path / "new").manifest
+    assert manifest.num_actions == 3 and not manifest.action_names
 
 
 def stream_of(lengths):
@@ -88,19 +113,36 @@ def test_lapos_episodes_end_where_their_levels_do(delay, run_import, tmp_path):
     (folder := tmp_path / "theirs/test").mkdir(parents=True)
     for number, rows in enumerate([slice(6), slice(6, 12), slice(12, 18)], 9):
         arrays = {"obs": obs, "ta": ta, "rewards": rewards, "done": done, "values": rewards}
-        np.savez(folder / f"{number}.npz", **{key: one[rows] for key, one in arrays.items()})
-    run_import(tmp_path / "theirs", "lapo")
+        np.savez(folder / f"chunk_{number}.npz", **{key: one[rows] for key, one in arrays.items()})
+    (folder / "chunk_9.txt").touch()
+    assert "`done`" not in run_import(tmp_path / "theirs", "lapo")
     found = assert_holds(tmp_path / "new", lengths, "test")
     assert [e.terminated for e in found] == [*[True] * 4, not delay]
 
 
-def test_lapos_files_are_not_joined_across_two_levels(run_import, tmp_path):
-    obs, ta, rewards, _ = stream_of([4, 4])
-    for number, rows in enumerate([slice(4), slice(4, 8)]):
-        arrays = {"obs": obs[rows], "ta": ta[rows], "rewards": rewards[rows], "done": np.zeros(4)}
-        np.savez(tmp_path / f"{number}.npz", **arrays)
+def test_lapos_files_are_not_joined_across_two_levels_of_the_same_colours(run_import, tmp_path):
+    obs, ta, rewards, done = stream_of([4])
+    obs[:, 4:6] = 200
+    for number, frames in enumerate([obs, obs[:, ::-1]]):
+        np.savez(tmp_path / f"{number}.npz", obs=frames, ta=ta, rewards=rewards, done=done * 0)
     run_import(tmp_path, "lapo")
-    assert [e.outcome for e in assert_holds(tmp_path / "new", [4, 4])] == ["cut", "cut"]
+    assert [(e.length, e.outcome) for e in episodes(tmp_path / "new")] == [(4, "cut")] * 2
+
+
+def test_it_says_so_if_lapos_frames_do_not_show_where_episodes_end(run_import, tmp_path):
+    _, ta, rewards, done = stream_of([3, 4])
+    np.savez(tmp_path / "0.npz", obs=noise(7), ta=ta, rewards=rewards, done=done)
+    assert "0.npz don't show whether `done`" in run_import(tmp_path / "0.npz", "lapo")
+    assert [e.length for e in episodes(tmp_path / "new")] == [3, 4]
+
+
+def test_separate_recordings_in_parquet_are_not_joined(run_import, tmp_path):
+    *steps, _ = stream_of([2, 2])
+    for seed, rows in enumerate([slice(2), slice(2, 4)]):
+        columns = *(one[rows] for one in steps), [False] * 2, [False] * 2
+        write_hub(tmp_path / f"theirs/seed_{seed}.parquet", *columns)
+    run_import(tmp_path / "theirs", "parquet")
+    assert_holds(tmp_path / "new", [2, 2])
 
 
 def test_the_hubs_episodes_go_on_from_file_to_file(run_import, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 import dsbuild
 from tests.datasets import read_json, reproducible_bytes
-from tests.importing.samples import episodes, noise, write_gen_dgrl
+from tests.importing.samples import all_episodes, episodes, noise, write_gen_dgrl
 
 SHARDS = "--chunks-per-file=2"
 KILLED_AT_THE_NINTH = """
@@ -45,13 +45,13 @@ def test_after_a_kill_it_gives_the_same_content(paths, cli, run_import, tmp_path
 
 
 def test_it_goes_on_without_a_file_that_had_stopped_it(paths, run_import, tmp_path):
-    write_gen_dgrl(folder := paths[0].parent, 8, 8, observations=noise(2))
+    write_gen_dgrl(folder := paths[0].parent, 8, 8, rewards=np.full((3, 1), np.nan))
     assert paths[8].name in run_import(folder, "gen_dgrl", SHARDS, status=1)
     assert not (tmp_path / "new/manifest.json").exists()
     assert "chunks_per_file" in run_import(folder, "gen_dgrl", "--chunks-per-file=3", status=2)
     paths[8].unlink()
     run_import(folder, "gen_dgrl", SHARDS)
-    found = [e for split in ("train", "val", "test") for e in episodes(tmp_path / "new", split)]
+    found = all_episodes(tmp_path / "new")
     assert sorted(e.level_seed for e in found) == [*range(8), 9, 10, 11]
 
 
@@ -60,12 +60,20 @@ def test_a_finished_import_stays_as_it_is(paths, run_import, tmp_path):
     before = reproducible_bytes(tmp_path / "new")
     run_import(folder, "gen_dgrl")
     assert "resize" in run_import(folder, "gen_dgrl", "--resize=4x4", status=2)
-    added = write_gen_dgrl(folder, 12, 3)
-    assert added.name in run_import(folder, "gen_dgrl", status=2)
-    added.unlink()
     write_gen_dgrl(folder, 5, 5, actions=np.zeros((3, 1), int))
     assert paths[5].name in run_import(folder, "gen_dgrl", status=2)
     assert reproducible_bytes(tmp_path / "new") == before
+
+
+def test_new_files_are_added_to_their_levels_splits(paths, run_import, tmp_path):
+    run_import(folder := paths[0].parent, "gen_dgrl")
+    [held_out] = episodes(tmp_path / "new", "val")
+    write_gen_dgrl(folder / "0", 12, held_out.level_seed)
+    run_import(folder, "gen_dgrl")
+    assert [e.rewards[0] for e in episodes(tmp_path / "new", "val")] == [held_out.level_seed, 12]
+    assert len(all_episodes(tmp_path / "new")) == 13
+    (tmp_path / "new/logs/import.json").write_text('{"train": [')
+    assert "import.json" in run_import(folder, "gen_dgrl", status=2)
 
 
 def test_it_adds_nothing_to_another_dataset(paths, run_import, tmp_path):

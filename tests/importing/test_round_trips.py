@@ -35,12 +35,12 @@ def round_trip(run_import, tmp_path):
     return run
 
 
+@pytest.mark.extras
 @pytest.mark.parametrize(
     ("game", "name"),
     [
-        (STATIC, "parquet"),
-        *(pytest.param(STATIC, name, marks=pytest.mark.extras) for name in ("gen_dgrl", "mp4")),
-        *(pytest.param(COINRUN, name, marks=pytest.mark.extras) for name in FORMATS),
+        *((STATIC, name) for name in ("parquet", "gen_dgrl", "mp4")),
+        *((COINRUN, name) for name in FORMATS),
     ],
 )
 def test_every_frame_and_step_comes_back(game, name, round_trip):
@@ -72,6 +72,15 @@ def test_columns_and_text_come_back(name, round_trip, tmp_path):
         assert_array_equal(ours.columns["speed"], frames[:, 0, :2].astype(np.float16), strict=True)
         assert (ours.level_seed, ours.text) == (-1, "" if name == "lapo" else text)
     assert dsbuild.open(new).manifest.num_actions == 3
+
+
+@pytest.mark.parametrize("name", ["gen_dgrl", "lapo"])
+def test_what_was_unknown_stays_unknown(name, round_trip, tmp_path):
+    with dsbuild.Writer(tmp_path / "mine", num_actions=3) as writer:
+        writer.add([*noise(2, shape=(64, 64, 3)), None], [0, 1], [0, 1])
+    new = round_trip(tmp_path / "mine", name)
+    assert dsbuild.open(new).manifest.terminal_frame == "repeated"
+    assert [(e.length, e.outcome) for e in episodes(new)] == [(2, "unknown")]
 
 
 @pytest.mark.parametrize("name", ["parquet", "mp4"])

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("always")
 
 
 def test_odd_grey_and_turned_videos_look_as_in_a_player(run_import, tmp_path):
-    frames, clips = noise(3, shape=(7, 9, 3)), tmp_path / "clips"
+    frames, clips = noise(3, shape=(7, 9, 3)), tmp_path / "train"
     write_video(clips / "clip 2.mkv", frames)
     write_video(clips / "clip 10.AVI", frames[..., 0].copy(), pixels="gray")
     lying = np.ascontiguousarray(frames.transpose(0, 2, 1, 3)[:, ::-1])  # Its top is on the left.
@@ -41,7 +41,8 @@ def test_other_files_are_named_and_no_playlist_is_followed(run_import, tmp_path)
     clips = write_video(tmp_path / "clips/a.mkv", noise(2)).parent
     (clips / ".DS_Store").write_bytes(b"\0\0\0\1Bud1")
     (clips / "._a.mkv").write_bytes(b"\0\5\26\7")
-    Image.fromarray(noise(1)[0]).save(clips / "cover.jpg")
+    for name in (pictures := ["cover.jpg", "folder.ico"]):
+        Image.fromarray(noise(1, shape=(16, 16, 3))[0]).save(clips / name)
     with socket.create_server(("127.0.0.1", 0)) as server:
         url = f"http://127.0.0.1:{server.getsockname()[1]}/a.ts"
         others = {
@@ -55,7 +56,7 @@ def test_other_files_are_named_and_no_playlist_is_followed(run_import, tmp_path)
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
-    assert all(name in printed for name in [*others, "cover.jpg"]) and "DS_Store" not in printed
+    assert all(name in printed for name in [*others, *pictures]) and "DS_Store" not in printed
     assert len(episodes(tmp_path / "new")) == 1
 
 
@@ -77,7 +78,7 @@ def test_a_video_that_is_cut_off_is_named(run_import, tmp_path):
 @pytest.mark.parametrize(
     ("names", "sizes"),
     [
-        ([f"train_station/test drive {n}" for n in range(22)], [20, 1, 1]),
+        ([f"train_station/test drive {n}" for n in range(5)], [3, 1, 1]),
         (["a", "Train/b", "validation/c", "test_01", "test/train_02"], [2, 1, 2]),
     ],
 )
