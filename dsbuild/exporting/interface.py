@@ -23,6 +23,7 @@ from dsbuild.system.arguments import Number
 from dsbuild.system.errors import counted
 
 _ACTION_SPACE = {"num_actions", "action_low", "action_high", "action_names", "noop_action"}
+_LABELS = ("policy", "outcome", "terminated")
 _GAME_FIELDS = {"distribution_mode", "env_options", "render_size", "antialias", "resize"}
 
 
@@ -61,14 +62,13 @@ class Request:
         actions = info.model_dump(include=_ACTION_SPACE) if self.has("action space") else {}
         drawn = frame_columns_of(info).keys() - observation_columns_of(info)
         repeats = any(source.info.terminal_frame == "repeated" for source in self.sources)
-        labels = ["policy", *(["outcome", "terminated"] if self.has("endings") else [])]
         return {
             "env": spec.env.removeprefix(EXTERNAL_PREFIX).removeprefix(GYMNASIUM_PREFIX),
             "game": spec.model_dump(include=_GAME_FIELDS) if spec.game else {},
             "actions": {name: value for name, value in actions.items() if value},
             "terminal_frame": "repeated" if repeats else "real",
             "columns": [name for name in self.columns if name not in drawn],
-            "labels": {name: getattr(episode, name) for name in labels} if episode else {},
+            "labels": {name: getattr(episode, name) for name in _LABELS} if episode else {},
         }
 
     def steps(self, episode: Episode) -> Arrays:

@@ -23,7 +23,7 @@ from dsbuild.reading.sources.mixture import Mixture
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.environment import Fact
-from dsbuild.spec.episode import NO_LEVEL, SPLITS, UNKNOWN, Rejections, Split
+from dsbuild.spec.episode import NO_LEVEL, SPLITS, Rejections, Split
 from dsbuild.spec.model import (
     DRAWING_FIELDS,
     EXTERNAL_PREFIX,
@@ -104,7 +104,6 @@ class Listing:
                 policy=self._labels[source.content_sha256, old.policy],
                 rejected=Rejections(),
                 level_seed=old.level_seed if info.has("levels") else NO_LEVEL,
-                ending=old.ending if info.has("endings") else UNKNOWN,
                 rewards=old.rewards if info.has("rewards") else np.zeros_like(old.rewards),
                 overhang=old.overhang and _stored_overhang(old.overhang, new),
             )

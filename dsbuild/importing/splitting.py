@@ -28,9 +28,8 @@ def plan(entries: Sequence[Entry], target: Path, stored: Mapping[Split, int]) ->
         done = {keys[split][n]: split for split in SPLITS for n in range(stored[split])}
     except (FileNotFoundError, ValueError, LookupError, TypeError):
         if any(stored.values()):
-            raise UsageError(
-                f"{target} holds episodes that {journal} lacks; choose a new folder"
-            ) from None
+            problem = f"{target} holds episodes from elsewhere, or {journal} is damaged"
+            raise UsageError(f"{problem}; choose a new folder") from None
         done = {}
     if gone := done.keys() - {entry.key for entry in entries}:
         raise UsageError(

@@ -68,3 +68,13 @@ def test_minari_takes_actions_without_bounds(written, export, monkeypatch):
     dataset = minari.load_dataset("train-v0")
     assert dataset.action_space.low.tolist() == [-np.inf] * 2
     assert dataset[0].actions.tolist() == STEPS["continuous"]["actions"]
+
+
+@pytest.mark.filterwarnings("ignore:.*ending")
+def test_known_outcomes_are_kept_beside_an_unknown_one(tmp_path, export):
+    with dsbuild.Writer(tmp_path / "mine") as writer:
+        for seed, outcome in enumerate(["success", None]):
+            writer.add(noise(3, seed), outcome=outcome)
+    out = export(tmp_path / "mine", "array_record", "--jobs=1")
+    assert [episode.outcome for episode in episodes(out)] == ["success", "unknown"]
+    assert dsbuild.validate(out, depth="records", jobs=1).ok
