@@ -12,7 +12,7 @@ from dsbuild.building.freeze import check_spec, freeze
 from dsbuild.building.pilot import in_episodes, needs_pilot
 from dsbuild.building.plan import Plan, Workload
 from dsbuild.building.requests import is_started, read_request, requests_to_build
-from dsbuild.building.resuming import resume
+from dsbuild.building.resuming import require_recognisable, resume
 from dsbuild.building.running import Build, Built, StartNote
 from dsbuild.format.folder import Folder
 from dsbuild.format.manifest import Manifest
@@ -87,6 +87,9 @@ def plan_build(
     requests = requests_to_build(given, members_of(folder))
     plans = {member: resume(member, own) for member, own in requests.items() if is_started(member)}
     new = {member: check_spec(own) for member, own in requests.items() if member not in plans}
+    has_work = bool(new) or any(plan.unfinished_workers for plan in plans.values())
+    for plan in plans.values():
+        require_recognisable(plan, only_warn=has_work)  # A refusal would strand finished shards.
     note = StartNote(folder, requests)
     with note.undone_if_refused():
         if will_start and any(needs_pilot(checked.spec) for checked in new.values()):

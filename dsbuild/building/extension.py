@@ -15,7 +15,7 @@ from dsbuild.building.logs import forget_run
 from dsbuild.building.pilot import in_episodes
 from dsbuild.building.plan import Plan, Workload
 from dsbuild.building.requests import requests_to_extend, require_follows_spec
-from dsbuild.building.resuming import require_playable, resume, why_unrecognisable
+from dsbuild.building.resuming import require_playable, require_recognisable, resume
 from dsbuild.building.running import Build, StartNote
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
@@ -53,8 +53,7 @@ def plan_extension(
         spec = asked[member]
         is_larger = any(spec.total_episodes(s) > plan.spec.total_episodes(s) for s in SPLITS)
         if is_larger or spec.total_frames:  # Any code must be named before a pilot runs.
-            if reason := why_unrecognisable(plan):
-                raise UsageError(f"{reason}.\nBuild more in a new folder, with another seed.")
+            require_recognisable(plan)
             require_playable(plan, requests[member])
     larger = in_episodes(asked, executor.jobs)
     added = {member: _added(member, asked[member], larger[member]) for member in requests}

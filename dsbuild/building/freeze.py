@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -54,11 +53,9 @@ def check_spec(given: Mapping[str, Any]) -> CheckedSpec:
     # Where the environment's frames vary, so would any policy's actions.
     for label, policy in () if flaws else spec.policies.items():
         if policy.is_code or policy.kind == "live":
-            character = try_policy(spec, label, partial(load_policy, policy, spec, native))
-            origins[label] = origins[label].model_copy(
-                update={"fingerprint": character.fingerprint}
-            )
-            flaws += filter(None, [character.not_reproducible])
+            fingerprint, flaw = try_policy(spec, label, native)
+            origins[label] = origins[label].model_copy(update={"fingerprint": fingerprint})
+            flaws += filter(None, [flaw])
         elif policy.kind == "onnx":
             load_policy(policy, spec, native)
 

@@ -16,7 +16,6 @@ from dsbuild.format.chunks import stored_frames
 from dsbuild.format.index import IndexFiles
 from dsbuild.locations.members import Member
 from dsbuild.play.evaluation import is_cheap, play_until
-from dsbuild.play.policies.loading import any_live
 from dsbuild.spec import PolicySpec, Spec
 from dsbuild.spec.episode import Split
 from dsbuild.spec.policies import with_weights
@@ -49,7 +48,7 @@ def in_episodes(specs: Mapping[Member, Spec], jobs: int | None) -> dict[Member, 
     pilots = [(member, spec) for member, spec in specs.items() if needs_pilot(spec)]
     sized = dict(specs)
     if pilots:
-        is_live = any(any_live(spec.policy) for _, spec in pilots)
+        is_live = any(spec.has_live_policy for _, spec in pilots)
         jobs = 1 if is_live else min(jobs or _MAX_JOBS, usable_cpus())
         settle = partial(itertools.starmap, partial(_settle, jobs=max(1, jobs // len(pilots))))
         pool, warm_up = TaskPool(min(jobs, len(pilots))), warm_up_for(pilots[0][1])

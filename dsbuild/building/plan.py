@@ -9,7 +9,6 @@ from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import SPEC
 from dsbuild.locations.advice import required_flags, resume_command, with_full_paths
 from dsbuild.locations.members import Member
-from dsbuild.play.policies.loading import any_live
 from dsbuild.spec import PolicySpec, Spec
 
 
@@ -82,7 +81,7 @@ class Workload:
 
     @property
     def is_live(self) -> bool:
-        return any(any_live(plan.policies) for plan in self.plans)
+        return any(plan.spec.has_live_policy for plan in self.plans)
 
     @property
     def worker_ids(self) -> range:

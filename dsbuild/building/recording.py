@@ -91,7 +91,7 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArg
             observation, info = self.env.reset(**arguments)
             if not self._recorder:
                 self._recorder = self._open()
-                self._close_recorder = _at_the_latest(self, self._recorder.close)
+                self._close_recorder = _closing_once(self, self._recorder.close)
             self._recorder.start(observation, info)
         return observation, info
 
@@ -141,13 +141,13 @@ class _Recorder:
         others = [name for name in names if name not in self._in_info]
         self._observer = observer = Observer(env, others, partial(_rendering, env))
         observer.warn_of_what_is_left_out(_name_of(env))
-        space, self.encode = action_fields(env), action_encoder(env.action_space)
+        fields = action_fields(env) | _described(env, observer.pixels.frame_shape) | fields
+        self._writer = Writer(path, **fields)
+        self.encode = action_encoder(env.action_space, fields)
         self._row = np.dtype(
             [("frames", np.uint8, observer.pixels.frame_shape)]
             + [(column.name, column.dtype, column.shape) for column in observer.columns]
         )
-        described = _described(env, observer.pixels.frame_shape)
-        self._writer = Writer(path, **space | described | fields)
         self._file = tempfile.TemporaryFile(prefix="dsbuild-")  # noqa: SIM115
         self.is_running = False
 
@@ -177,6 +177,7 @@ class _Recorder:
             was_running, self.is_running = self.is_running, False
             if not (was_running and self._steps):
                 return
+            self._observer.check_brightness(_name_of(self._env))
             actions, rewards = map(np.array, zip(*self._steps, strict=True))
             self._file.seek(0)
             rows = np.memmap(self._file, self._row, "r", shape=len(actions) + 1)
@@ -200,9 +201,10 @@ class _Recorder:
             self.finish(CUT)
 
     def _add_row(self, observation: Any, info: Mapping[str, Any]) -> None:
-        picture, kept = self._observer.read(self._env, observation, info)
-        self._file.write(self._observer.pixels.to_rgb(picture).tobytes() + kept)
+        frame, kept = self._observer.read(self._env, observation, info)
+        self._file.write(frame.tobytes() + kept)
         if names := self._in_info:
+            # Other entries may be large. Only their names stay, to suggest after a misspelling.
             keys = [k for k in info if any(n == INFO or n.startswith(f"{INFO}.{k}") for n in names)]
             self._infos.append(dict.fromkeys(info) | {k: copy.deepcopy(info[k]) for k in keys})
 
@@ -235,7 +237,7 @@ def _rendering(env: Env) -> Observable:
     return rendered_part(env.render())
 
 
-def _at_the_latest(owner: object, close: Callable[[], None]) -> Callable[[], None]:
+def _closing_once(owner: object, close: Callable[[], None]) -> Callable[[], None]:
     """A function that closes once, and is called when its owner is collected or the process ends.
 
     A vector environment's worker runs no `atexit` hook, and gets SIGTERM when its parent ends.

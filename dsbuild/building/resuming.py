@@ -16,7 +16,7 @@ from dsbuild.format.layout import SPEC
 from dsbuild.locations.advice import Fixes, last_seen_policies, stored_flags
 from dsbuild.locations.members import Member
 from dsbuild.play.playback import environment_changes
-from dsbuild.play.policies.loading import any_live, load_policy
+from dsbuild.play.policies.loading import load_policy
 from dsbuild.play.policy_checks import require_same_agent
 from dsbuild.spec import Spec
 from dsbuild.spec.model import OTHER_TOTAL
@@ -38,7 +38,7 @@ def resume(member: Member, given: Mapping[str, Any]) -> Plan:
         require_playable(plan, given)
     elif "policy" in given:
         require_same_policy_files(plan)
-        if any_live(policies):  # Or an earlier model's episodes would pass for this one's.
+        if spec.has_live_policy:  # Or an earlier model's episodes would pass for this one's.
             _require_same_agents(plan)
     return plan
 
@@ -53,23 +53,24 @@ def require_playable(plan: Plan, given: Mapping[str, Any]) -> None:
 
 
 def _require_same_agents(plan: Plan) -> None:
-    if reason := why_unrecognisable(plan):  # A refusal would strand the finished shards.
-        warnings.warn(f"{reason}. If it is another, build in a new folder.", stacklevel=1)
     for label, policy in zip(plan.spec.policies, plan.policies, strict=True):
         if plan.frozen.provenance.policies[label].fingerprint:
             loaded = load_policy(policy, plan.spec, backend(plan.spec).describe(plan.spec))
             require_same_agent(plan.frozen, label, loaded)
 
 
-def why_unrecognisable(plan: Plan) -> str | None:
-    """Why a live policy could be replaced unnoticed, if it has no fingerprint."""
-    for label, policy in plan.spec.policies.items():
-        if policy.kind == "live" and not plan.frozen.provenance.policies[label].fingerprint:
-            return (
-                f"nothing shows that policy {label} is the one that started {plan.folder}, since "
-                "its trial episodes could not be repeated"
-            )
-    return None
+def require_recognisable(plan: Plan, only_warn: bool = False) -> None:
+    """Raises if a live policy has no fingerprint, so that another model could pass for it."""
+    for label, policy in zip(plan.spec.policies, plan.policies, strict=True):
+        if policy.live is None or plan.frozen.provenance.policies[label].fingerprint:
+            continue
+        problem = (
+            f"nothing shows that policy {label} is the one that started {plan.folder}, since its "
+            "trial episodes could not be repeated."
+        )
+        if not only_warn:
+            raise UsageError(f"{problem}\nBuild more in a new folder, with another seed.")
+        warnings.warn(f"{problem} If it is another, build in a new folder.", stacklevel=1)
 
 
 def _require_same_engine(frozen: FrozenSpec) -> None:

@@ -80,7 +80,9 @@ def _files(
 ) -> dict[str, bytes]:
     """`sources` come with their game's name, which merged datasets share."""
     members = {name: source.member for name, source in sources}
-    can_rebuild = len(members) == len(sources) and all(s.frozen.follows_spec for _, s in sources)
+    can_rebuild = len(members) == len(sources) and all(
+        source.frozen.follows_spec and not source.spec.has_live_policy for _, source in sources
+    )
     picture = _picture([source for _, source in sources])
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dsbuild.outputs"),

@@ -7,7 +7,8 @@ environment that ignores its seed, a policy without randomness plays one episode
 import contextlib
 import itertools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,21 +37,17 @@ _TOLERANCE = 0.0003
 _TRIES = 3
 """A policy with rare randomness of its own may have hidden that when its fingerprint was taken."""
 _USE_THE_EPISODES_GENERATOR = (
-    "To make it reproducible, draw only from the `episode.rng` that `start` is given, or from a "
-    "generator of each episode's own that you seed from it."
+    "To make it reproducible, have a `dsbuild.Policy` draw only from the `episode.rng` that its "
+    "`start` is given."
 )
 
 
-class Behaviour(NamedTuple):
-    """What trial episodes show of a policy."""
+def try_policy(spec: Spec, label: str, info: EnvInfo) -> tuple[tuple[float, ...], str | None]:
+    """A policy's fingerprint in a deterministic environment, and why it is not reproducible.
 
-    fingerprint: tuple[float, ...]
-    """Empty if the policy acts differently each time that it is loaded."""
-    not_reproducible: str | None
-
-
-def try_policy(spec: Spec, label: str, load: Callable[[], Policy[Any]]) -> Behaviour:
-    """Try out a policy in a deterministic environment. `load` makes it anew, if it can."""
+    The fingerprint is empty if the policy acts differently each time that it is loaded.
+    """
+    load = partial(load_policy, spec.policies[label], spec, info)
     policy = load()
     first, reseeded = (_play_trial(spec, label, policy, seed) for seed in (0, 1))
     if first.error and spec.policies[label].kind == "live":
@@ -66,7 +63,7 @@ def try_policy(spec: Spec, label: str, load: Callable[[], Policy[Any]]) -> Behav
     elif not (is_stable and _match(first.fingerprint, reseeded.fingerprint)):
         problem = "chose other actions when it played the same episodes again"
     reason = problem and f"policy {label} {problem}. {_USE_THE_EPISODES_GENERATOR}"
-    return Behaviour(first.fingerprint if is_stable else (), reason)
+    return first.fingerprint if is_stable else (), reason
 
 
 def require_same_agent(frozen: FrozenSpec, label: str, policy: Policy[Any]) -> None:

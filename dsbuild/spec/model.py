@@ -124,9 +124,7 @@ class Spec(Sparse):
     resize: tuple[_Side, _Side] | None = Field(
         default=None, description="Store frames at `HxW`. Policies still see the originals."
     )
-    policy: Annotated[
-        tuple[PolicySpec, ...], Field(min_length=1, max_length=MAX_POLICIES), _List
-    ] = Field(
+    policy: Annotated[_Policies, _List] = Field(
         default=(PolicySpec.model_validate("random"),),
         description="Who plays: `NAME[=WEIGHT][,skill=S][,epsilon=E][,label=L]`. "
         "Several make a mixture.",
@@ -249,6 +247,11 @@ class Spec(Sparse):
     @property
     def policies(self) -> dict[str, PolicySpec]:
         return by_label(self.policy, self.epsilon)
+
+    @property
+    def has_live_policy(self) -> bool:
+        """Whether a function or an object plays, which it can do only in the calling process."""
+        return any(policy.kind == "live" for policy in self.policy)
 
     @property
     def length_limit(self) -> int:

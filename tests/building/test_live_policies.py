@@ -11,6 +11,8 @@ import pytest
 
 import dsbuild
 import tests.engines.toys  # noqa: F401 (it registers Toy-v0)
+from dsbuild.locations.members import members_of
+from dsbuild.outputs.card import for_dataset
 from tests.datasets import files_in
 
 SIZES = {"total_episodes_train": 4, "total_episodes_val": 0, "total_episodes_test": 1}
@@ -63,6 +65,7 @@ def test_a_method_plays_here_and_its_dataset_then_needs_no_policy(cli, tmp_path)
     assert files_in(data) == before and dsbuild.validate(data, depth="replay", jobs=1).ok
     assert "Network.play" in cli("info", data).stdout
     assert cli("build", "-o", data).exit_code == 0
+    assert b"dsbuild build" not in for_dataset(members_of(data), "url", is_light=False)["README.md"]
     dsbuild.export(data, tmp_path / "part", format="array_record", split="train", jobs=1)
     assert [e.policy for e in episodes_of(tmp_path / "part")] == ["Network.play"] * 4
 
@@ -126,7 +129,9 @@ def test_a_model_with_its_own_generator_is_never_continued_in_silence(tmp_path):
     with pytest.warns(match="nothing shows that policy sample is the one|not reproducible") as seen:
         assert dsbuild.build(spec, tmp_path)
     assert "nothing shows" in str(seen[0].message)
-    with pytest.raises(dsbuild.UsageError, match="nothing shows"), pytest.warns():
+    with pytest.raises(dsbuild.UsageError, match="nothing shows"):
+        dsbuild.build(spec, tmp_path)  # These would be another model's episodes.
+    with pytest.raises(dsbuild.UsageError, match="nothing shows"):
         dsbuild.extend(tmp_path, policy=sample, total_episodes_train=5)
 
 

@@ -1,6 +1,7 @@
 """`RecordEpisodes` stores what a user's own loop plays, as a build would have stored it."""
 
 import gc
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -13,6 +14,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import dsbuild
 from dsbuild import RecordEpisodes
+from tests.engines.habits import Lane
 from tests.engines.robot import ROBOT, Robot
 from tests.engines.toys import Toy, picture
 
@@ -164,7 +166,7 @@ def test_a_long_episode_need_not_fit_in_memory(tmp_path):
         observation_space = gymnasium.spaces.Box(0, 255, (512, 512, 3), np.uint8)
 
         def reset(self, *, seed=None, options=None):
-            return np.zeros((512, 512, 3), np.uint8), {}
+            return np.full((512, 512, 3), 9, np.uint8), {}
 
         def step(self, action):
             return self.reset()[0], 0, False, False, {}
@@ -214,3 +216,38 @@ def test_a_policy_is_evaluated_on_the_levels_that_were_recorded(tmp_path, replay
     assert result.level_seeds.tolist() == [7]
     with pytest.raises(dsbuild.UsageError, match=r"open a `dsbuild\.Writer`"):
         dsbuild.extend(tmp_path, total_episodes_test=2)
+
+
+class Unclipped(Toy):
+    def __init__(self, bound):
+        super().__init__()
+        self.action_space = gymnasium.spaces.Box(-bound, bound, (2,))
+
+    def step(self, action):
+        return picture(0, 1), 0, False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("bound", "fields"), [(np.inf, {}), (1.0, {"action_low": None, "action_high": None})]
+)
+def test_actions_without_bounds_are_stored_whole(tmp_path, bound, fields):
+    with RecordEpisodes(Unclipped(bound), tmp_path, **fields) as env:
+        play(env, 0, [-30, 0.5], steps=1)
+    assert episodes_of(tmp_path)[0].actions.tolist() == [[-30, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("game", "right", "wrong"),
+    [(Unclipped(1.0), [1 + 2e-7, 0], [1.5, 0]), (Toy(), 1, 99), (Toy(), 1, 0.5)],
+)
+def test_a_wrong_action_is_named_and_the_steps_before_it_are_kept(tmp_path, game, right, wrong):
+    with RecordEpisodes(game, tmp_path) as env:
+        play(env, 0, right, steps=2)
+        with pytest.raises(dsbuild.UsageError, match=re.escape(f"the action {wrong} is not")):
+            env.step(wrong)
+    assert [(e.length, e.outcome) for e in episodes_of(tmp_path)] == [(2, "cut")]
+
+
+def test_fractions_where_bytes_are_declared_are_not_stored_as_black(tmp_path):
+    with pytest.raises(dsbuild.UsageError, match="fractions up to 1"):
+        play(RecordEpisodes(Lane(habit="fractions"), tmp_path), 0)

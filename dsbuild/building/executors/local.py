@@ -7,7 +7,6 @@ from functools import partial
 from dsbuild.building.plan import Task, Workload
 from dsbuild.building.worker import run_worker
 from dsbuild.engines.backends import warm_up_for
-from dsbuild.play.policies.loading import any_live
 from dsbuild.spec import Spec
 from dsbuild.system.arguments import whole_number
 from dsbuild.system.cpus import usable_cpus
@@ -25,7 +24,7 @@ class LocalExecutor:
             whole_number("jobs", self.jobs, 1)
 
     def default_workers(self, spec: Spec) -> int:
-        return 1 if any_live(spec.policy) else usable_cpus()
+        return 1 if spec.has_live_policy else usable_cpus()
 
     def check(self, workload: Workload, worker_ids: Sequence[int]) -> None:
         """Making the plan has shown that this machine can run it."""

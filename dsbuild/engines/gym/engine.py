@@ -60,6 +60,8 @@ class GymEngine(Engine):
 
     def _choose_parts(self, spec: Spec) -> None:
         actions = action_fields(self.env)
+        if not (actions["num_actions"] or "action_low" in actions):
+            raise CannotStoreError(f"its actions, {self.env.action_space}, need finite bounds")
         self.decode = action_decoder(self.env.action_space)
         rendering, entries = partial(self._rendering, spec), partial(self._entries, actions)
         self.observer = Observer(self.env, spec.observations, rendering, entries)
@@ -105,10 +107,8 @@ class GymEngine(Engine):
 
     def observe(self, observation: Any, info: dict[str, Any]) -> None:
         """Take note of what the environment's `reset` or `step` returned."""
-        self.picture, kept = self.observer.read(self.env, observation, info)
-        """The latest frame, as the environment gave it."""
+        self._frame, kept = self.observer.read(self.env, observation, info)
         self.observed = Observed(observation, info, kept)
-        self._frame = self.observer.pixels.to_rgb(self.picture)
 
     @contextlib.contextmanager
     def wrap_errors(self, kind: type[DsbuildError], what: str) -> Iterator[None]:

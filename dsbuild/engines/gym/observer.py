@@ -8,7 +8,6 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
 from dsbuild.engines.gym.observations import (
     INFO,
@@ -21,6 +20,8 @@ from dsbuild.engines.gym.observations import (
 )
 from dsbuild.engines.gym.spaces import CannotStoreError, NotAPictureError, PixelFormat
 from dsbuild.format.episodes import MAX_TEXT_LENGTH
+from dsbuild.spec.environment import Frames
+from dsbuild.system.errors import UsageError
 
 
 class Observer:
@@ -51,11 +52,12 @@ class Observer:
                 f"its observations name no picture to be the frames{reasons}\n"
                 f"Add one, or `{RENDER}` for its rendering."
             )
-        self.shown, self.pixels = pictures[0]
+        self._shown, self.pixels = pictures[0]
         self._text = next((part for part in (*kept, *parts.values()) if part.is_text), None)
-        self._kept = [part for part in kept if part is not self.shown and part is not self._text]
+        self._kept = [part for part in kept if part is not self._shown and part is not self._text]
         self.columns = [part.column for part in self._kept]
-        self.renders = any(part.path == (RENDER,) for part in kept)
+        self._renders = any(part.path == (RENDER,) for part in kept)
+        self._brightest: Any = 0 if self.pixels.white == 255 else 255
 
     def _usual_part(
         self, env: gymnasium.Env[Any, Any], rendering: Callable[[], Observable]
@@ -78,11 +80,31 @@ class Observer:
 
     def read(
         self, env: gymnasium.Env[Any, Any], observation: Any, info: Mapping[str, Any]
-    ) -> tuple[NDArray[Any], bytes]:
-        """The picture as the environment gave it, and the items of `columns`, one after another."""
-        roots = {STATE: observation, INFO: info, RENDER: env.render() if self.renders else None}
+    ) -> tuple[Frames, bytes]:
+        """The frame, and the items of `columns`, one after another."""
+        roots = {STATE: observation, INFO: info, RENDER: env.render() if self._renders else None}
         kept = b"".join([part.value(roots).tobytes() for part in self._kept])
-        return np.asarray(self.shown.find(roots)), kept
+        frame = self.pixels.to_rgb(picture := np.asarray(self._shown.find(roots)))
+        if self.is_black:
+            self._brightest = max(self._brightest, picture.max())
+        return frame, kept
+
+    @property
+    def is_black(self) -> bool:
+        """Whether no pixel that it has read was above 1 of 255."""
+        return bool(self._brightest <= 1)
+
+    def check_brightness(self, env_name: str) -> None:
+        """Call this after a whole episode, since one dark frame may be a fade."""
+        if self.is_black and isinstance(self._brightest, np.floating):
+            raise UsageError(
+                f"{env_name} declares pixels from 0 to 255, but its values are fractions up to 1, "
+                "so the dataset would be black.\nDeclare its observation_space as Box(0, 1), or "
+                "multiply its observations by 255."
+            )
+        if self.is_black:
+            found = f"in a whole episode, its brightest value was {self._brightest:g} of 255"
+            warnings.warn(f"{env_name} looks black: {found}", stacklevel=1)
 
     def text_in(self, observation: Any) -> str:
         text = str(self._text.find({STATE: observation})) if self._text else ""
@@ -91,10 +113,10 @@ class Observer:
         return text[:MAX_TEXT_LENGTH]
 
     def warn_of_what_is_left_out(self, env_name: str) -> None:
-        left_out = [p for p in self._parts.values() if p is not self.shown and p is not self._text]
+        left_out = [p for p in self._parts.values() if p is not self._shown and p is not self._text]
         if self._names or not left_out:
             return
-        source = self.shown.name
+        source = self._shown.name
         arrays = [part.name for part in left_out if part.example is not None]
         warnings.warn(
             f"{env_name} observes more than is stored: its frames come from "

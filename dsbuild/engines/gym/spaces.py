@@ -4,9 +4,9 @@ A picture becomes RGB bytes. An array counts as one only if its shape and its bo
 to read it. An action is stored as an index or as a flat vector.
 """
 
+import contextlib
 import math
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -14,6 +14,7 @@ from typing import Any, Self
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
 from dsbuild.spec.environment import Action, Frames
 from dsbuild.system.arrays import as_numpy
@@ -92,7 +93,7 @@ def _channels_first(shape: tuple[int, ...]) -> bool:
 
 
 def action_fields(env: gymnasium.Env[Any, Any]) -> dict[str, Any]:
-    """The `EnvInfo` fields that describe actions."""
+    """The `EnvInfo` fields that describe actions. They have bounds only if those are finite."""
     space = env.action_space
     if isinstance(space, spaces.Discrete):
         names = _action_names(env, int(space.n))
@@ -105,7 +106,7 @@ def action_fields(env: gymnasium.Env[Any, Any]) -> dict[str, Any]:
             f"its actions are {space}, not Discrete, MultiDiscrete, MultiBinary or a Box of floats"
         )
     if max(np.abs(space.low).max(), np.abs(space.high).max()) > np.finfo(np.float32).max:
-        raise CannotStoreError(f"its actions, {space}, need finite bounds")
+        return {"num_actions": None}
     low, high = space.low.ravel().tolist(), space.high.ravel().tolist()
     return {"num_actions": None, "action_low": low, "action_high": high}
 
@@ -126,30 +127,37 @@ def action_decoder(space: spaces.Space[Any]) -> Callable[[Action], Any]:
     )
 
 
-def action_encoder(space: spaces.Space[Any]) -> Callable[[Any], Action]:
-    """The reverse of `action_decoder`."""
-    if isinstance(space, spaces.Discrete):
-        return lambda action: int(as_numpy(action).item() - space.start)
-    if isinstance(space, spaces.Box):
-        return partial(_within_bounds, *np.array([space.low.flat, space.high.flat], np.float32))
-    assert isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary)
-    sizes, start = _component_sizes(space), np.ravel(getattr(space, "start", 0))
-    return lambda action: int(
-        np.ravel_multi_index(tuple(as_numpy(action).astype(int).ravel() - start), sizes)
-    )
+def action_encoder(space: spaces.Space[Any], fields: Mapping[str, Any]) -> Callable[[Any], Action]:
+    """The reverse of `action_decoder`. It refuses an action that these `fields` can't store."""
+    if not isinstance(space, spaces.Box):
+        return partial(_as_index, space, _component_sizes(space))
+    bounds = [fields.get("action_low"), fields.get("action_high")]
+    return partial(_as_vector, None if bounds[0] is None else np.array(bounds, np.float32))
 
 
-def _within_bounds(low: Any, high: Any, action: Any) -> Action:
+def _as_index(space: spaces.Space[Any], sizes: Sequence[int], action: Any) -> Action:
+    with contextlib.suppress(ValueError):
+        values = as_numpy(action).ravel() - np.ravel(getattr(space, "start", 0))
+        if not np.any(values % 1):
+            return int(np.ravel_multi_index(tuple(values.astype(int)), sizes))
+    raise CannotStoreError(f"the action {action!r:.100} is not in {space}")
+
+
+def _as_vector(bounds: NDArray[np.float32] | None, action: Any) -> Action:
     vector = as_numpy(action).astype(np.float32).ravel()
-    if np.any((vector < low) | (vector > high)):
-        warnings.warn("actions beyond their space's bounds are stored clipped", stacklevel=1)
-    return np.asarray(vector.clip(low, high))
+    stored = vector if bounds is None else vector.clip(*bounds.reshape(2, -1))
+    if not np.allclose(stored, vector):  # A wrapper that rescales actions may round past a bound.
+        raise CannotStoreError(
+            f"the action {action!r:.100} is not within its bounds. Put Gymnasium's ClipAction "
+            "above the recorder, or give `action_low=None, action_high=None` to store any action."
+        )
+    return stored
 
 
-def _component_sizes(space: spaces.MultiDiscrete | spaces.MultiBinary) -> list[int]:
+def _component_sizes(space: Any) -> list[int]:
     if isinstance(space, spaces.MultiBinary):
         return [2] * math.prod(space.shape)
-    return [int(count) for count in space.nvec.flat]
+    return [int(space.n)] if isinstance(space, spaces.Discrete) else space.nvec.ravel().tolist()
 
 
 def _action_names(env: gymnasium.Env[Any, Any], count: int) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from dsbuild.format.columns import observation_columns_of, unpacked
 from dsbuild.spec import Spec
 from dsbuild.spec.environment import Actions, EnvInfo, Frames
 from dsbuild.spec.model import USUAL_LENGTH_LIMIT
-from dsbuild.system.errors import DsbuildError, RunError, UsageError
+from dsbuild.system.errors import DsbuildError, RunError
 
 _OTHER_EPISODE_STEPS = 20
 _STILL_EPISODES = 3
@@ -29,7 +29,8 @@ def check_environment(spec: Spec, info: EnvInfo) -> None:
     """Raise or warn if the stored frames or actions would not be what the user expects."""
     actions = _trial_actions(spec, info)
     with closing(GymEngine(spec)) as engine:
-        _check_brightness(spec, engine, actions)
+        if all(engine.observer.is_black for _ in _step_digests(engine, 0, actions)):
+            engine.observer.check_brightness(spec.env)
         engine.observer.warn_of_what_is_left_out(spec.env)
         _warn_of_still_frames(spec, engine, actions)
         _warn_of_sticky_actions(spec, engine)
@@ -49,26 +50,6 @@ def copies_are_independent(spec: Spec, info: EnvInfo) -> bool:
 
 def _trial_actions(spec: Spec, info: EnvInfo) -> Actions:
     return trial_actions(info, min(spec.length_limit, TRIAL_STEPS))
-
-
-def _check_brightness(spec: Spec, engine: GymEngine, actions: Actions) -> None:
-    """One dark frame may be a fade, so this waits for a brighter one."""
-    if engine.observer.pixels.white == 1:
-        return
-    brightest = 0.0
-    for _ in _step_digests(engine, 0, actions):
-        if (brightest := max(brightest, float(engine.picture.max()))) > 1:
-            return
-    if brightest and engine.picture.dtype.kind == "f":
-        raise UsageError(
-            f"{spec.env} declares pixels from 0 to 255, but its values are fractions up to 1, so "
-            "the dataset would be black.\nDeclare its observation_space as Box(0, 1), or "
-            "multiply its observations by 255."
-        )
-    warnings.warn(
-        f"{spec.env} looks black: in a whole episode, its brightest value was {brightest:g} of 255",
-        stacklevel=3,
-    )
 
 
 def _warn_of_still_frames(spec: Spec, engine: GymEngine, actions: Actions) -> None:

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -93,11 +93,6 @@ def load_policy(policy: PolicySpec, spec: Spec, info: EnvInfo) -> Policy[Any]:
     if policy.path and policy.kind == "onnx":
         return _load_onnx(policy.path, context)
     return _load_code(policy, context)
-
-
-def any_live(policies: Iterable[PolicySpec]) -> bool:
-    """Whether one of them is a function or an object, so that all must play in this process."""
-    return any(policy.kind == "live" for policy in policies)
 
 
 def _live_object(policy: PolicySpec) -> Any:
