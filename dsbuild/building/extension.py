@@ -152,7 +152,7 @@ def cancel_extensions(given: Mapping[str, Any], members: Members) -> dict[str, M
     members.folder.storage.require_safe_writes()
     named = requests_to_extend(given, members)
     for member in named:
-        if member.is_started and member.frozen.is_open:  # Nobody could play its episodes again.
+        if member.is_being_written:  # Nobody could play its episodes again.
             raise UsageError(
                 f"nothing was cancelled in {member.folder}. {unclosed_writer(member.folder)}"
             )

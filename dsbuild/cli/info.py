@@ -104,7 +104,7 @@ def _advise(members: Members) -> str:
                 else f"Damaged: {COLLECTION} does not describe these games."
             )
             return f"{problem} See `dsbuild validate {folder.quoted}`."
-        case "extending" | "unfinished" if any(map(_is_being_written, members)):
+        case "extending" | "unfinished" if any(member.is_being_written for member in members):
             return unclosed_writer(folder)
         case "extending":
             problem = "An extension is under way; readers get the data as it was."
@@ -122,10 +122,6 @@ def _advise(members: Members) -> str:
             return "Its episodes are listed; the manifest's provenance names their sources."
         case "finished":
             return ""
-
-
-def _is_being_written(member: Member) -> bool:
-    return member.is_started and member.frozen.is_open
 
 
 def _advise_resuming(members: Members) -> str:
@@ -151,16 +147,9 @@ def _print_games(members: Members) -> None:
     for member in members:
         stored = sum(_stored_episodes(member, _unfinished(member)).values())
         total = sum(map(member.frozen.spec.total_episodes, SPLITS)) if member.is_started else 0
+        planned = "-" if member.is_being_written else total
         waiting = format_ids(member.unfinished_workers)
-        rows.append(
-            [
-                member.name,
-                member.state,
-                stored,
-                "-" if _is_being_written(member) else total,
-                waiting or "-",
-            ]
-        )
+        rows.append([member.name, member.state, stored, planned, waiting or "-"])
     games = counted(len(members.by_name), "game")
     click.echo(f"{members.folder}: a collection of {games}\n\n{table(rows)}")
 
@@ -172,7 +161,7 @@ def _print_member(member: Member) -> None:
     folder, spec = member.folder, member.frozen.spec
     workers, unfinished = len(member.frozen.worker_ids), _unfinished(member)
     stored = _stored_episodes(member, unfinished)
-    if _is_being_written(member):  # Nobody knows how many more will come.
+    if member.is_being_written:  # Nobody knows how many more will come.
         click.echo(
             printable(f"{folder}: {spec.env}, with these episodes in finished shards") + "\n"
         )

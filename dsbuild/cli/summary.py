@@ -57,9 +57,8 @@ def _dataset_table(manifest: Manifest) -> tuple[str, _Rows]:
         env, policies = describe_env(spec), " + ".join(spec.policies)
         heading = f"{env} on the {spec.engine} engine, {height}x{width}, played by {policies}"
     else:
-        heading = (
-            f"{'adopted from another tool' if manifest.adopted else spec.env}, {height}x{width}"
-        )
+        env = "adopted from another tool" if manifest.adopted else describe_env(spec)
+        heading = f"{env}, {height}x{width}"
         outcomes = [o for o in outcomes if manifest.outcomes[o] and _has_endings(manifest)]
     rows: _Rows = [["split", "episodes", "frames", "chunks", "shards", "size", *outcomes]]
     for name, split in manifest.splits.items():
@@ -83,7 +82,8 @@ def _collection_table(members: Sequence[Member]) -> tuple[str, _Rows]:
         ["game", "mode", "episodes", "frames", "shards", "size", "success rate", "content"]
     ]
     for member in members:
-        mode, content = member.manifest.spec.distribution_mode, member.manifest.content_sha256
+        spec, content = member.manifest.spec, member.manifest.content_sha256
+        mode = spec.distribution_mode if spec.game else "-"
         rows.append([member.name, mode, *_totals([member]), content[:12]])
     rows.append(["all", "", *_totals(members), ""])
     return f"a collection of {counted(len(members), 'game')}", rows
@@ -159,7 +159,7 @@ def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
             episodes = sum(part.num_episodes for part in parts)
             wins = sum(part.outcomes.get("success", 0) for part in parts)
             rate = "" if manifest.success_rate is None else f", {ratio(wins, episodes):.1%} success"
-            lines.append(f"{label}: {episodes:,} episodes{rate}")
+            lines.append(f"{printable(label)}: {counted(episodes, 'episode')}{rate}")
         yield "policies", "\n".join(lines)
     if was_played and any(spec.levels(split).ranges != (LEVEL_RANGES[split],) for split in SPLITS):
         yield "levels", "; ".join(f"{s} {spec.levels(s).brief() or 'none'}" for s in SPLITS)

@@ -97,11 +97,18 @@ SourceDataset.model_rebuild()
 
 
 class Facts(Stored):
-    """The parts of spec.json that new episodes may change, as with a new policy."""
+    """The parts of spec.json that a written dataset's new episodes may change."""
 
     spec: Spec
     environment: EnvInfo
     provenance: Provenance
+
+    def at(self, size: "Size") -> Self:
+        """With that size's totals, and without the policies that came later."""
+        count, origins = size.num_policies, self.provenance.policies.items()
+        spec = self.spec.model_copy(update=size.spec_fields | {"policy": self.spec.policy[:count]})
+        provenance = self.provenance.model_copy(update={"policies": dict([*origins][:count])})
+        return self.model_copy(update={"spec": spec, "provenance": provenance})
 
 
 class Size(Stored, Sparse):
@@ -113,12 +120,15 @@ class Size(Stored, Sparse):
     content_sha256: Annotated[Sha256 | None, OMIT_DEFAULT] = Field(
         default=None, description="Of a written dataset, whose spec doesn't decide its episodes."
     )
+    num_policies: Annotated[Count | None, OMIT_DEFAULT] = Field(
+        default=None, description="Of a written dataset, to which later episodes may add some."
+    )
     facts: Annotated[Facts | None, OMIT_DEFAULT] = Field(
-        default=None, description="Given if they are not those of the next size."
+        default=None, description="Given if they differ from the next size's in anything else."
     )
 
     @property
-    def spec_fields(self) -> dict[str, int]:
+    def spec_fields(self) -> dict[str, Any]:
         totals = {f"total_episodes_{split}": n for split, n in self.total_episodes.items()}
         return {"num_workers": self.num_workers, **totals}
 
@@ -178,19 +188,19 @@ class FrozenSpec(Document, Sparse):
         sizes: tuple[Size, ...] = ()
         if before:
             old, content = before
-            spec = facts.spec.model_copy(update=old.size.spec_fields)
-            is_same = facts.model_copy(update={"spec": spec}) == old.facts
-            known = {"content_sha256": content, "facts": None if is_same else old.facts}
-            sizes = (*old.earlier_sizes, old.size.model_copy(update=known))
+            known = {"content_sha256": content, "num_policies": len(old.spec.policy)}
+            last = old.size.model_copy(update=known)
+            if facts.at(last) != old.facts:
+                last = last.model_copy(update={"facts": old.facts})
+            sizes = (*old.earlier_sizes, last)
         size = Size(
             schema_version=FORMAT_VERSION, num_workers=len(sizes) + 1, total_episodes=totals
         )
-        fields = dict(facts) | {"spec": facts.spec.model_copy(update=size.spec_fields)}
-        return cls(**fields, policy_paths={}, earlier_sizes=sizes)
+        return cls(**dict(facts.at(size)), policy_paths={}, earlier_sizes=sizes)
 
     @cached_property
     def facts(self) -> Facts:
-        return Facts(spec=self.spec, environment=self.environment, provenance=self.provenance)
+        return Facts.model_construct(**{name: getattr(self, name) for name in Facts.model_fields})
 
     @property
     def worker_ids(self) -> range:
@@ -293,9 +303,9 @@ class FrozenSpec(Document, Sparse):
         """The file as it was at each of its earlier sizes."""
         files: list[FrozenSpec] = []
         fields: dict[str, Any] = {name: getattr(self, name) for name in type(self).model_fields}
+        facts = self.facts
         for number, size in reversed(list(enumerate(self.earlier_sizes))):
-            fields |= dict(size.facts or ())
-            fields["spec"] = fields["spec"].model_copy(update=size.spec_fields)
+            fields |= dict(facts := (size.facts or facts).at(size))
             fields["schema_version"] = size.schema_version
             fields["earlier_sizes"] = self.earlier_sizes[:number]
             files.append(self.model_construct(**fields))  # Checking each would take quadratic time.

@@ -160,6 +160,12 @@ class Member:
         """Whether it has finished an extension that its entry does not show yet."""
         return bool(self.entry and self.own_manifest and self.manifest_name != MANIFEST)
 
+    @property
+    def is_being_written(self) -> bool:
+        """Whether a `Writer` has episodes here that readers don't get yet."""
+        is_written = self.is_started and self.frozen.provenance.written
+        return is_written and (self.frozen.is_open or self.is_ahead_of_entry)
+
     @cached_property
     def unfinished_workers(self) -> list[int]:
         return self.folder.unfinished_workers(self.frozen) if self.is_started else []

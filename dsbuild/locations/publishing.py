@@ -36,9 +36,9 @@ from dsbuild.format.layout import (
     receipt_name,
     shard_name,
 )
-from dsbuild.format.manifest import Manifest
+from dsbuild.format.manifest import Collection, Hashes, Manifest
 from dsbuild.locations.derived_columns import trim_columns
-from dsbuild.locations.members import Member, Members, collection_of, member_at
+from dsbuild.locations.members import Member, Members, collection_of, member_at, members_of
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.errors import DataError, FileError, RunError
 
@@ -86,6 +86,16 @@ def publish_entries(members: Members, manifests: Mapping[str, Manifest]) -> None
             _remove(folder, superseded_files(folder))
     for folder in {members.folder, *folders}:
         folder.storage.sweep()
+
+
+def publish_entry(folder: Folder, manifest: Manifest) -> None:
+    """Bring one game's entry up to this manifest, if a collection around it has one.
+
+    Its kept manifest stays, since another game's writer may put the old entry back meanwhile.
+    """
+    if (member := member_at(folder)).entry:
+        entries = members_of(member.location).entries | {member.name: Hashes.of(manifest)}
+        member.location.replace(Collection(members=entries), COLLECTION)
 
 
 def superseded_files(folder: Folder) -> list[str]:

@@ -233,6 +233,15 @@ def test_readers_get_the_last_close(tmp_path):
         assert_sound(place)
 
 
+def test_readers_of_a_collection_get_what_is_added_to_a_game(tmp_path):
+    for game in ("maze", "miner"):
+        write(tmp_path / game, [0], env=f"external:{game}")
+    dsbuild.merge(tmp_path)
+    write(tmp_path / "maze", [1])
+    assert len(dsbuild.open(tmp_path)["train"].episodes()) == 3
+    assert dsbuild.validate(tmp_path, depth="files").ok
+
+
 def test_a_copy_that_grew_otherwise_is_not_overwritten(tmp_path):
     write(tmp_path / "ours", [0])
     write(tmp_path / "ours", [1])

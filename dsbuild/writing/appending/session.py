@@ -16,7 +16,7 @@ from dsbuild.format.layout import LOGS, RECEIPTS, SPEC, metadata_name, parse_nam
 from dsbuild.format.manifest import Manifest
 from dsbuild.format.receipt import Receipt
 from dsbuild.locations.members import Member, members_of
-from dsbuild.locations.publishing import cancel_extension, publish_spec
+from dsbuild.locations.publishing import cancel_extension, publish_entry, publish_spec
 from dsbuild.locations.recognition import is_dataset, require_empty
 from dsbuild.reading.sources.receipts import Receipts
 from dsbuild.spec.episode import NO_LEVEL, SPLITS, Split
@@ -185,6 +185,7 @@ class Session:
 
     def _merge(self) -> None:
         self.manifest = merge_members(members_of(self.folder), TaskPool(1))[""]
+        publish_entry(self.folder, self.manifest)
 
 
 def _lock_of(folder: Folder) -> FileLock:
