@@ -8,6 +8,7 @@ import click
 
 from dsbuild.cli import completion
 from dsbuild.cli.flags import json_option
+from dsbuild.measuring.cases.case import stored_cases
 from dsbuild.measuring.scoring.scorer import score_files
 from dsbuild.measuring.scoring.scores import Scores
 from dsbuild.outputs.report.page import page_file
@@ -49,10 +50,13 @@ def command(
     """
     page = None if output is None else page_file(output)
     saved = None if save is None else output_file(save)
-    names = (cases, *predictions) if local_path(cases).is_file() else predictions
+    folder = local_path(cases)
+    names = (cases, *predictions) if folder.is_file() else predictions
     if not names:
         raise UsageError(f"{cases} is no file of saved scores, so give PREDICTIONS after it")
-    models = {name: _scores_of(local_path(cases), local_path(name)) for name in names}
+    if not folder.is_file():
+        stored_cases(folder)  # A mistyped name must not go unnoticed before saved scores.
+    models = {name: _scores_of(folder, local_path(name)) for name in names}
     (name, first), *others = models.items()
     if saved:
         first.save(saved)

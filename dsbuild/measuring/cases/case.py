@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from dsbuild.format.columns import Arrays
+from dsbuild.format.document import SystemText
 from dsbuild.format.layout import COLLECTION, MANIFEST, SPEC
 from dsbuild.format.npz import NUMPY_LEVEL, NpzWriter
 from dsbuild.spec.environment import Actions, Frames
@@ -84,7 +85,8 @@ def action_rows(recorded: NDArray[Any], futures: Iterable[NDArray[Any]]) -> NDAr
 class Description(BaseModel):
     """What a score needs to know of a dataset's cases, besides their arrays."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
+    """Version 1 has no objects, and always has futures."""
     env: str
     split: str
     context: int = Field(ge=1)
@@ -94,10 +96,9 @@ class Description(BaseModel):
     drawing: str
     """How the frames were drawn, in words."""
     classes: tuple[str, ...] = ()
-    has_objects: bool = False
     action_names: tuple[str, ...] = ()
     smallest_reward: float = 0
-    absent: dict[str, str] = {}
+    absent: dict[str, SystemText] = {}
     """The reason for each figure that these cases can't give."""
     warnings: list[str] = []
     recorded: list[_Name] = []
@@ -151,7 +152,7 @@ class StoredCases:
             self.description = Description.model_validate_json(path.read_bytes())
         except pydantic.ValidationError as error:
             raise DataError(f"{path} is damaged, or of a later release: {error}") from None
-        if not self.description.has_objects:
+        if self.description.version == 1:
             absent = self.description.absent
             absent.setdefault("object_recall", absent.get("class_mse", _WITHOUT_OBJECTS))
 

@@ -118,6 +118,14 @@ class Chooser:
         for number, start in _random_starts(self._counts, self.stream(_CONTEXTS)):
             yield Place(int(self._episodes[number]), start + self.settings.context - 1)
 
+    def frames(self, place: Place, ahead: int) -> Frames:
+        """A context, and this many recorded frames after it."""
+        stop = place.step + 1
+        columns = self.source.frame_columns(
+            place.episode, stop - self.settings.context, stop + ahead
+        )
+        return columns["frames"]
+
     def events(self) -> list[Place]:
         """Places whose future has a reward, and then an ending. Few random contexts have one."""
         wanted = -(-self.settings.count // _CASES_PER_EVENT)

@@ -47,11 +47,10 @@ class Game:
 
         self.chooser, self.steps = chooser, min(STEPS, chooser.settings.horizon)
         self._renderer = ProcgenRenderer(chooser.source.redrawn({"ground_truth": ()}).spec)
-        self._engine, self._context = self._renderer.engine, chooser.settings.context
+        self._engine = self._renderer.engine
 
     def goal_at(self, place: Place) -> Goal | None:
-        source, stop = self.chooser.source, place.step + 1
-        episode = Episode(source, place.episode)
+        episode = Episode(self.chooser.source, place.episode)
         self._engine.start(episode.level_seed)
         self._engine.skip(episode.actions[: place.step].tolist())
         start, rng = self._engine.save(), self.chooser.stream(_GOALS, *place)
@@ -59,8 +58,7 @@ class Game:
         for plan in self.random_plans(rng, _TRIES):
             arrival = self.play(start, plan.repeat(2))  # Longer runs of an action lead further.
             if arrival.position and sum(map(arrival.is_near, by_chance)) <= _MOST_LUCKY:
-                context = source.frame_columns(place.episode, stop - self._context, stop)["frames"]
-                return Goal(place, context, start, arrival)
+                return Goal(place, self.chooser.frames(place, 0), start, arrival)
         return None
 
     def random_plans(self, rng: np.random.Generator, count: int) -> Actions:

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbuild.engines.scrolling import view_of
-from dsbuild.format.columns import Arrays
 from dsbuild.measuring.cases.case import ONLY_RECORDED, Case, Description, action_rows
 from dsbuild.measuring.cases.choosing import Chooser, Place, steps_of
 from dsbuild.reading.episodes import Episode
@@ -35,11 +34,11 @@ class ChosenCases:
     """
 
     def __init__(self, chooser: Chooser) -> None:
-        self.chooser, self._source, self._settings = chooser, chooser.source, chooser.settings
+        self._chooser, self._source, self._settings = chooser, chooser.source, chooser.settings
         self.description = description = _describe(chooser)
         self._view = view_of(self._source.spec)
         self._with_truth = self._add_ground_truth()
-        if description.has_objects:
+        if "object_recall" not in description.absent:
             from dsbuild.measuring.cases.objects import ObjectFinder  # It loads an engine.
 
             self._objects = ObjectFinder(self._source)
@@ -61,43 +60,35 @@ class ChosenCases:
 
     def clips(self) -> Iterator[Frames]:
         """The `clip` of each recorded case, without the cost of its other truth."""
-        before, after = self._settings.context - 1, self._settings.horizon + 1
-        for episode, step in self._recorded:
-            yield self._source.frame_columns(episode, step - before, step + after)["frames"]
+        return (self._chooser.frames(place, self._settings.horizon) for place in self._recorded)
 
     def events(self) -> Iterator[Case]:
         for name, place in zip(self.description.events, self._events, strict=True):
             truth = self._steps(place)
             if "actions" in truth:
                 truth["actions"] = truth["actions"][None]
-            yield Case(name, *place, self._columns(place, 0)["frames"], **truth)
+            yield Case(name, *place, self._chooser.frames(place, 0), **truth)
 
     def _recorded_case(self, number: int, place: Place) -> Case:
         context, truth = self._settings.context, self._steps(place)
-        columns = self._columns(place, self._settings.horizon)
+        start, stop = place.step + 1 - context, place.step + 1 + self._settings.horizon
+        columns = self._with_truth.frame_columns(place.episode, start, stop)
         frames, truth["frames"] = np.split(columns["frames"], [context])
         if "class_mse" not in self.description.absent:
             truth["mask"] = columns["mask"][context:]
-        if self.description.has_objects:
+        if "object_recall" not in self.description.absent:
             truth["objects"] = self._objects.find(place, self._settings.horizon)
         if self._view and "unseen_mse" not in self.description.absent:
             truth["unseen"] = self._view.unseen(columns["agent"], context, frames.shape[1:3])
         futures, branches = self._branches(place)
         if self._source.info.has("action space"):
-            futures = [self.chooser.random_actions(place), *futures]
+            futures = [self._chooser.random_actions(place), *futures]
         if (recorded := truth.get("actions")) is not None:
             rows = action_rows(recorded, futures)
             truth["actions"] = rows if self._settings.futures else rows[:1]
         name = self._name(number, place, truth.get("actions"))
         self.description.recorded.append(name)
         return Case(name, *place, frames, branches=branches, **truth)
-
-    def _columns(self, place: Place, ahead: int) -> Arrays:
-        """The frames and the ground truth of a context, and of this many frames after it."""
-        stop = place.step + 1
-        return self._with_truth.frame_columns(
-            place.episode, stop - self._settings.context, stop + ahead
-        )
 
     def _steps(self, place: Place) -> dict[str, Any]:
         """The actions of a whole case, and the rewards and endings of its future."""
@@ -114,7 +105,7 @@ class ChosenCases:
         if "branch_accuracy" in self.description.absent:
             return [], ()
         try:
-            futures = list(self.chooser.futures(place, self._plain))
+            futures = list(self._chooser.futures(place, self._plain))
         except DsbuildError as error:  # The engine is missing, not allowed, or not deterministic.
             self.description.absent["branch_accuracy"] = str(error)
             return [], ()
@@ -149,7 +140,6 @@ class ChosenCases:
                 source = source.redrawn(drawing, self._settings.allow_import)
             except DsbuildError as error:  # What the shards hold may still do.
                 reason = str(error)
-        self.description.has_objects = not reason
         if reason:  # Stored masks don't say what lies behind an object.
             absent["object_recall"] = reason
         truth = source.info.ground_truth

@@ -23,7 +23,8 @@ _ONLY_RECORDED = (
 def absent_of(measured: Measured, model: Model, plan: bool) -> dict[str, str]:
     """Why each metric has no figure, if it turns out to have none.
 
-    That is the reason for an input that is missing, or else the metric's own.
+    That is the reason for an input that is missing, or else the metric's own. A metric
+    whose reason is empty is missed by nobody.
     """
     description = measured.description
     reasons = description.absent
@@ -46,4 +47,4 @@ def absent_of(measured: Measured, model: Model, plan: bool) -> dict[str, str]:
             is_unpredicted = not model.returned and metric.question != LATENTS
             absent[name] = reasons.get(name, "there is no `predict`") if is_unpredicted else why
             absent[RECONSTRUCTION + name] = why
-    return absent
+    return {name: why for name, why in absent.items() if why}

@@ -19,7 +19,7 @@ from dsbuild.measuring.scoring.metrics import LATENTS, Inputs, Ratio, metric, va
 from dsbuild.measuring.scoring.model import Model
 from dsbuild.measuring.scoring.probe import Array, Probe
 from dsbuild.measuring.scoring.results import Measured
-from dsbuild.measuring.scoring.values import Codes
+from dsbuild.measuring.scoring.values import Codes, Row
 from dsbuild.reading.episodes import Episode
 from dsbuild.reading.sources.source import Source
 from dsbuild.spec.environment import Actions
@@ -59,8 +59,7 @@ def action_r2(vectors: Actions, guesses: Actions, blind_guesses: Actions) -> Rat
 class Inferred(NamedTuple):
     """A recorded case, with the real and the latent actions of its future."""
 
-    name: str
-    place: Place
+    row: Row
     actions: Actions | None
     latents: Array
 
@@ -68,7 +67,7 @@ class Inferred(NamedTuple):
     def of(cls, case: Case, latents: Array) -> Self:
         future = slice(len(case.context) - 1, None)
         actions = None if case.actions is None else case.actions[RECORDED, future]
-        return cls(case.name, Place(case.episode, case.step), actions, latents[future])
+        return cls(Row.of(case), actions, latents[future])
 
 
 def measure_latent_actions(
@@ -78,11 +77,12 @@ def measure_latent_actions(
 
     Returns a function from real actions to their typical latent ones, if one could be fitted.
     """
-    names, places = measured.description.action_names, [case.place for case in cases]
+    names, rows = measured.description.action_names, [case.row for case in cases]
     latents = np.array([case.latents for case in cases])
+    measured.has_one_latent_action = bool((latents == latents[0, 0]).all()) and len(cases) > 1
     actions = np.array([case.actions for case in cases if case.actions is not None])
     if is_discrete := not actions.size or probe.are_codes(actions[0]):
-        measured.unasked.add("action_r2")
+        measured.missing["vectors"] = ""  # Nobody misses action_r2.
     else:
         measured.missing["actions"] = "the actions are not discrete, so see action_r2"
     if not actions.size:
@@ -93,7 +93,7 @@ def measure_latent_actions(
     try:
         if not chooser:
             raise NoCasesError(_EXPORTED)
-        train_latents, train_actions = _train_steps(model, chooser, places)
+        train_latents, train_actions = _train_steps(model, chooser, rows)
     except (NoCasesError, DataError) as error:
         measured.missing |= dict.fromkeys(["guesses", "blind_guesses"], str(error))
         return None
@@ -108,18 +108,17 @@ def measure_latent_actions(
         measured.codes = measured.codes or _table(guesses, actions, names, are_guesses=True)
         try:
             columns |= {
-                key: [_alike(chooser, *each) for each in zip(places, actions, own, strict=True)]
+                key: [_alike(chooser, *each) for each in zip(rows, actions, own, strict=True)]
                 for key, own in (("alike", guesses), ("blind_alike", blind))
             }
         except DsbuildError as error:  # The engine is missing, not allowed, or not deterministic.
             measured.missing |= dict.fromkeys(["alike", "blind_alike"], str(error))
-    for number, case in enumerate(cases):
-        inputs = {key: rows[number] for key, rows in columns.items()}
-        measured.add("recorded", case.name, *case.place, values_of(inputs))
+    for number, row in enumerate(rows):
+        measured.add(row, values_of({key: column[number] for key, column in columns.items()}))
     return probe.typical(train_latents, train_actions) if is_discrete else None
 
 
-def _train_steps(model: Model, scored: Chooser, taken: Sequence[Place]) -> tuple[Array, Actions]:
+def _train_steps(model: Model, scored: Chooser, taken: Sequence[Row]) -> tuple[Array, Actions]:
     """The latent and the real actions of some clips of train, from episodes without a case."""
     source, settings = Source(scored.source.member, "train"), scored.settings
     if scored.source.is_drawn:
@@ -127,25 +126,23 @@ def _train_steps(model: Model, scored: Chooser, taken: Sequence[Place]) -> tuple
         source = source.redrawn({}, scored.source.allowed_imports)
     episodes = np.arange(source.summary.num_episodes)
     if scored.source.split == "train":
-        episodes = np.setdiff1d(episodes, [place.episode for place in taken])
+        episodes = np.setdiff1d(episodes, [row.episode for row in taken])
     if not len(episodes):
         raise NoCasesError("the train split has no episode to fit on, apart from the cases' own")
     before, after = settings.context - 1, settings.horizon
-    contexts = Chooser(source, episodes, settings).contexts()
-    places = itertools.islice(contexts, math.ceil(_TRAIN_STEPS / (before + after)))
-    latents, actions = [], []
-    while batch := list(itertools.islice(places, model.batch_size)):
-        clips = []
-        for episode, step in batch:
-            clips.append(source.frame_columns(episode, step - before, step + after + 1)["frames"])
-            actions.append(Episode(source, episode).actions[step - before : step + after].copy())
-        latents += list(model.infer_actions(np.stack(clips)))
-    return np.concatenate(latents), np.concatenate(actions)
+    chooser = Chooser(source, episodes, settings)
+    places = list(itertools.islice(chooser.contexts(), math.ceil(_TRAIN_STEPS / (before + after))))
+    latents = model.infer_from(chooser.frames(place, after) for place in places)
+    actions = [
+        Episode(source, at).actions[step - before : step + after].copy() for at, step in places
+    ]
+    return latents, np.concatenate(actions)
 
 
-def _alike(chooser: Chooser, place: Place, actions: Actions, guesses: Actions) -> float:
+def _alike(chooser: Chooser, row: Row, actions: Actions, guesses: Actions) -> float:
     """How many of a case's wrong guesses would have given the true next frame."""
     source, allowed = chooser.source, chooser.settings.allow_import
+    place = Place(row.episode, row.step)
     if not (wrong := np.flatnonzero(guesses != actions).tolist()):
         return 0
     # A try plays the episode from its start. If that draws every frame, one try stands for all.

@@ -8,13 +8,14 @@ this file are described in `inputs.py`.
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
+from dsbuild.format.document import Stored
 from dsbuild.spec.environment import Frames
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
@@ -58,11 +59,10 @@ class Ratio(NamedTuple):
     denominator: float
 
 
-@dataclass(frozen=True)
-class Metric:
+class Measure(Stored):
+    """How a metric's figures are shown. Saved scores hold this much of it."""
+
     name: str
-    function: Callable[..., Any]
-    takes: Sequence[str]
     question: str
     """The heading that it stands under. Without one, it only serves a warning."""
     label: str
@@ -74,8 +74,13 @@ class Metric:
     by_area: bool = True
     """Whether a region's or a class's denominator is its pixels, whose share is a figure too."""
     lower_is_better: bool | None = False
-    decimals: int = 3
+    decimals: int = Field(default=3, ge=0, le=17)
     charted_from_zero: bool = True
+
+
+class Metric(Measure):
+    function: Callable[..., Any]
+    takes: Sequence[str]
     if_absent: str = ""
     """The reason for having no figure although no input is missing."""
 
@@ -124,7 +129,9 @@ def area_name(figure: str) -> str:
 def metric(question: str = "", label: str = "", **fields: Any) -> Callable[[_Function], _Function]:
     def declare(function: _Function) -> _Function:
         name, takes = function.__name__, list(inspect.signature(function).parameters)
-        METRICS[name] = Metric(name, function, takes, question, label, **fields)
+        METRICS[name] = Metric(
+            name=name, function=function, takes=takes, question=question, label=label, **fields
+        )
         return function
 
     return declare

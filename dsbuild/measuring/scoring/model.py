@@ -1,6 +1,7 @@
 """A user's functions. They get their batches here, and all that they return is checked here."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +27,8 @@ class Model:
     def __init__(
         self, parts: Mapping[str, Function | None], metrics: Mapping[str, Function], batch_size: int
     ) -> None:
+        if not isinstance(metrics, Mapping):
+            raise ArgumentError(f"metrics should be a dict of functions by name, not {metrics!r}")
         self._functions = {name: part for name, part in parts.items() if part is not None}
         self._functions |= {f"metrics[{name!r}]": function for name, function in metrics.items()}
         for name, function in self._functions.items():
@@ -38,6 +41,11 @@ class Model:
 
     def has(self, name: str) -> bool:
         return name in self._functions
+
+    def batches(self, items: Iterable[Any]) -> Iterator[list[Any]]:
+        remaining = iter(items)
+        while batch := list(itertools.islice(remaining, self.batch_size)):
+            yield batch
 
     def predict(self, frames: Frames, actions: NDArray[Any] | None, horizon: int) -> Arrays:
         def check(result: object, rows: int, origin: str) -> Arrays:
@@ -66,6 +74,11 @@ class Model:
                 "has the shape (batch, steps, D), even if D is 1"
             )
         return actions.astype(np.int64)
+
+    def infer_from(self, clips: Iterable[Frames]) -> NDArray[Any]:
+        """The latent actions of all steps of these clips in a row. It holds one batch at a time."""
+        batches = (self.infer_actions(np.stack(batch)) for batch in self.batches(clips))
+        return np.concatenate([steps for batch in batches for steps in batch])
 
     def features(self, clips: Frames) -> NDArray[Any]:
         """`(N, D)`, or `(N, T, D)` for single frames."""

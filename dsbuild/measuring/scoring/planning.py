@@ -14,6 +14,7 @@ from dsbuild.measuring.scoring import rollouts
 from dsbuild.measuring.scoring.metrics import PLANNING, Ratio, as_floats, metric, values_of
 from dsbuild.measuring.scoring.model import Model
 from dsbuild.measuring.scoring.results import Measured
+from dsbuild.measuring.scoring.values import Row
 from dsbuild.spec.environment import Actions
 from dsbuild.system.errors import DsbuildError
 
@@ -46,7 +47,7 @@ def planning_ceiling(reached: Mapping[str, float]) -> Ratio:
 def measure_planning(
     model: Model,
     chooser: Chooser,
-    recorded: Mapping[Place, NDArray[Any]],
+    recorded: Mapping[Row, NDArray[Any]],
     measured: Measured,
     to_latent: Callable[[Actions], NDArray[Any]] | None,
 ) -> None:
@@ -64,12 +65,12 @@ def measure_planning(
         measured.missing["reached"] = _NO_MAPPING
         return
     horizon = chooser.settings.horizon
-    names = dict(zip(recorded, measured.description.recorded, strict=True))
+    rows = {Place(row.episode, row.step): row for row in recorded}
 
     def case_of(goal: Goal, plan: Actions) -> Case:
-        actions, future = recorded[goal.place].copy(), actions_of(plan, horizon)
+        actions, future = recorded[rows[goal.place]].copy(), actions_of(plan, horizon)
         actions[-horizon:] = to_latent(future) if to_latent else future
-        return Case(names[goal.place], *goal.place, goal.context, actions[None])
+        return Case(rows[goal.place].name, *goal.place, goal.context, actions[None])
 
     def predicted(plans: _Plans) -> _Frames:
         stream = rollouts.predicted(model, ((case_of(*each), {}) for each in plans), horizon)
@@ -78,14 +79,13 @@ def measure_planning(
     def played(plans: _Plans) -> _Frames:
         return (game.play(goal.start, plan).frame for goal, plan in plans)
 
-    found = filter(None, map(game.goal_at, recorded))
-    while goals := list(itertools.islice(found, model.batch_size)):  # Their plans fill batches.
+    for goals in model.batches(filter(None, map(game.goal_at, rows))):  # Their plans fill batches.
         own, ideal = _best_plans(game, goals, predicted), _best_plans(game, goals, played)
         for at, goal in enumerate(goals):
             tried = {"model": own[at, None], "game": ideal[at, None]}
             tried["chance"] = _Planner(game, goal).plans  # Its first are uniformly random.
             inputs = {"reached": {key: game.success(goal, plans) for key, plans in tried.items()}}
-            measured.add("recorded", names[goal.place], *goal.place, values_of(inputs))
+            measured.add(rows[goal.place], values_of(inputs))
 
 
 def _best_plans(

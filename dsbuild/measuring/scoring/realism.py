@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dsbuild.measuring.cases.case import Case
 from dsbuild.measuring.scoring.metrics import (
     COPY,
     METRICS,
@@ -46,16 +45,14 @@ class Realism:
     def __init__(self, model: Model) -> None:
         self.metrics = {name: _user_metric(name) for name in model.metric_names}
         self._model = model
-        self._places: list[tuple[str, int, int]] = []
         self._waiting: dict[str, list[Frames]] = collections.defaultdict(list)
         """The futures of the next batch, by the prefix of their figures."""
         self._results: dict[tuple[str, str], list[Any]] = collections.defaultdict(list)
-        """A row for each place, by that prefix and the name of an input."""
+        """A value for each case, by that prefix and the name of an input."""
 
-    def add(self, case: Case, inputs: Mapping[str, Inputs]) -> None:
+    def add(self, inputs: Mapping[str, Inputs]) -> None:
         if not (self.metrics or self._model.has("features")):
             return
-        self._places.append((case.name, case.episode, case.step))
         self._waiting[_TRUE].append(as_bytes(inputs[MODEL]["true"]))
         for prefix, own in inputs.items():
             if "predicted" in own:
@@ -64,15 +61,15 @@ class Realism:
             self._run()
 
     def finish(self, measured: Measured) -> None:
-        """Add the values of all the cases."""
+        """Add the values of all the cases, which are the first rows."""
         self._run()
         true = self._results.pop((_TRUE, _FEATURES), [])
-        for (prefix, name), rows in self._results.items():
-            if name == _FEATURES and len(rows) > 1:
-                name, rows = "frechet_term", list(frechet_terms(np.stack(rows), np.stack(true)))
+        for (prefix, name), values in self._results.items():
+            if name == _FEATURES and len(values) > 1:
+                name, values = "frechet_term", list(frechet_terms(np.stack(values), np.stack(true)))
             metrics = [self.metrics.get(name, METRICS["frechet_distance"])]
-            for place, row in zip(self._places, rows, strict=True):
-                measured.add("recorded", *place, values_of({name: row}, prefix, metrics))
+            for row, value in zip(measured.rows, values, strict=False):
+                measured.add(row, values_of({name: value}, prefix, metrics))
 
     def _run(self) -> None:
         batch = {prefix: np.stack(futures) for prefix, futures in self._waiting.items()}
@@ -90,8 +87,10 @@ def _user_metric(name: str) -> Metric:
         raise UsageError(f"a metric's name should be a Python name, like 'lpips', not {name!r}")
     if name in METRICS or name in RESERVED or name.startswith((COPY, "_")):
         raise UsageError(f"scores already use a name like {name!r}; give that metric another")
-    fields: dict[str, Any] = {"with_copying": True, "decimals": 4, "lower_is_better": None}
-    return Metric(name, np.asarray, [name], REALISM, name, per="step", **fields)
+    shown: dict[str, Any] = {"label": name, "per": "step", "decimals": 4, "lower_is_better": None}
+    return Metric(
+        name=name, function=np.asarray, takes=[name], question=REALISM, with_copying=True, **shown
+    )
 
 
 def frechet_terms(predicted: Floats, true: Floats) -> Floats:

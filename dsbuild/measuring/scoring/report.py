@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dsbuild.measuring.scoring import text
-from dsbuild.measuring.scoring.metrics import COPY, PSNR_CAP, RECONSTRUCTION
+from dsbuild.measuring.scoring.metrics import COPY, PSNR_CAP, RECONSTRUCTION, Measure
 from dsbuild.measuring.scoring.results import ModelResult
 from dsbuild.measuring.scoring.samples import SHARED, ranked
-from dsbuild.measuring.scoring.values import Game, Measure, Sample
+from dsbuild.measuring.scoring.values import Game, Sample
 from dsbuild.outputs.preview.scenes import Scene
 from dsbuild.outputs.report.clips import Clip, make_clip
 from dsbuild.outputs.report.page import fill, page_file, write_page
@@ -22,7 +22,13 @@ from dsbuild.spec.environment import Frames
 _COLOURS = ("var(--all)", "#e9853a", "#2fb380", "#d95fa8", "#2aa9c9", "#a97be0", "#c2a416")
 _GAP, _GAP_COLOUR = 2, (139, 150, 173)
 _TICKS = 4
-_CHANCES = {"effect_accuracy": "effect_chance", "planning_success": "planning_chance"}
+_BESIDE = {
+    "action_chance": ("action_accuracy", "chance"),
+    "effect_chance": ("effect_accuracy", "chance"),
+    "planning_chance": ("planning_success", "chance"),
+    "planning_ceiling": ("planning_success", "the game"),
+}
+"""The figures that are the same for every model, with the one that each stands beside."""
 
 Panels = tuple[Sequence[str], Clip]
 """A clip, and the titles of the pictures that stand side by side in it."""
@@ -71,14 +77,16 @@ def write_report(results: Mapping[str, ModelResult], output: Location) -> Path:
         key: label
         for question in questions
         for key, label in question.rows.items()
-        if _having(differences, [key]) and not key.partition("/")[2].isdigit()
+        if _having(differences, [key])
+        and not key.partition("/")[2].isdigit()
+        and key not in _BESIDE
     }
     context = {
         "name": ", ".join(map(str, results)),
         "results": results,
         "first": first,
         "text": text,
-        "chances": _CHANCES,
+        "beside": _BESIDE,
         "columns": columns,
         "having": _having,
         "differences": differences,
@@ -141,7 +149,7 @@ def _chart(measure: Measure, columns: Sequence[Series], horizon: int) -> LineCha
 
 def _levels(lowest: float, highest: float) -> list[float]:
     """Round numbers, evenly spaced, from at most `lowest` to at least `highest`."""
-    rough = max(highest - lowest, 1e-4) / _TICKS
+    rough = (highest - lowest if highest - lowest > 1e-9 else 1) / _TICKS
     power = 10.0 ** math.floor(math.log10(rough))
     size = next(digit * power for digit in (1, 2, 5, 10) if digit * power >= rough)
     first = math.floor(lowest / size)

@@ -18,8 +18,8 @@ from dsbuild.measuring.scoring.metrics import (
     Ratio,
     metric_name,
 )
-from dsbuild.measuring.scoring.samples import Samples, ranked
-from dsbuild.measuring.scoring.values import Codes, Game, Measure, Record, Row
+from dsbuild.measuring.scoring.samples import SHARED, Samples, ranked
+from dsbuild.measuring.scoring.values import Codes, Game, Record, Row
 from dsbuild.measuring.scoring.verdicts import verdicts_on
 from dsbuild.system.errors import UsageError
 from dsbuild.system.forks import cached_property
@@ -36,20 +36,17 @@ class Measured:
     """The reason for each input that can't be had."""
     absent: dict[str, str] = field(default_factory=dict)
     """For each metric, the reason in case it gets no figure."""
-    unasked: set[str] = field(default_factory=set)
-    """The metrics that nobody misses."""
     codes: Codes | None = None
+    has_one_latent_action: bool = False
     rows: dict[Row, int] = field(default_factory=dict)
     """The number of each row."""
     _columns: dict[str, "array.array[float]"] = field(
         default_factory=lambda: defaultdict(lambda: array.array("d"))
     )
 
-    def add(
-        self, kind: str, name: str, episode: int, step: int, values: Iterable[tuple[str, Ratio]]
-    ) -> None:
+    def add(self, row: Row, values: Iterable[tuple[str, Ratio]]) -> None:
         """Add a row, or add more figures to one."""
-        number = self.rows.setdefault(Row(kind, name, int(episode), int(step)), len(self.rows))
+        number = self.rows.setdefault(row, len(self.rows))
         for figure, ratio in values:
             self._columns[figure].extend((number, *ratio))
 
@@ -59,15 +56,15 @@ class Measured:
     def finished(self, shown: Iterable[int]) -> Game:
         """It keeps the clips of the cases in `shown`, besides its own best, median and worst."""
         own = ranked([self.samples.errors], [self.samples.kept]).values()
+        wanted = {*range(SHARED), *shown, *(number for _, _, number in own)}
         return Game(
             description=self.description,
             rows=list(self.rows),
             columns={name: np.reshape(one, (-1, 3)) for name, one in self._columns.items()},
-            absent={k: why for k, why in self.absent.items() if metric_name(k) not in self.unasked},
-            warnings=self.description.warnings,
+            absent=self.absent,
             codes=self.codes,
-            errors=self.samples.errors,
-            samples=self.samples.read([*shown, *(number for _, _, number in own)]),
+            has_one_latent_action=self.has_one_latent_action,
+            samples={n: sample for n, sample in self.samples.kept.items() if n in wanted},
             branches=self.samples.branches,
         )
 
@@ -81,11 +78,10 @@ def result_of(games: Mapping[str, Measured], left_out: Sequence[str] = ()) -> "M
         name: games[name].finished(number for _, game, number in shown if game == at)
         for at, name in enumerate(names)
     }
-    metrics = list(games[names[0]].metrics.values())
+    metrics = games[names[0]].metrics.values()
     order = list(dict.fromkeys([*QUESTIONS, *(metric.question for metric in metrics)]))
-    metrics.sort(key=lambda metric: order.index(metric.question))
-    measures = [Measure.model_validate(metric, from_attributes=True) for metric in metrics]
-    return ModelResult(Record(measures=measures, games=finished, left_out=left_out))
+    measures = sorted(metrics, key=lambda metric: order.index(metric.question))
+    return ModelResult(Record(measures=[*measures], games=finished, left_out=left_out))
 
 
 class ModelResult:
@@ -105,15 +101,18 @@ class ModelResult:
         if less and less.sha256 != self.sha256:
             raise UsageError(
                 "these models were scored on different cases. Score both on the same episodes, "
-                "with the same count, context, horizon, futures and seed.\n"
+                "with the same count, context, horizon, futures and seed, or on the same export.\n"
                 f"  {_settings_in_words(self)}\n  {_settings_in_words(less)}"
             )
         hidden = {measure.name for measure in record.measures} - self.measures.keys()
         columns = dict.fromkeys(name for game in games for name in game.columns)
         names = [name for name in columns if name not in hidden]
-        self.figures: Mapping[str, Figure] = (
+        self.figures: dict[str, Figure] = (
             differences_of(games, less.parts, names) if less else figures_of(games, names)
         )
+        for name, figure in self.figures.items():  # A case's term may be negative, but no distance.
+            if metric_name(name) == "frechet_distance" and figure.low < 0 and not less:
+                self.figures[name] = figure._replace(low=0.0)
         self.absent = self._absent()
         self.games = dict(self._games()) if len(games) + len(record.left_out) > 1 else {}
         self.warnings = [] if less else self._warnings()
@@ -146,7 +145,12 @@ class ModelResult:
             for name, why in game.absent.items()
             if name in self.measures and self.measures[name].with_copying
         }
-        nothing: dict[str, object] = {"codes": None, "errors": [], "samples": {}, "branches": []}
+        nothing: dict[str, object] = {
+            "codes": None,
+            "has_one_latent_action": False,
+            "samples": {},
+            "branches": [],
+        }
         return game.model_copy(update={"columns": columns, "absent": absent} | nothing)
 
     def _absent(self) -> dict[str, str]:
@@ -169,7 +173,7 @@ class ModelResult:
     def _warnings(self) -> list[str]:
         together = list(verdicts_on(self.parts, self.figures))
         if not self.games:
-            return [*together, *self.parts[0].warnings]
+            return [*together, *self.description.warnings]
         warned = defaultdict[str, list[str]](list)
         for name, own in self.games.items():
             for text in (text for text in own.warnings if text not in together):

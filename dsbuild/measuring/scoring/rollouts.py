@@ -6,7 +6,7 @@ but the last are full.
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -43,9 +43,8 @@ def _inferred(model: Model, stream: Stream, about: Description, clips: Iterable[
     Random ones are drawn evenly from the distinct codes or vectors that some `clips` give.
     """
     if wants_others := about.futures and model.has("predict"):
-        some = _batches(itertools.islice(clips, _CLIPS_FOR_RANDOM_ACTIONS), model.batch_size)
-        seen = [row for batch in some for row in model.infer_actions(np.stack(batch))]
-        in_use, rng = np.unique(np.concatenate(seen), axis=0), np.random.default_rng(about.seed)
+        seen = model.infer_from(itertools.islice(clips, _CLIPS_FOR_RANDOM_ACTIONS))
+        in_use, rng = np.unique(seen, axis=0), np.random.default_rng(about.seed)
 
     def infer(batch: Frames) -> Arrays:
         return {"actions": model.infer_actions(batch)}
@@ -113,7 +112,7 @@ def _through(
         for number, arguments in enumerate(own, 1)
     )
     finished: list[Arrays] = []
-    for batch in _batches(rows, model.batch_size):
+    for batch in model.batches(rows):
         columns = zip(*(arguments for _, arguments, _ in batch), strict=True)
         results = function(*(None if each[0] is None else np.stack(each) for each in columns))
         for number, ((case, outputs), _, is_last) in enumerate(batch):
@@ -121,9 +120,3 @@ def _through(
             if is_last:
                 yield case, outputs | {k: np.stack([row[k] for row in finished]) for k in results}
                 finished.clear()
-
-
-def _batches(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
-    remaining = iter(items)
-    while batch := list(itertools.islice(remaining, size)):
-        yield batch

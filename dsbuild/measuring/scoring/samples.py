@@ -1,10 +1,8 @@
 """The few cases whose frames are kept for the report."""
 
 import bisect
-import tempfile
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,73 +13,53 @@ from dsbuild.measuring.scoring.values import Sample
 
 SHARED = 3
 """The first cases are shown for every model. Cases come in a random order."""
-_MAX_BYTES, _FEWEST_KEPT = 500_000_000, 16
+_MAX_BYTES, _FEWEST_KEPT = 100_000_000, 12
 _MAX_BRANCHES = 4
 _PANELS = {"truth": "true", "prediction": "predicted", "tokenizer": "reconstructed"}
 
 
-class _Waiting(NamedTuple):
-    error: float
-    number: int
-    offset: int
-    """Where its frames are in the file."""
-    sample: Sample
-
-
 class Samples:
-    """Any case may turn out to be the median, so their frames wait in a temporary file.
+    """The best and the worst case so far, and as many around the median as there is room for.
 
-    Once that is full, it keeps the best case, the worst, and those nearest to the median so far.
+    The median of N cases in a random order moves by about √N / 2 ranks, so it is nearly always
+    among them. Predicting it again would not do: a model that samples would give another clip.
     """
 
     def __init__(self) -> None:
         self.errors: list[float] = []
+        self.kept: dict[int, Sample] = {}
+        """By the case's number."""
         self.branches: list[Sample] = []
-        self._shared: dict[int, Sample] = {}
-        self._ascending: list[float] = []
-        self._waiting: list[_Waiting] = []
-        self._free = 0
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self._all: list[tuple[float, int]] = []
+        """Each case's error and number, in ascending order."""
+        self._candidates: list[tuple[float, int]] = []
 
     def add(self, case: Case, inputs: Mapping[str, Any], description: Description) -> None:
         panels = {title: inputs[key] for title, key in _PANELS.items() if key in inputs}
         if case.frames is None or len(panels) < 2:
             return
         true, judged, *_ = panels.values()
-        sample = _sample(case, RECORDED, panels | {"truth": case.frames}, description)
-        if len(self.errors) < SHARED:
-            self._shared[len(self.errors)] = sample
-        self._keep(float(metrics.mse(judged, true).mean()), sample)
+        error, number = float(metrics.mse(judged, true).mean()), len(self.errors)
+        self.errors.append(error)
+        self.kept[number] = _sample(case, RECORDED, panels | {"truth": case.frames}, description)
+        bisect.insort(self._all, (error, number))
+        bisect.insort(self._candidates, (error, number))
+        self.trim(fewest=_FEWEST_KEPT)
         if "branches" in inputs and not self.branches:
             self.branches = _branches(case, inputs, description)
 
-    def read(self, numbers: Iterable[int]) -> dict[int, Sample]:
-        """Those of these cases that were kept, and the shared ones."""
-        samples, wanted = dict(self._shared), set(numbers)
-        for _, number, offset, sample in self._waiting:
-            if number in wanted:
-                self._file.seek(offset)
-                frames = np.lib.format.read_array(self._file)
-                samples[number] = sample.model_copy(update={"frames": frames})
-        return samples
+    def trim(self, games: int = 1, fewest: int = 3) -> None:
+        """Drop those furthest from the median, until there is room for as many of each game."""
 
-    @property
-    def kept(self) -> list[int]:
-        return [waiting.number for waiting in self._waiting]
+        def distance(at: int) -> int:
+            return abs(bisect.bisect_left(self._all, self._candidates[at]) - (count - 1) // 2)
 
-    def _keep(self, error: float, sample: Sample) -> None:
-        self._file.seek(self._free)
-        np.lib.format.write_array(self._file, sample.frames)
-        bare = sample.model_copy(update={"frames": None})
-        bisect.insort(self._waiting, _Waiting(error, len(self.errors), self._free, bare))
-        bisect.insort(self._ascending, error)
-        self.errors.append(error)
-        self._free = self._file.tell()
-        if len(self._waiting) > max(_FEWEST_KEPT, _MAX_BYTES // sample.frames.nbytes):
-            middle = self._waiting[len(self._waiting) // 2].error
-            median = self._ascending[len(self._ascending) // 2]
-            self._free = self._waiting.pop(1 if middle < median else -2).offset
+        count = len(self._all)
+        room = _MAX_BYTES // games // self.kept[0].frames.nbytes if count else 0
+        while len(self._candidates) > max(fewest, room):
+            _, number = self._candidates.pop(max((1, -2), key=distance))
+            if number >= SHARED:
+                del self.kept[number]
 
 
 def ranked(
@@ -91,10 +69,10 @@ def ranked(
     cases = sorted(
         (error, game, number) for game, own in enumerate(errors) for number, error in enumerate(own)
     )
-    if not cases:
-        return {}
     at_hand, median = list(map(set, kept)), (len(cases) - 1) // 2
     ranks = [rank for rank, (_, game, number) in enumerate(cases) if number in at_hand[game]]
+    if not ranks:
+        return {}
     middle = min(ranks, key=lambda rank: abs(rank - median))
     titles = "Best", "Median" if middle == median else "Near the median", "Worst"
     chosen = zip(titles, (ranks[0], middle, ranks[-1]), strict=True)

@@ -6,22 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from dsbuild.measuring.cases.case import RECORDED, StoredCases, is_exported, stored_cases
-from dsbuild.measuring.cases.choosing import NUMBERS, Chooser, NoCasesError, Place, Settings
+from dsbuild.measuring.cases.choosing import NUMBERS, Chooser, NoCasesError, Settings
 from dsbuild.measuring.cases.truth import ChosenCases
 from dsbuild.measuring.scoring import rollouts
 from dsbuild.measuring.scoring.absence import absent_of
 from dsbuild.measuring.scoring.inputs import inputs_of
 from dsbuild.measuring.scoring.latents import Inferred, measure_latent_actions
-from dsbuild.measuring.scoring.metrics import (
-    METRICS,
-    MODEL,
-    values_of,
-)
+from dsbuild.measuring.scoring.metrics import METRICS, MODEL, values_of
 from dsbuild.measuring.scoring.model import Model
 from dsbuild.measuring.scoring.planning import measure_planning
 from dsbuild.measuring.scoring.realism import Realism
 from dsbuild.measuring.scoring.results import Measured, result_of
 from dsbuild.measuring.scoring.scores import Scores
+from dsbuild.measuring.scoring.values import Row
 from dsbuild.reading.chunks import Chunks
 from dsbuild.reading.dataset import Dataset, Location, selections_of
 from dsbuild.reading.sources.mixture import Mixture
@@ -79,57 +76,53 @@ def score(
     batch_size = whole_number("batch_size", batch_size, 1, _MAX_BATCH_SIZE)
     model = Model(functions | {"features": features}, metrics or {}, batch_size)
 
-    games: dict[str, Measured] = {}
-    left_out: dict[str, NoCasesError] = {}
+    games: Mapping[str, StoredCases | Chooser]
     if not isinstance(path, Dataset | Chunks) and is_exported(path):
-        for name, stored in stored_cases(local_path(path)).items():
+        games, left_out = stored_cases(local_path(path)), list[str]()
+        for stored in games.values():
             stored.narrow(split=split, **numbers)
-            games[name] = _measure(model, stored, plan)
     else:
-        selection = _selection_of(path, split)
-        for number, source in enumerate(selection.sources):
-            name = selection.names[number]
-            name = f"{name} ({number})" if selection.names.count(name) > 1 else name
-            try:
-                chooser = Chooser(source, selection.indices(number), settings)
-            except NoCasesError as error:
-                left_out[name] = error
-            else:
-                games[name] = _measure(model, ChosenCases(chooser), plan)
-    if not games:
-        raise UsageError("\n".join(map(str, left_out.values())))
-    scores = Scores(result_of(games, [f"{name} is left out: {e}" for name, e in left_out.items()]))
+        games, left_out = _choosers(_selection_of(path, split), settings)
+    measured = {name: _measure(model, game, len(games), plan) for name, game in games.items()}
+    scores = Scores(result_of(measured, left_out))
     for text in scores.warnings:  # A program that only logs the figures never prints the table.
         warnings.warn(text, stacklevel=1)
     return scores
 
 
 def score_files(cases: Path, predictions: Path) -> Scores:
-    model = Model({}, {}, batch_size=1)
-    games = {
-        name: _measure(model, stored, files=predictions / name)
-        for name, stored in stored_cases(cases).items()
+    model, games = Model({}, {}, batch_size=1), stored_cases(cases)
+    measured = {
+        name: _measure(model, game, len(games), files=predictions / name)
+        for name, game in games.items()
     }
-    return Scores(result_of(games))
+    return Scores(result_of(measured))
 
 
 def _measure(
-    model: Model, cases: ChosenCases | StoredCases, plan: bool = False, files: Path | None = None
+    model: Model,
+    game: Chooser | StoredCases,
+    games: int,
+    plan: bool = False,
+    files: Path | None = None,
 ) -> Measured:
-    """Take each case through the model's functions, and add up what the metrics make of that."""
+    """Take each case of one of the `games` through the model's functions, and measure that."""
+    chooser = game if isinstance(game, Chooser) else None
+    cases = ChosenCases(game) if isinstance(game, Chooser) else game
     description, realism = cases.description, Realism(model)
     measured = Measured(description, METRICS | realism.metrics)
     inferred, given_actions = [], {}
     for case, outputs in rollouts.outputs_of(model, cases, files):
         inputs = inputs_of(case, outputs, description)
         for prefix, own in inputs.items():
-            measured.add("recorded", case.name, case.episode, case.step, values_of(own, prefix))
+            measured.add(Row.of(case), values_of(own, prefix))
         measured.samples.add(case, inputs[MODEL], description)
-        realism.add(case, inputs)
+        realism.add(inputs)
         if "actions" in outputs:
             inferred.append(Inferred.of(case, outputs["actions"][RECORDED]))
         if plan and (actions := outputs.get("actions", case.actions)) is not None:
-            given_actions[Place(case.episode, case.step)] = actions[RECORDED]
+            given_actions[Row.of(case)] = actions[RECORDED]
+    measured.samples.trim(games)
     if "branch_accuracy" in description.absent:  # Branches from before a failure don't count.
         measured.discard("branch_accuracy")
         measured.samples.branches = []
@@ -138,11 +131,9 @@ def _measure(
     if model.returned - {"frames"} and not inferred:
         stream: rollouts.Stream = ((case, {}) for case in cases.events())
         for case, outputs in rollouts.predicted(model, stream, description.horizon, files):
-            values = values_of(inputs_of(case, outputs, description)[MODEL])
-            measured.add("event", case.name, case.episode, case.step, values)
+            measured.add(Row.of(case), values_of(inputs_of(case, outputs, description)[MODEL]))
 
     realism.finish(measured)
-    chooser = cases.chooser if isinstance(cases, ChosenCases) else None
     to_latent = measure_latent_actions(model, inferred, chooser, measured) if inferred else None
     if plan and model.has("predict"):
         if chooser:
@@ -151,6 +142,20 @@ def _measure(
             measured.missing["reached"] = _NO_GAME
     measured.absent = absent_of(measured, model, plan)
     return measured
+
+
+def _choosers(selection: Mixture, settings: Settings) -> tuple[dict[str, Chooser], list[str]]:
+    """A chooser for each game that has a case, and a warning for each of the others."""
+    choosers, errors = {}, {}
+    for number, (name, source) in enumerate(zip(selection.names, selection.sources, strict=True)):
+        title = f"{name} ({number})" if selection.names.count(name) > 1 else name
+        try:
+            choosers[title] = Chooser(source, selection.indices(number), settings)
+        except NoCasesError as error:
+            errors[title] = str(error)
+    if not choosers:
+        raise UsageError("\n".join(errors.values()))
+    return choosers, [f"{title} is left out: {error}" for title, error in errors.items()]
 
 
 def _selection_of(given: Location | Dataset | Chunks, split: str | None) -> Mixture:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbuild.measuring.scoring.metrics import COPY, metric_name
+from dsbuild.measuring.scoring.metrics import COPY, Measure, metric_name
 from dsbuild.measuring.scoring.report import write_report
 from dsbuild.measuring.scoring.results import ModelResult
 from dsbuild.measuring.scoring.text import as_text, headline
-from dsbuild.measuring.scoring.values import Measure, Record, table_of
+from dsbuild.measuring.scoring.values import Record, table_of
 from dsbuild.outputs.showing import output_file
 from dsbuild.reading.dataset import Location
 from dsbuild.system.errors import FileError, UsageError, suggest

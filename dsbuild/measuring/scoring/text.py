@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dsbuild.measuring.scoring.figures import Figure
-from dsbuild.measuring.scoring.metrics import COPY, RECONSTRUCTION, area_name, metric_name
+from dsbuild.measuring.scoring.metrics import COPY, RECONSTRUCTION, Measure, area_name, metric_name
 from dsbuild.measuring.scoring.results import ModelResult
-from dsbuild.measuring.scoring.values import Codes, Measure
+from dsbuild.measuring.scoring.values import Codes
 from dsbuild.measuring.scoring.verdicts import FEWEST_CASES
 from dsbuild.system.errors import counted, printable
 from dsbuild.system.tables import table
@@ -44,9 +44,10 @@ def questions(results: Sequence[ModelResult]) -> Iterator[Question]:
         for name, figure in result.figures.items()
     }
     measures = {name: one for result in results for name, one in result.measures.items()}
+    first = max(results, key=lambda result: result.description.futures)  # Some may have 0.
     for title in dict.fromkeys(measure.question for measure in measures.values()):
         own = {name: measure for name, measure in measures.items() if measure.question == title}
-        rows = dict(row for measure in own.values() for row in _rows(measure, results[0], figures))
+        rows = dict(row for measure in own.values() for row in _rows(measure, first, figures))
         lacking = defaultdict[str, dict[str, None]](dict)
         for result in results:
             shown = {metric_name(name) for name in result.figures if not name.startswith(COPY)}

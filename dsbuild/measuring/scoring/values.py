@@ -8,14 +8,15 @@ import base64
 import io
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PlainSerializer, PlainValidator
 
 from dsbuild.format.document import Count, Document, Stored, SystemText
-from dsbuild.measuring.cases.case import Description
+from dsbuild.measuring.cases.case import Case, Description
+from dsbuild.measuring.scoring.metrics import RECONSTRUCTION, Measure
 
 RESERVED = {
     *("absent", "branch_chance", "cases_sha256", "code_table", "count", "drawing", "games"),
@@ -45,20 +46,6 @@ Array = Annotated[NDArray[Any], PlainValidator(_decoded), PlainSerializer(_encod
 """In JSON it is an .npy file without pickle, compressed, in base64."""
 
 
-class Measure(Stored):
-    """The fields of a `Metric` that say how its figures are shown."""
-
-    name: str
-    question: str
-    label: str
-    per: Literal["case", "step", "region", "class"]
-    with_copying: bool
-    by_area: bool
-    decimals: int = Field(ge=0, le=17)
-    charted_from_zero: bool
-    lower_is_better: bool | None
-
-
 class Codes(NamedTuple):
     """How often each latent code, in a row, was inferred for each true action, in a column."""
 
@@ -68,11 +55,17 @@ class Codes(NamedTuple):
 
 
 class Row(NamedTuple):
-    kind: str
-    """`recorded`, or `event` for a case that was chosen for a reward or an ending."""
+    """A case without its arrays."""
+
     name: str
     episode: Count
     step: Count
+    is_event: bool = False
+    """Whether it was chosen for a reward or an ending, and so has no recorded future."""
+
+    @classmethod
+    def of(cls, case: Case) -> Self:
+        return cls(case.name, int(case.episode), int(case.step), case.frames is None)
 
 
 class Sample(Stored):
@@ -96,18 +89,22 @@ class Game(Stored):
     """For each figure, `(N, 3)`: the number of a row, its numerator and its denominator."""
     absent: dict[str, SystemText]
     """For each metric that was asked for, the reason in case it has no figure."""
-    warnings: list[SystemText]
     codes: Codes | None
-    errors: list[float]
-    """The squared error of each recorded case, by which the clips are ranked."""
+    has_one_latent_action: bool
     samples: dict[int, Sample]
-    """Some of those cases, by their numbers."""
+    """Some of the recorded cases, by the numbers of their rows."""
     branches: list[Sample]
 
     @property
     def recorded(self) -> list[int]:
         """The numbers of the rows with a recorded future."""
-        return [number for number, row in enumerate(self.rows) if row.kind == "recorded"]
+        return [number for number, row in enumerate(self.rows) if not row.is_event]
+
+    @property
+    def errors(self) -> list[float]:
+        """The squared error of each recorded case: the model's, or else the tokenizer's."""
+        name = "mse/mean" if "mse/mean" in self.columns else f"{RECONSTRUCTION}mse/mean"
+        return list(self.column(name)[:, 1].tolist())
 
     @property
     def sha256(self) -> str:
@@ -122,7 +119,7 @@ class Game(Stored):
 
 
 class Record(Document):
-    """All that was measured of one model."""
+    """All that was measured of one model. Users keep these files, so its fields must stay."""
 
     indent: ClassVar[int | None] = None
 

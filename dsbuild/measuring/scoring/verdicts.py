@@ -7,7 +7,7 @@ import numpy as np
 
 from dsbuild.measuring.intervals import wilson
 from dsbuild.measuring.scoring.figures import Figure, cautious_figures_of, differences_of
-from dsbuild.measuring.scoring.metrics import COPY, MODEL, RECONSTRUCTION
+from dsbuild.measuring.scoring.metrics import COPY, MODEL, PSNR_CAP, RECONSTRUCTION
 from dsbuild.measuring.scoring.values import Game
 from dsbuild.system.errors import counted
 
@@ -15,7 +15,7 @@ FEWEST_CASES = 10
 """Fewer cases agree by chance too often, and then their interval has no width."""
 _FEWEST_TRIALS = 30  # If none of 30 shows an effect, then less than a tenth of all would.
 _NEAR_CHANCE = 0.1
-_TIE = 1e-3  # in dB
+_DELTA, _TIE = "delta_psnr/mean", 1e-3  # in dB
 _ROUNDING = 1e-3
 _SMALLEST_GAIN = 0.02  # Less than this fraction of the error is no reason to suspect a bug.
 _FEW_OBJECTS = 0.5
@@ -51,9 +51,12 @@ def _worse_than_copying(games: Sequence[Game], figures: Mapping[str, Figure]) ->
 
 def _ignored_actions(games: Sequence[Game]) -> Iterator[str]:
     """Wins are counted rather than dB, so that a model which obeys faintly still obeys."""
+    if all(game.has_one_latent_action for game in games):
+        yield "infer_actions gives the same latent action at every step, which says nothing."
+        return
     futures = games[0].description.futures
     chances = {"wins": 0.5} | ({"branch_accuracy": 1 / futures} if futures else {})
-    signs = cautious_figures_of(list(map(_with_wins, games)), list(chances))
+    signs = cautious_figures_of(_with_wins(games), list(chances))
     if not signs or any(sign.low > chances[name] + _ROUNDING for name, sign in signs.items()):
         return
     cases = max(sign.cases for sign in signs.values())
@@ -71,11 +74,23 @@ def _ignored_actions(games: Sequence[Game]) -> Iterator[str]:
         )
 
 
-def _with_wins(game: Game) -> Game:
-    """Adds the figure `wins`: how often the true actions beat random ones. A tie counts half."""
-    wins = game.column("delta_psnr/mean").copy()
-    wins[:, 1] = np.where(np.abs(wins[:, 1]) < _TIE, 0.5, wins[:, 1] > 0)
-    return game.model_copy(update={"columns": game.columns | {"wins": wins}})
+def _with_wins(games: Sequence[Game]) -> list[Game]:
+    """Adds the figure `wins`: how often the true actions beat random ones.
+
+    Where actions seldom matter, a model that obeys has mostly ties. So ties count, as half a win,
+    only if there is nothing else, and never where both predictions are perfect.
+    """
+    is_all_ties = all((np.abs(game.column(_DELTA)[:, 1]) < _TIE).all() for game in games)
+
+    def with_wins(game: Game) -> Game:
+        wins, psnr = game.column(_DELTA).copy(), game.column("psnr/mean")
+        if is_all_ties:
+            wins[:, 1], counts = 0.5, ~np.isin(wins[:, 0], psnr[psnr[:, 1] > PSNR_CAP - _TIE, 0])
+        else:
+            wins[:, 1], counts = wins[:, 1] > 0, np.abs(wins[:, 1]) >= _TIE
+        return game.model_copy(update={"columns": game.columns | {"wins": wins[counts]}})
+
+    return list(map(with_wins, games))
 
 
 def _shifted_actions(games: Sequence[Game]) -> Iterator[str]:

@@ -120,6 +120,7 @@ def test_another_engine_gives_what_needs_no_mask():
 
 
 @procgen
+@pytest.mark.extras
 def test_another_engines_light_copy_has_the_same_cases_at_another_size(tmp_path):
     folder = built(STATIC, env="gymnasium:dsbuild/coinrun-v0", max_episode_length=12)
     dsbuild.push(folder, tmp_path, light=True)

@@ -146,3 +146,4 @@ def test_the_command_compares_saved_scores(cli, pair, tmp_path):
     assert "All models on the same clips" in page
     assert "<a>.json" not in page
     assert "give PREDICTIONS" in cli("score", tmp_path).stderr
+    assert "typo.json has no" in cli("score", tmp_path / "typo.json", a).stderr

@@ -40,6 +40,13 @@ def test_files_give_the_same_figures_and_compare_models(cli, cases, tmp_path):
     assert f"What {still} predicts" in (tmp_path / "score.html").read_text()
 
 
+def test_exported_cases_with_and_without_their_futures_share_a_report(cases, tmp_path):
+    quick = dsbuild.score(copying, cases, futures=0)
+    page = quick.report(tmp_path / "a.html", others={"game": perfect_scores()}).read_text()
+    assert "chance: 0.333" in page
+    assert "chance is 0.33" in page
+
+
 def test_a_collection_has_a_folder_for_each_game(cli, tmp_path):
     folder = coinrun(env="maze,coinrun", policy="random", total_episodes_test=2)
     few = SHORT | {"count": 2}

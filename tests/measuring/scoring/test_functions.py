@@ -111,6 +111,7 @@ def test_true_actions_under_other_numbers_give_the_games_own_branches(cases):
 
     constant = dsbuild.score(predict, cases, infer_actions=lambda x: np.full((len(x), 9), 93))
     assert_array_equal(constant.delta_psnr, 0)
+    assert "the same latent action at every step" in str(constant.warnings)
     assert constant.branch_accuracy == pytest.approx(constant.branch_chance)
 
 

@@ -75,7 +75,9 @@ def test_shifts_and_noise_are_forgiven_and_blur_is_not(game):
 
 def test_only_an_erased_class_is_lost():
     game = Recorded(coinrun(), **ON_BLACK)
-    recalls = game.without("coin", count=40).class_recall
+    scores = game.without("coin", count=40)
+    recalls = scores.class_recall
+    assert "It keeps less than half of these: coin (0% in " in str(scores.warnings)
     assert recalls.pop("coin") == 0
     assert set(recalls.values()) == {1}
     assert game.without("agent", "coin", "crate", "saw", "enemy").object_recall == 0
@@ -125,7 +127,8 @@ def test_exported_cases_have_objects_and_earlier_ones_say_why_not(tmp_path):
     assert dsbuild.score(copying, cases).class_recall == live.class_recall != {}
 
     description = json.loads((cases / "cases.json").read_text())
-    del description["has_objects"]
+    assert description["version"] == 2
+    description["version"] = 1
     (cases / "cases.json").write_text(json.dumps(description))
     for path in cases.glob("truth/*.npz"):
         np.savez(path, **{key: array for key, array in np.load(path).items() if key != "objects"})

@@ -52,20 +52,21 @@ def test_the_clips_are_of_the_best_the_median_and_the_worst_case(tmp_path):
 
 
 @pytest.mark.parametrize(("is_shuffled", "title"), [(True, "Median"), (False, "Near the median")])
-def test_a_full_file_of_clips_keeps_the_median_or_says_that_it_is_only_near(
-    monkeypatch, is_shuffled, title
-):
+def test_few_clips_hold_the_median_or_say_that_they_are_only_near(monkeypatch, is_shuffled, title):
     monkeypatch.setattr(samples, "_MAX_BYTES", 60 * 12)  # room for 60 cases of one pixel
-    levels = np.random.default_rng(0).permutation(201) if is_shuffled else np.r_[100:201, :100]
+    levels = np.random.default_rng(0).permutation(201) if is_shuffled else np.arange(201)
     black, kept = np.zeros((1, 1, 1, 3), np.uint8), samples.Samples()
     about = Description(**ABOUT, futures=0)
     for level in levels.tolist():
         inputs = {"true": as_floats(black), "predicted": as_floats(black + level)}
         kept.add(Case("", 0, 0, black, frames=black), inputs, about)
+    assert len(kept.kept) <= 60 + samples.SHARED
+    kept.trim(games=100)
+    assert len(kept.kept) <= 3 + samples.SHARED
     chosen = samples.ranked([kept.errors], [kept.kept])
-    assert (list(chosen), len(kept.kept)) == (["Best", title, "Worst"], 60)
+    assert list(chosen) == ["Best", title, "Worst"]
     for rank, _, number in chosen.values():
-        assert kept.read([number])[number].frames[1, 1].max() == rank - 1
+        assert kept.kept[number].frames[1, 1].max() == rank - 1
     assert [chosen[key][0] for key in ("Best", "Worst")] == [1, 201]
 
 
@@ -82,7 +83,14 @@ def test_a_metric_needs_nothing_but_its_declaration(tmp_path, monkeypatch):
     def steps(true):
         return np.arange(1.0, len(true) + 1)
 
-    declared = Metric("steps", steps, ["true"], "How far is it?", "distance", per="step")
+    declared = Metric(
+        name="steps",
+        function=steps,
+        takes=["true"],
+        question="How far is it?",
+        label="distance",
+        per="step",
+    )
     monkeypatch.setitem(METRICS, "steps", declared)
     scores = dsbuild.score(copying, coinrun(), **SHORT | {"count": 2})
     assert (scores.steps.tolist(), scores.as_dict()["steps/mean"]) == ([1, 2, 3, 4, 5, 6], 3.5)

@@ -7,6 +7,7 @@ from dsbuild.measuring.cases.case import Description
 from dsbuild.measuring.scoring.figures import differences_of
 from dsbuild.measuring.scoring.metrics import METRICS, Ratio
 from dsbuild.measuring.scoring.results import Measured, result_of
+from dsbuild.measuring.scoring.values import Row
 from dsbuild.measuring.scoring.verdicts import verdicts_on
 
 ABOUT = {"env": "made up", "split": "test", "context": 1, "horizon": 1, "seed": 0, "drawing": ""}
@@ -17,7 +18,7 @@ def measured(episodes, **columns):
     made = Measured(Description(**ABOUT, futures=4), METRICS)
     for case, episode in enumerate(episodes):
         values = [(name, Ratio(*np.append(one[case], 1)[:2])) for name, one in columns.items()]
-        made.add("recorded", str(case), episode, 0, values)
+        made.add(Row(str(case), int(episode), 0), values)
     return made
 
 
@@ -29,7 +30,7 @@ def verdicts(episodes, **columns):
 def test_intervals_are_over_episodes_and_not_over_cases(episodes):
     values = np.random.default_rng(0).normal(size=episodes)
     made = measured(np.arange(episodes).repeat(3), x=values.repeat(3))
-    made.add("recorded", "0", 0, 0, [("rare", Ratio(1, 1))])
+    made.add(Row("0", 0, 0), [("rare", Ratio(1, 1))])
     figures = result_of({"": made}).figures
     value, low, high, cases = figures["x"]
     assert (value, cases) == (pytest.approx(values.mean()), 3 * episodes)
@@ -78,6 +79,12 @@ def test_a_model_that_obeys_faintly_is_not_said_to_ignore_its_actions(count):
 def test_a_model_that_ignores_its_actions_is_told_once_the_cases_show_it(count, verdict):
     columns = {"delta_psnr/mean": [0] * count, "branch_accuracy": [(1, 4)] * count}
     assert verdict in verdicts(range(count), **columns)
+
+
+@pytest.mark.parametrize("wins", [0, 1, 2, 3])
+def test_a_perfect_model_is_not_said_to_ignore_actions_that_seldom_matter(wins):
+    columns = {"delta_psnr/mean": [5] * wins + [0] * (100 - wins), "psnr/mean": [60] * 100}
+    assert "ignore" not in verdicts(range(100), **columns)
 
 
 def test_noise_does_not_hide_for_long_that_a_model_ignores_its_actions():
