@@ -200,7 +200,7 @@ def test_the_frechet_distance_agrees_with_scipy_on_a_pretrained_network(is_per_f
 
     settings = SHORT | {"count": 24, "futures": 0, "reconstruct": lambda clips: clips & 0xF0}
     scores = dsbuild.score(lambda *x: copying(*x) // 2, coinrun(), features=features, **settings)
-    *others, true = (each.reshape(-1, 512).double().numpy() for each in seen)
+    true, *others = (each.reshape(-1, 512).double().numpy() for each in seen)
 
     def reference(own):
         ours, theirs = np.cov(own.T), np.cov(true.T)
