@@ -94,13 +94,16 @@ def _from_sample(plan: Plan, size: int) -> Estimate:
     shards = sum(math.ceil(share * chunks / size / spec.chunks_per_file) for share in shares)
     episodes = sum(shares)
     scale, spread = episodes / size, statistics.variance(frames) if size > 1 else math.nan
+    variance, asked = spread * scale * (episodes - size), plan.frozen.total_frames
+    if all(split in asked or not spec.total_episodes(split) for split in SPLITS):
+        scale, variance = sum(asked.values()) / sum(frames), 0  # The pilot's sample was larger.
     columns = frame_columns_of(frozen.environment).values()
     cached_row = sum(column.row_bytes + CHECKSUM.itemsize for column in columns)
     return Estimate(
         sampled_episodes=size,
         episodes=episodes,
         frames=round(scale * sum(frames)),
-        variance=spread * scale * (episodes - size),
+        variance=variance,
         shards=shards,
         files=2 * shards + len(workers) + 2,  # receipts, metadata, spec, manifest
         size_bytes=round(scale * payload) + shards * _SHARD_OVERHEAD_BYTES,

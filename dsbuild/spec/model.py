@@ -188,7 +188,7 @@ class Spec(Sparse):
     )
     num_workers: Annotated[int, Field(ge=1, le=100_000), NotBool] | None = Field(
         default=None,
-        description="The shares that the work is divided into. Default: the usable CPUs.",
+        description="How many parts the work is divided into. Default: the usable CPUs.",
     )
 
     @classmethod

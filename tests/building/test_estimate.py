@@ -40,6 +40,13 @@ def test_a_sample_is_scaled_to_the_whole_dataset(tmp_path):
     assert (guess.sampled_episodes, guess.frames, guess.shards) == (1, 4 * 10**6, 10**6 / 4)
 
 
+def test_a_total_in_frames_is_taken_at_its_word(tmp_path):
+    spec = {"policy": "runner", "max_episode_length": 30, "total_frames_train": 2000}
+    spec |= {"total_episodes_val": 0, "total_episodes_test": 0}
+    guess = estimate(plan_build(spec, Folder.at(tmp_path)), seconds=0)
+    assert (guess.frames, guess.margin) == (2000, 0)
+
+
 def test_a_dataset_without_training_levels_is_estimated_from_its_own_split(tmp_path):
     spec = TRAIN_ONLY | {"total_episodes_train": 0, "total_episodes_test": 2, "levels_test": "0-"}
     build = plan_build(spec | {"max_episode_length": 3}, Folder.at(tmp_path))
