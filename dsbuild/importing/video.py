@@ -56,10 +56,12 @@ def _frames(av: Any, path: Path) -> Iterator[Frames]:
     av.logging.set_skip_repeated(False)
     # It gets an open file and no protocol, so a playlist can't make it open a URL or another file.
     options = {"protocol_whitelist": "none"}
+    # Before PyAV 19, a title that is not UTF-8 is an error by default.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     with (
         av.logging.Capture(local=False) as errors,
         path.open("rb") as file,
-        av.open(file, container_options=options, metadata_errors="replace") as container,
+        av.open(file, container_options=options, **lenient) as container,
     ):
         cover = av.stream.Disposition.attached_pic
         streams = [one for one in container.streams.video if cover not in one.disposition]
