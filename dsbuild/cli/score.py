@@ -10,9 +10,8 @@ from dsbuild.cli import completion
 from dsbuild.cli.flags import json_option
 from dsbuild.measuring.cases.case import stored_cases
 from dsbuild.measuring.scoring.scorer import score_files
-from dsbuild.measuring.scoring.scores import Scores
+from dsbuild.measuring.scoring.scores import Scores, scores_file
 from dsbuild.outputs.report.page import page_file
-from dsbuild.outputs.showing import output_file
 from dsbuild.system.errors import UsageError, printable
 from dsbuild.system.files import local_path
 
@@ -49,7 +48,7 @@ def command(
     A file of saved scores can stand in for a folder of predictions, and needs no CASES.
     """
     page = None if output is None else page_file(output)
-    saved = None if save is None else output_file(save)
+    saved = None if save is None else scores_file(save)
     folder = local_path(cases)
     names = (cases, *predictions) if folder.is_file() else predictions
     if not names:

@@ -27,8 +27,6 @@ class Model:
     def __init__(
         self, parts: Mapping[str, Function | None], metrics: Mapping[str, Function], batch_size: int
     ) -> None:
-        if not isinstance(metrics, Mapping):
-            raise ArgumentError(f"metrics should be a dict of functions by name, not {metrics!r}")
         self._functions = {name: part for name, part in parts.items() if part is not None}
         self._functions |= {f"metrics[{name!r}]": function for name, function in metrics.items()}
         for name, function in self._functions.items():

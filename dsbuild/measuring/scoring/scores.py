@@ -136,8 +136,11 @@ class Scores(_Figures):
         return table_of(self._result.record.games, list(self._result.figures))
 
     def save(self, path: Location) -> Path:
-        """Write all of these scores, with their cases' values and clips, to one JSON file."""
-        target = output_file(path)
+        """Write all of these scores, with their cases' values and clips, to one JSON file.
+
+        It replaces earlier scores there, and no other file.
+        """
+        target = scores_file(path)
         publish_bytes(self._result.record.to_bytes(), target, overwrite=True)
         return target
 
@@ -168,3 +171,13 @@ class Scores(_Figures):
                 raise UsageError(f"two models are named {other!r}")
             results[other] = scores._result
         return write_report(results, output)
+
+
+def scores_file(given: Location) -> Path:
+    """The path, if scores can be saved there without replacing anything but other scores."""
+    target = output_file(given)
+    if target.is_file():
+        with target.open("rb") as file:
+            if (start := file.read(100)) and b'"measures"' not in start:
+                raise UsageError(f"{target} exists and holds no saved scores; choose another name")
+    return target

@@ -135,6 +135,15 @@ def test_a_bad_file_is_named(pair, tmp_path, spoil, message):
         dsbuild.Scores.load(path)
 
 
+def test_saving_replaces_only_scores(pair, dataset):
+    manifest = (dataset / "manifest.json").read_bytes()
+    with pytest.raises(dsbuild.UsageError, match="holds no saved scores"):
+        pair[0].save(dataset / "manifest.json")
+    assert (dataset / "manifest.json").read_bytes() == manifest
+    path = pair[1].save(pair[0].save(dataset / "scores.json"))
+    assert dsbuild.Scores.load(path).as_dict() == pair[1].as_dict()
+
+
 def test_the_command_compares_saved_scores(cli, pair, tmp_path):
     b, a = (one.save(tmp_path / f"<{name}>.json") for one, name in zip(pair, "ba", strict=True))
     first, _ = json.loads(cli("score", b, a, "--json", "--save", tmp_path / "again.json").stdout)

@@ -87,6 +87,11 @@ def test_a_perfect_model_is_not_said_to_ignore_actions_that_seldom_matter(wins):
     assert "ignore" not in verdicts(range(100), **columns)
 
 
+def test_the_interval_of_a_distance_is_not_negative():
+    figures = result_of({"": measured(range(3), frechet_distance=[-5, -1, 9])}).figures
+    assert figures["frechet_distance"][:2] == (1, 0)
+
+
 def test_noise_does_not_hide_for_long_that_a_model_ignores_its_actions():
     noise = {"delta_psnr/mean": np.random.default_rng(0).normal(size=400)}
     assert "too few to tell" in verdicts(range(20), **noise)
