@@ -21,9 +21,9 @@ from dsbuild.measuring.scoring.metrics import RECONSTRUCTION, Measure
 RESERVED = {
     *("absent", "branch_chance", "cases_sha256", "code_table", "count", "drawing", "games"),
     *("reconstruction", "warnings", "as_dict", "compare", "interval", "load", "report", "save"),
-    *("table", "changed_share", "class_share", "seen_share", "unseen_share"),
+    *("table", "changed_share", "class_share", "seen_share", "unseen_share", "frechet_term"),
 }
-"""The attributes and figures of `Scores` that are no metric's."""
+"""The names in use that are no metric's, which a user's metric can't have either."""
 _MAX_GROUPS = 1000
 _NO_VALUES = np.empty((0, 3))
 
