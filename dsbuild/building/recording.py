@@ -38,6 +38,7 @@ from dsbuild.engines.procgen_env import ProcgenEnv
 from dsbuild.format.columns import Arrays
 from dsbuild.format.folder import Folder
 from dsbuild.format.foreign import UNKNOWN_NAME
+from dsbuild.format.layout import LOGS
 from dsbuild.spec.environment import Action
 from dsbuild.spec.episode import CUT, SPLITS, Ending, Split
 from dsbuild.spec.model import EXTERNAL_PREFIX, MAX_EPISODE_LENGTH
@@ -148,7 +149,8 @@ class _Recorder:
             [("frames", np.uint8, observer.pixels.frame_shape)]
             + [(column.name, column.dtype, column.shape) for column in observer.columns]
         )
-        self._file = tempfile.TemporaryFile(prefix="dsbuild-")  # noqa: SIM115
+        # The system's temporary folder is often small, or is itself in memory.
+        self._file = tempfile.TemporaryFile(dir=Folder.at(path).where(LOGS))  # noqa: SIM115
         self.is_running = False
 
     def start(self, observation: Any, info: Mapping[str, Any]) -> None:

@@ -34,8 +34,8 @@ class Choice(click.Choice[str]):
         return respell(str(choice), self.choices)
 
 
-def jobs_option(what: str = "Shards that are worked on at once") -> Decorator:
-    text = f"{what}. Default: the usable CPUs."
+def jobs_option(what: str = "Shards that are worked on at once", default: int = 0) -> Decorator:
+    text = f"{what}. Default: {default or 'the usable CPUs'}."
     return click.option("--jobs", type=click.IntRange(min=1), metavar="N", help=text)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dsbuild.cli.flags import Choice, allow_import_option, folder_argument
-from dsbuild.cli.push import jobs_option, print_transfer
+from dsbuild.cli.push import files_at_once, print_transfer
 from dsbuild.format.folder import Folder
 from dsbuild.spec.episode import SPLITS
 from dsbuild.system.bar import show_progress
@@ -22,7 +22,7 @@ from dsbuild.transfer.pulling import pull
     help="Only this split's shards. Repeatable.",
 )
 @allow_import_option
-@jobs_option
+@files_at_once
 def command(url: str, path: str, **options: Any) -> None:
     """Copy a dataset or a collection from a bucket, the Hugging Face Hub or a web server.
 

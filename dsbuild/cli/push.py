@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from dsbuild.cli.flags import folder_argument
+from dsbuild.cli.flags import folder_argument, jobs_option
 from dsbuild.cli.summary import format_bytes
 from dsbuild.format.folder import Folder
 from dsbuild.system.bar import show_progress
@@ -12,12 +12,7 @@ from dsbuild.system.errors import counted
 from dsbuild.transfer.copying import DEFAULT_JOBS, Transfer
 from dsbuild.transfer.pushing import push
 
-jobs_option = click.option(
-    "--jobs",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help=f"Files that are under way at once. Default: {DEFAULT_JOBS}.",
-)
+files_at_once = jobs_option("Files that are under way at once", DEFAULT_JOBS)
 
 
 @click.command("push")
@@ -25,7 +20,7 @@ jobs_option = click.option(
 @click.argument("url")
 @click.option("--light", is_flag=True, help="Leave out the shards. `dsbuild pull` rebuilds them.")
 @click.option("--public", is_flag=True, help="Let anyone read a new repository on the Hub.")
-@jobs_option
+@files_at_once
 def command(path: str, url: str, **options: Any) -> None:
     """Copy a dataset, a collection or a Parquet export to a bucket or the Hugging Face Hub.
 

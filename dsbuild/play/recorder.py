@@ -10,12 +10,7 @@ import numpy as np
 
 from dsbuild.engines.backends import backend, copies_are_independent, layout_hasher
 from dsbuild.engines.interface import Engine, Observed, scaled
-from dsbuild.format.columns import (
-    Arrays,
-    Column,
-    frame_columns_of,
-    unpacked,
-)
+from dsbuild.format.columns import Arrays, Column, frame_columns_of, unpacked
 from dsbuild.format.episodes import FrameSource, PlayedEpisode, Trajectory
 from dsbuild.format.frozen import stored_info
 from dsbuild.play.playback import FramesInMemory, Playback, fits_in_memory

@@ -24,7 +24,7 @@ def build(tmp_path):
         fields = {"env": LANE, "env_options": options, "num_workers": 1, **FOUR, **dict(spec)}
         dsbuild.build(fields, tmp_path / "data")
         allowed = ["tests.engines.habits"]
-        assert dsbuild.validate(tmp_path / "data", depth="replay", allow_import=allowed).ok
+        assert dsbuild.validate(tmp_path / "data", depth="replay", jobs=1, allow_import=allowed).ok
         return list(read_records(tmp_path / "data", "train"))
 
     return run

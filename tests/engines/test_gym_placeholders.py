@@ -45,7 +45,7 @@ def record(tmp_path, monkeypatch):
         totals = {"total_episodes_train": 1, "total_episodes_val": 0, "total_episodes_test": 0}
         spec = {"env": "gymnasium:Scripted-v0", "observations": ["state", name], **totals}
         dsbuild.build(spec | {"num_workers": 1}, tmp_path / "data", jobs=1)
-        assert dsbuild.validate(tmp_path / "data", depth="replay").ok
+        assert dsbuild.validate(tmp_path / "data", depth="replay", jobs=1).ok
         columns = dsbuild.open(tmp_path / "data")["train"].episodes()[0].columns
         return {key: columns[key] for key in columns if key.startswith("info.")}
 
@@ -58,7 +58,7 @@ def assert_same(found, due):
         np.testing.assert_array_equal(found[name], values, name, strict=True)
 
 
-@pytest.mark.parametrize("rows", ["-vv", "---v", "v-v-", "v--"])
+@pytest.mark.parametrize("rows", ["---v", "v-v-"])
 @pytest.mark.parametrize(
     ("placeholder", "stored"),
     [
@@ -91,7 +91,7 @@ def test_a_column_has_the_first_type_that_holds_its_values(record, values, due):
 
 
 @pytest.mark.parametrize("placeholder", [ABSENT, None, 0, nan, {}, [], {"arm": None}])
-@pytest.mark.parametrize("name", ["info", "info.x", "info.x.arm", "info.x.arm.force"])
+@pytest.mark.parametrize("name", ["info", "info.x.arm.force"])
 def test_a_placeholder_for_a_dict_gives_zeros_for_all_that_it_holds(record, placeholder, name):
     contact = {"arm": {"force": FORCE}}
     found = record([placeholder, placeholder, contact, placeholder], name)

@@ -74,8 +74,8 @@ class Observer:
             raise CannotStoreError(
                 "it has no picture to store\n"
                 f"  its observation: {part.pixels if part else lack}\n  its rendering: {error}\n"
-                "Name a picture with --observations, choose pixels with --env-option if it offers "
-                "them, or register a wrapper that does."
+                "Name a picture in `observations`, turn on pixels or rendering if the environment "
+                "offers them, or add a wrapper that does."
             ) from None
 
     def read(

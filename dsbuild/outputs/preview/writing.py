@@ -12,12 +12,7 @@ from PIL import GifImagePlugin, Image, ImageChops
 from dsbuild.outputs.preview.drawing import Tiles, animate, draw_sheet
 from dsbuild.outputs.preview.overlays import Overlay, overlaid
 from dsbuild.outputs.preview.scenes import Scene, branch_scene, episode_scene, scenes_of_each
-from dsbuild.outputs.showing import (
-    Selections,
-    by_dataset,
-    first_with_frames,
-    output_file,
-)
+from dsbuild.outputs.showing import Selections, by_dataset, first_with_frames, output_file
 from dsbuild.reading.dataset import Location, Splits, selections_of, sources_in
 from dsbuild.reading.episodes import Branch, Episode
 from dsbuild.reading.sources.mixture import Mixture
