@@ -81,7 +81,12 @@ def write_report(results: Mapping[str, ModelResult], output: Location) -> Path:
         and not key.partition("/")[2].isdigit()
         and key not in _BESIDE
     }
+    warned = defaultdict[str, list[str]](list)
+    for model, result in results.items():
+        for warning in result.warnings:
+            warned[warning].append(str(model))
     context = {
+        "warned": warned,
         "name": ", ".join(map(str, results)),
         "results": results,
         "first": first,
@@ -191,6 +196,7 @@ def _own_clips(result: ModelResult) -> Iterator[tuple[str, list[Panels]]]:
     for title, (rank, at, number) in chosen.items():
         game, sample = games[at], games[at].samples[number]
         details = f"Squared error {game.errors[number]:.5f}, rank {rank:,} of {result.count:,}."
+        details += f" In {list(result.record.games)[at]}." if result.games else ""
         clips.append(_clip(title, details, game, sample, _with_error(sample)))
     if clips:
         yield "Recorded futures", clips

@@ -12,6 +12,7 @@ from dsbuild.measuring.cases.case import Description, hash_of
 from dsbuild.measuring.scoring.figures import Figure, differences_of, figures_of
 from dsbuild.measuring.scoring.metrics import (
     COPY,
+    METRICS,
     QUESTIONS,
     RECONSTRUCTION,
     Metric,
@@ -23,6 +24,8 @@ from dsbuild.measuring.scoring.values import Codes, Game, Record, Row
 from dsbuild.measuring.scoring.verdicts import verdicts_on
 from dsbuild.system.errors import UsageError
 from dsbuild.system.forks import cached_property
+
+_FRACTIONS = ("_recall", "_precision", "_accuracy", "_success")
 
 
 @dataclass
@@ -110,9 +113,10 @@ class ModelResult:
         self.figures: dict[str, Figure] = (
             differences_of(games, less.parts, names) if less else figures_of(games, names)
         )
-        for name, figure in self.figures.items():  # A case's term may be negative, but no distance.
-            if metric_name(name) == "frechet_distance" and figure.low < 0 and not less:
-                self.figures[name] = figure._replace(low=0.0)
+        for name, figure in self.figures.items():
+            low, high = _limits(metric_name(name), is_difference=bool(less))
+            ends = np.clip([figure.low, figure.high], low, high).tolist()
+            self.figures[name] = figure._replace(low=ends[0], high=ends[1])
         self.absent = self._absent()
         self.games = dict(self._games()) if len(games) + len(record.left_out) > 1 else {}
         self.warnings = [] if less else self._warnings()
@@ -180,6 +184,13 @@ class ModelResult:
                 warned[text].append(name)
         each = [f"{', '.join(names)}: {text}" for text, names in warned.items()]
         return [*together, *each, *self.record.left_out]
+
+
+def _limits(metric: str, is_difference: bool) -> tuple[float, float]:
+    """What a figure can be at all. On few cases, its interval may reach further."""
+    if metric.endswith(_FRACTIONS) and metric in METRICS:
+        return -1 if is_difference else 0, 1
+    return 0 if metric == "frechet_distance" and not is_difference else -np.inf, np.inf
 
 
 def _settings_in_words(result: ModelResult) -> str:

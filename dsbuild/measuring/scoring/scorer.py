@@ -1,7 +1,8 @@
 """Scoring from start to end: a model's functions get each case, and the metrics measure it."""
 
+import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ _NO_GAME = "planning plays the game, which exported cases don't hold; pass the d
 
 def score(
     predict: Callable[[Any, Any], Any] | None,
-    path: Location | Dataset | Chunks,
+    path: Location | Sequence[Location] | Dataset | Chunks,
     *,
     reconstruct: Callable[[Any], Any] | None = None,
     infer_actions: Callable[[Any], Any] | None = None,
@@ -77,7 +78,7 @@ def score(
     model = Model(functions | {"features": features}, metrics or {}, batch_size)
 
     games: Mapping[str, StoredCases | Chooser]
-    if not isinstance(path, Dataset | Chunks) and is_exported(path):
+    if isinstance(path, str | os.PathLike) and is_exported(path):
         games, left_out = stored_cases(local_path(path)), list[str]()
         for stored in games.values():
             stored.narrow(split=split, **numbers)
@@ -158,9 +159,11 @@ def _choosers(selection: Mixture, settings: Settings) -> tuple[dict[str, Chooser
     return choosers, [f"{title} is left out: {error}" for title, error in errors.items()]
 
 
-def _selection_of(given: Location | Dataset | Chunks, split: str | None) -> Mixture:
+def _selection_of(
+    given: Location | Sequence[Location] | Dataset | Chunks, split: str | None
+) -> Mixture:
     if not isinstance(given, Chunks):
-        given = (given if isinstance(given, Dataset) else Dataset([given]))[split or "test"]
+        given = (given if isinstance(given, Dataset) else Dataset(given))[split or "test"]
     [(own, selection)] = selections_of(given).items()
     if split not in (None, own):
         raise UsageError(f"these episodes are of the {own} split, so leave out split={split!r}")

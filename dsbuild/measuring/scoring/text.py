@@ -112,7 +112,9 @@ def _judged(difference: Figure, measure: Measure) -> str:
 
 def headline(result: ModelResult) -> str:
     description = result.description
-    where = counted(len(result.games), "game") if result.games else description.env
+    envs = {game.description.env for game in result.parts}
+    noun = "game" if len(envs) == len(result.parts) else "dataset"
+    where = counted(len(result.games), noun) if result.games else description.env
     episodes = counted(result.episodes, f"{description.split} episode")
     return (
         f"{counted(result.count, 'case')} from {episodes} of {where}: "

@@ -56,6 +56,13 @@ def test_pairing_tells_apart_what_separate_intervals_do_not(pair):
     assert set(b.compare(b).as_dict().values()) == {0}
 
 
+def test_a_difference_of_fractions_stays_within_one_on_few_cases():
+    sharp, dark = (darker(levels, [coinrun()], count=3) for levels in (0, 200))
+    assert sharp.compare(dark).reconstruction.object_recall > 0
+    ends = sharp.compare(dark).as_dict().items()
+    assert max(abs(value) for name, value in ends if "_recall" in name) <= 1
+
+
 def test_a_figure_of_only_one_model_has_no_difference():
     b, a = perfect_scores(), copying_scores()
     for difference in (b.compare(a), a.compare(b)):
