@@ -14,6 +14,7 @@ from dsbuild.format.document import Count, Document, Many, Sha256, Stored, sha25
 from dsbuild.format.episodes import EpisodeEntry
 from dsbuild.format.tally import ReceiptFile
 from dsbuild.spec import Spec
+from dsbuild.spec.environment import NumberType
 from dsbuild.spec.episode import SPLITS, Split
 
 COLUMN = "column.json"
@@ -23,13 +24,7 @@ NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
 """A column's name is its folder's, also where file names know no case."""
 PART_FILE = re.compile(r"(train|val|test)_(\d{8,12})_(\d{8,12})\.(bin|[0-9a-f]{16}\.partial)")
 
-TypeName: TypeAlias = Literal[
-    "bool",
-    "int8", "int16", "int32", "int64",
-    "uint8", "uint16", "uint32", "uint64",
-    "float16", "float32", "float64",
-    "complex64", "complex128",
-]  # fmt: skip
+TypeName: TypeAlias = Literal[NumberType, "complex64", "complex128"]
 _Id = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
 
 

@@ -5,7 +5,7 @@ A shard is durable before its receipt is written, so a crash loses at most the s
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dsbuild.format import records
@@ -24,6 +24,9 @@ from dsbuild.system.errors import RunError
 from dsbuild.system.files import sha256_of
 from dsbuild.system.storage import Storage
 
+_WAITING_BYTES = 16 << 20
+"""Records are compressed several at a time, since that empties the processor's caches."""
+
 
 @dataclass
 class StagedShard:
@@ -37,14 +40,25 @@ class StagedShard:
     _close: Callable[[], None]
     num_chunks: int = 0
     num_rows: int = 0
+    _waiting: list[bytes] = field(default_factory=list)
+    _waiting_bytes: int = 0
 
     def add(self, chunk: Chunk) -> None:
-        self._write(records.encode(chunk))
+        self._waiting.append(record := records.encode(chunk))
+        self._waiting_bytes += len(record)
         self.num_chunks += 1
         self.num_rows += len(chunk.frames)
+        if self._waiting_bytes >= _WAITING_BYTES:
+            self._write_waiting()
+
+    def _write_waiting(self) -> None:
+        for record in self._waiting:
+            self._write(record)
+        self._waiting, self._waiting_bytes = [], 0
 
     def finish(self) -> ShardFile:
         """Complete the file, and describe it as a receipt does."""
+        self._write_waiting()
         self._close()
         return ShardFile(
             path=self.name,
@@ -146,7 +160,7 @@ class SplitWriter:
         self._digests.append(records.digest(chunk).hex())
         self._frame_hashes.append(f"{records.frame_hash(chunk):016x}")
         self._omitted += omitted_entities(chunk.columns)
-        self._staged.add(chunk)  # Last, since compressing empties the processor's caches.
+        self._staged.add(chunk)
 
     def _receipt(self, shard: ShardFile | None) -> Receipt:
         entries, origins = zip(*self._entries.values(), strict=True)
