@@ -7,6 +7,7 @@ import dsbuild
 
 pytestmark = pytest.mark.official_engine
 MAZE = {"env": "maze", "distribution_mode": "easy", "chunk_size": 8}
+HARD = {"distribution_mode": "hard"}
 
 
 @pytest.fixture(scope="module")
@@ -86,3 +87,13 @@ def test_a_mixture_holds_out_the_levels_of_written_episodes(built, tmp_path):
         add(writer, built["test"].episodes()[0])
     with pytest.warns(UserWarning, match="leaves out 1 episode"):
         assert len(dsbuild.open([built.path, tmp_path])["train"].episodes()) == 4
+
+
+def test_levels_are_held_out_from_a_dataset_that_only_names_the_game(built, tmp_path):
+    episode = built["test"].episodes()[0]
+    with pytest.warns(UserWarning), dsbuild.Writer(tmp_path / "a", **MAZE | HARD) as writer:
+        add(writer, episode, "test")
+    with dsbuild.Writer(tmp_path / "b", env="external:maze", num_actions=15) as writer:
+        add(writer, episode)
+    with pytest.warns(UserWarning, match="leaves out 1 episode"):
+        assert not len(dsbuild.open([tmp_path / "a", tmp_path / "b"])["train"].episodes())

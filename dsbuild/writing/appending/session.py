@@ -205,7 +205,7 @@ def _require_writable(folder: Folder) -> None:
         raise UsageError(f"a Writer needs a local folder. Write there, and push it to {folder}.")
     if not is_dataset(folder):
         # A session that was killed before its first receipt leaves these, empty.
-        own = [split for split in SPLITS if not folder.storage.names_in(split)]
+        own: list[str] = [split for split in SPLITS if not folder.storage.names_in(split)]
         own += [] if folder.receipt_names() else [RECEIPTS]
         require_empty(folder, folder.storage.names_in(), also_allowed=own)
     elif not Member(folder).frozen.provenance.written:
