@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from dsbuild.format.folder import Folder
 from dsbuild.format.frozen import FrozenSpec
 from dsbuild.format.layout import SPEC
-from dsbuild.locations.advice import required_flags, resume_command, with_full_paths
+from dsbuild.locations.advice import required_flags, resume_call, resume_command, with_full_paths
 from dsbuild.locations.members import Member
 from dsbuild.spec import PolicySpec, Spec
 
@@ -98,7 +98,5 @@ class Workload:
 
     @property
     def resume_command(self) -> str:
-        if self.is_live:
-            env = list(self.games) or self.plans[0].spec.env
-            return f"dsbuild.build({{'env': {env!r}, 'policy': ...}}, {str(self.folder)!r})"
-        return resume_command(self.folder, {p.name: p.required_flags for p in self.plans})
+        call = resume_call(self.folder, {plan.name: plan.spec for plan in self.plans})
+        return call or resume_command(self.folder, {p.name: p.required_flags for p in self.plans})

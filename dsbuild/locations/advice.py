@@ -42,6 +42,14 @@ def resume_command(location: Folder, flags: Mapping[str, Sequence[str]]) -> str:
     )
 
 
+def resume_call(location: Folder, specs: Mapping[str, Spec]) -> str | None:
+    """The call that continues these members if a live policy plays them, as no command can."""
+    if not any(spec.has_live_policy for spec in specs.values()):
+        return None
+    env = specs[""].env if "" in specs else list(specs)
+    return f"dsbuild.build({{'env': {env!r}, 'policy': ...}}, {str(location)!r})"
+
+
 def stored_flags(folder: Folder, frozen: FrozenSpec) -> list[str]:
     """The `required_flags` of a dataset that was started."""
     return required_flags(frozen.spec, last_seen_policies(folder, frozen))
@@ -100,7 +108,8 @@ class Fixes:
     @property
     def resume_command(self) -> str:
         """The command that continues it through its own folder."""
-        return resume_command(self.folder, {"": stored_flags(self.folder, self.frozen)})
+        call = resume_call(self.folder, {"": self.frozen.spec})
+        return call or resume_command(self.folder, {"": stored_flags(self.folder, self.frozen)})
 
     def repair(self, *flags: str) -> str:
         """The fix for shards, which takes the engine."""
@@ -142,12 +151,16 @@ class Fixes:
         if self.frozen.is_listed:
             return EXPORT_AGAIN
         paths = " ".join(f"{self.folder.quoted}/{name}" for name in stale)
+        then = "`, and then `" if self.frozen.spec.has_live_policy else " && "
+        steps = f"`rm -f {paths}{then}{self._build([worker_id])}`"
         return (
             f"Restore the worker's files from a copy. Or, if you have the dataset's policy and "
-            f"engine, play it again: `rm -f {paths} && {self._build([worker_id])}`.{self._caution}"
+            f"engine, play it again: {steps}.{self._caution}"
         )
 
     def _build(self, worker_ids: Iterable[int]) -> str:
+        if self.frozen.spec.has_live_policy:
+            return self.resume_command
         return f"{self.resume_command} --worker-id {format_ids(worker_ids)}"
 
     @property

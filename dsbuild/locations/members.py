@@ -26,7 +26,7 @@ from dsbuild.format.layout import (
     receipt_name,
 )
 from dsbuild.format.manifest import Collection, Hashes, Manifest
-from dsbuild.locations.advice import resume_command, stopped_early, stored_flags
+from dsbuild.locations.advice import resume_call, resume_command, stopped_early, stored_flags
 from dsbuild.locations.recognition import (
     INCOMPLETE_COPY,
     implied_spec,
@@ -307,7 +307,8 @@ class Members:
     def resume_command(self) -> str:
         """The command that goes on with the unfinished workers."""
         flags = {m.name: stored_flags(m.folder, m.frozen) for m in self if m.unfinished_workers}
-        return resume_command(self.folder, flags)
+        specs = {name: self.by_name[name].frozen.spec for name in flags}
+        return resume_call(self.folder, specs) or resume_command(self.folder, flags)
 
     def member(self, name: str) -> Member:
         """The member of this name, which need not exist yet."""

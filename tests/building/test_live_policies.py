@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import shutil
 import threading
 import weakref
@@ -109,6 +110,14 @@ def test_only_the_same_model_resumes_and_extends(half_built, tmp_path):
         grown = go_on(Network().play)
     whole = SMALL | {"policy": Network().play, "total_episodes_train": 6}
     assert grown.content_sha256 == dsbuild.build(whole, tmp_path / "whole").content_sha256
+
+
+@pytest.mark.filterwarnings("ignore:taking from")
+@pytest.mark.parametrize("command", ["info", "validate"])
+def test_the_advice_is_a_call_that_finishes_it(cli, half_built, tmp_path, command):
+    data = shutil.copytree(half_built, tmp_path / "data")
+    [call] = re.findall(r"`(dsbuild.build.*?)`", cli(command, data).stdout)
+    assert eval(call.replace("...", "Network().play")).splits["train"].num_episodes == 4
 
 
 @pytest.mark.parametrize("flags", [[], ["--executor=ray"], ["--executor=slurm", "--dry-run"]])
