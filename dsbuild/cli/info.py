@@ -119,7 +119,7 @@ def _advise(members: Members) -> str:
         case "light":
             return _describe_left_out(members)
         case "finished" if any(member.manifest.provenance.sources for member in members):
-            return "Its episodes are listed; the manifest's provenance names their sources."
+            return "It was exported from the datasets that the manifest's `provenance` names."
         case "finished":
             return ""
 
@@ -128,7 +128,8 @@ def _advise_resuming(members: Members) -> str:
     again = "If a push or a pull was cut short, run it again."
     if any(m.left_out or (m.is_started and m.frozen.is_listed) for m in members):
         return again
-    return f"If nothing is running, resume with `{printable(members.resume_command)}`. {again}"
+    here = printable(members.resume_command)
+    return f"If nothing is running or queued, run its command again, or `{here}` to resume it here."
 
 
 def _describe_left_out(members: Members) -> str:
@@ -143,7 +144,7 @@ def _describe_left_out(members: Members) -> str:
 
 
 def _print_games(members: Members) -> None:
-    rows: list[list[object]] = [["game", "state", "episodes", "of", "unfinished workers"]]
+    rows: list[list[object]] = [["game", "state", "episodes", "planned", "unfinished workers"]]
     for member in members:
         stored = sum(_stored_episodes(member, _unfinished(member)).values())
         total = sum(map(member.frozen.spec.total_episodes, SPLITS)) if member.is_started else 0
@@ -172,7 +173,7 @@ def _print_member(member: Member) -> None:
         + f"{workers - len(unfinished):,} of {workers:,} workers have finished\n"
     )
     rows = [[split, stored[split], spec.total_episodes(split)] for split in SPLITS]
-    click.echo(table([["split", "episodes", "of"], *rows]))
+    click.echo(table([["split", "episodes", "planned"], *rows]))
     if member.is_extending:
         before = member.published_spec.size.total_episodes
         sizes = ", ".join(f"{episodes:,} in {split}" for split, episodes in before.items())
@@ -216,7 +217,10 @@ def _describe_workers(folder: Folder, workers: Sequence[WorkerStatus]) -> str:
         )
         if worker.last_error:
             lines.append(textwrap.indent(f"last error: {worker.last_error}", "  "))
-    lines += [f"{name_workers(ids)}: 0 of {total:,} episodes" for total, ids in idle.items()]
+    lines += [
+        f"{name_workers(ids)}: 0 of {total:,} episodes{' each' * (len(ids) > 1)}"
+        for total, ids in idle.items()
+    ]
     return "\n".join(map(printable, "\n".join(lines).split("\n")))
 
 

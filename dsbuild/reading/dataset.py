@@ -63,7 +63,10 @@ class Dataset(Mapping[str, Chunks]):
         ]
         self.manifests: list[Manifest] = [own[0].manifest for own in opened]
         """The manifests, in the order of a split's `dataset_names`."""
-        mixtures = [Mixture(own, self._names, self._groups) for own in zip(*opened, strict=True)]
+        mixtures = [
+            Mixture(own, self._names, _groups_for(own, self._groups))
+            for own in zip(*opened, strict=True)
+        ]
         for mixture in mixtures:
             require_actions_in_range(mixture.sources)
         self._splits: dict[str, Chunks] = {
@@ -237,3 +240,16 @@ def selections_of(given: Splits) -> dict[Split, Mixture]:
 
 def sources_in(splits: Mapping[Split, Mixture]) -> list[Source]:
     return [source for selection in splits.values() for source in selection.sources]
+
+
+def _groups_for(
+    split: Sequence[Source], groups: Sequence[WeightedGroup]
+) -> Sequence[WeightedGroup]:
+    """Recorded and imported data often has no val or no test. The others then share its weight."""
+    kept = [
+        group.fraction * any(split[number].summary.num_episodes for number in group.datasets)
+        for group in groups
+    ]
+    if split[0].split == "train" or not any(kept) or kept == [group.fraction for group in groups]:
+        return groups
+    return [WeightedGroup(g.datasets, own / sum(kept)) for g, own in zip(groups, kept, strict=True)]

@@ -40,7 +40,9 @@ def merge(
         return _adopt(members.folder, pool)
     for member in members:
         if member.is_started and member.frozen.is_open:
-            Session(member.folder).close()
+            (session := Session(member.folder)).close()
+            if session.manifest is None:
+                raise DataError(f"{member.folder} is empty now: its writer had finished no shard")
             members = members_of(path)
     manifests = merge_members(members, pool)
     warn_of_contents(manifests.values())

@@ -260,7 +260,10 @@ def test_the_refusal_names_a_tolerance_that_passes(data):
     dsbuild.derive(data, "z", tokens)
     with pytest.raises(dsbuild.UsageError, match=r"`tolerance=0\.0067`"):  # 2 in 300
         dsbuild.derive(data, "z", flipped, tolerance=0.006)
-    dsbuild.derive(data, "z", flipped, tolerance=0.0067)
+    dsbuild.derive([data], "z", flipped, tolerance=0.0067)
+    with pytest.raises(dsbuild.UsageError, match="another function") as refusal:
+        dsbuild.derive(data, "z", lambda episode: flipped(episode) + 1)
+    assert "tolerance" not in str(refusal.value)
     assert_holds(data, tokens)
 
 

@@ -67,8 +67,13 @@ def test_weights_hold_after_filters_and_preferences(folders):
 def test_a_dataset_without_windows_cannot_fill_its_fraction(folders):
     assert not counts(dsbuild.open(folders)["train"].windows(5, keys=KEYS, across_records=False))[1]
     assert not counts(dsbuild.open(folders, weights=[1, 0])["val"].windows(2, keys=KEYS))[1]
-    with pytest.raises(dsbuild.UsageError, match=r"(?s)is empty.*give it the weight 0"):
-        dsbuild.open(folders, weights=[1, 1])["val"].windows(2)
+    with pytest.raises(dsbuild.UsageError, match="give it the weight 0"):
+        dsbuild.open(folders, weights=[1, 1])["train"].windows(5, across_records=False)
+
+
+def test_a_dataset_without_a_val_split_leaves_its_weight_to_the_others(folders):
+    weighted, alone = dsbuild.open(folders, weights=[1, 3]), dsbuild.open(folders[0])
+    assert len(weighted["val"].windows(2)) == len(alone["val"].windows(2)) > 0
 
 
 def test_chunks_and_episodes_are_those_of_each_dataset_in_turn(folders):

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -12,7 +12,7 @@ from dsbuild.format.derived import NAME, TypeName
 from dsbuild.format.folder import Folder
 from dsbuild.locations.derived_columns import ColumnFolder, columns_folder
 from dsbuild.reading.chunks import Chunks, sources_of
-from dsbuild.reading.dataset import Dataset, reopen_column
+from dsbuild.reading.dataset import Dataset, Location, reopen_column
 from dsbuild.reading.episodes import Episode, require_whole_episodes
 from dsbuild.reading.sources.cache_folder import require_room
 from dsbuild.reading.sources.rows import RESERVED_KEYS
@@ -38,7 +38,7 @@ _READ_AHEAD_BYTES = 1 << 30
 
 
 def derive(
-    path: str | os.PathLike[str] | Dataset,
+    path: Location | Sequence[Location] | Dataset,
     name: str,
     function: Callable[[Episode], Any],
     *,

@@ -21,6 +21,8 @@ _Episode: TypeAlias = tuple[SplitParts, int]
 """An episode in one version of a column."""
 
 _SAMPLE_SIZE = 8
+_MOST_ROUNDING = 0.25
+"""No other GPU explains a larger difference, so no `tolerance` is advised for one."""
 _MAX_SAMPLES = 4
 """Further samples make up for episodes whose rows are damaged."""
 
@@ -119,7 +121,7 @@ class FunctionCheck:
 
 
 def _advice(found: Difference) -> str:
-    if math.isinf(found.size):
+    if found.size > _MOST_ROUNDING:
         return ""
     enough = decimal.Context(2, decimal.ROUND_UP).create_decimal(repr(found.size))
     return (
