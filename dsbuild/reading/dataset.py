@@ -3,6 +3,7 @@
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -63,14 +64,11 @@ class Dataset(Mapping[str, Chunks]):
         ]
         self.manifests: list[Manifest] = [own[0].manifest for own in opened]
         """The manifests, in the order of a split's `dataset_names`."""
-        mixtures = [
-            Mixture(own, self._names, _groups_for(own, self._groups))
-            for own in zip(*opened, strict=True)
-        ]
+        mixtures = [Mixture(own, self._names, self._groups) for own in zip(*opened, strict=True)]
         for mixture in mixtures:
             require_actions_in_range(mixture.sources)
         self._splits: dict[str, Chunks] = {
-            split: Chunks(holding_out(mixtures[number], mixtures[number + 1 :]))
+            split: Chunks(_without_empty(holding_out(mixtures[number], mixtures[number + 1 :])))
             for number, split in enumerate(SPLITS)
         }
         return mixtures
@@ -242,14 +240,11 @@ def sources_in(splits: Mapping[Split, Mixture]) -> list[Source]:
     return [source for selection in splits.values() for source in selection.sources]
 
 
-def _groups_for(
-    split: Sequence[Source], groups: Sequence[WeightedGroup]
-) -> Sequence[WeightedGroup]:
+def _without_empty(split: Mixture) -> Mixture:
     """Recorded and imported data often has no val or no test. The others then share its weight."""
-    kept = [
-        group.fraction * any(split[number].summary.num_episodes for number in group.datasets)
-        for group in groups
-    ]
-    if split[0].split == "train" or not any(kept) or kept == [group.fraction for group in groups]:
-        return groups
-    return [WeightedGroup(g.datasets, own / sum(kept)) for g, own in zip(groups, kept, strict=True)]
+    sizes = [source.summary.num_episodes for source in split.sources]
+    kept = [group.fraction * any(sizes[n] for n in group.datasets) for group in split.groups]
+    if split.sources[0].split == "train" or not any(kept) or all(sizes):
+        return split
+    groups = zip(split.groups, kept, strict=True)
+    return replace(split, groups=[g._replace(fraction=own / sum(kept)) for g, own in groups])

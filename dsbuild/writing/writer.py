@@ -31,10 +31,11 @@ _MAX_LEVEL = 2**31 - 2
 class Writer:
     """Adds episodes to a new dataset, or to one that a `Writer` made. Closing publishes them.
 
-    Discrete actions need `num_actions`, and continuous ones may have bounds. `fields` are the
-    spec's for chunks, compression and `resize`, and its `env`. If that is a Procgen game, episodes
-    are checked by replay, in its `distribution_mode` and with its `env_options`. Any other `env` is
-    only a name. An existing dataset supplies whatever is left out.
+    Discrete actions need `num_actions`, and continuous ones may have bounds. `fields` are
+    `chunk_size`, `chunks_per_file`, `indexing`, `tail`, `compression`, `resize` and `env`, as in a
+    spec. If `env` is a Procgen game, episodes are checked by replay, in its `distribution_mode` and
+    with its `env_options`. Any other `env` is only a name. An existing dataset supplies whatever is
+    left out.
     """
 
     @public

@@ -53,6 +53,7 @@ def run_everything(folder):
     return report
 
 
+@pytest.mark.extras
 @given(data=st.data())
 def test_mutated_json_values(original, data):
     with one_of(original, "*.json", data) as (folder, path):

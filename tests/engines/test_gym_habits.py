@@ -100,6 +100,7 @@ assert dsbuild.validate(sys.argv[1], depth="replay", jobs=2).ok
 """
 
 
+@pytest.mark.extras
 def test_an_environment_that_a_script_registers_reaches_other_processes(tmp_path):
     subprocess.run([sys.executable, "-c", SCRIPT, tmp_path], check=True)
     assert [record["rewards"][1] for record in read_records(tmp_path, "train")] == [7] * 4

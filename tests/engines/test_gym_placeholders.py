@@ -58,6 +58,7 @@ def assert_same(found, due):
         np.testing.assert_array_equal(found[name], values, name, strict=True)
 
 
+@pytest.mark.extras
 @pytest.mark.parametrize("rows", ["---v", "v-v-"])
 @pytest.mark.parametrize(
     ("placeholder", "stored"),
@@ -90,6 +91,7 @@ def test_a_column_has_the_first_type_that_holds_its_values(record, values, due):
     assert_same(record(values), {"info.x": due})
 
 
+@pytest.mark.extras
 @pytest.mark.parametrize("placeholder", [ABSENT, None, 0, nan, {}, [], {"arm": None}])
 @pytest.mark.parametrize("name", ["info", "info.x.arm.force"])
 def test_a_placeholder_for_a_dict_gives_zeros_for_all_that_it_holds(record, placeholder, name):

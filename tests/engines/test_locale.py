@@ -84,6 +84,7 @@ def usual_hashes(engine):
     return play(engine, Path(dsbuild.__file__).parents[1], LC_ALL="C")["hashes"]
 
 
+@pytest.mark.extras
 @pytest.mark.parametrize(
     ("variable", "name", "how"),
     [

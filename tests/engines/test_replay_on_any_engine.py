@@ -62,6 +62,7 @@ def passes_in_a_process(method, *arguments):
     return process.exitcode == 0
 
 
+@pytest.mark.extras
 @every_case
 def test_threads_and_forks_get_the_stored_columns(tmp_path, case):
     stored, split = build(tmp_path, CASES[case]), replayed(tmp_path)
@@ -70,6 +71,7 @@ def test_threads_and_forks_get_the_stored_columns(tmp_path, case):
     assert passes_in_a_process("fork", split, stored)
 
 
+@pytest.mark.extras
 @every_case
 def test_resize_gives_the_frames_of_a_build_at_that_size(tmp_path, case):
     build(tmp_path / "large", CASES[case] | {"resize": "5x5"})

@@ -54,7 +54,7 @@ def test_it_records_each_episodes_origin_and_no_path(merged, cli):
     assert origins == [[source, "train", index] for source in (0, 1) for index in range(3)]
     assert [member.frozen.is_listed for member in members_of(merged)] == [True]
     assert not any(str(built(TINY).parent) in path.read_text() for path in merged.rglob("*.json"))
-    assert "episodes are listed" in cli("info", merged).stdout
+    assert "was exported from" in cli("info", merged).stdout
     card = for_dataset(members_of(merged), "url", is_light=False)["README.md"].decode()
     assert hashes[1] in card and "dsbuild build" not in card
 

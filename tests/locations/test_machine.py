@@ -10,6 +10,7 @@ from tests.locations.machine import explore
 GAMES = {"dataset": ["maze"], "collection": ["maze,miner", "heist,maze,miner"]}
 
 
+@pytest.mark.extras
 @pytest.mark.official_engine
 @pytest.mark.parametrize("kind", GAMES)
 def test_no_command_or_crash_makes_a_folder_unreadable_or_stuck(kind, tmp_path):

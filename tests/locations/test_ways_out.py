@@ -39,7 +39,9 @@ def copy(source, target):
     return shutil.copytree(source, target)
 
 
-@pytest.fixture(scope="module", params=["maze", "maze,miner"])
+@pytest.fixture(
+    scope="module", params=["maze", pytest.param("maze,miner", marks=pytest.mark.extras)]
+)
 def sizes(request, tmp_path_factory):
     """A dataset or a collection, and a copy that has been extended."""
     root = tmp_path_factory.mktemp("sizes")

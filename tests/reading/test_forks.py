@@ -23,6 +23,7 @@ if not child and "num_workers" in {loader!r}:
 """
 
 
+@pytest.mark.extras
 @pytest.mark.parametrize(
     "loader",
     [

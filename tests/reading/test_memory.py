@@ -25,6 +25,7 @@ print([len(next(batches)["actions"]) for _ in range(2)])
 """
 
 
+@pytest.mark.extras
 @pytest.mark.parametrize(
     ("weights", "windows", "batches"),
     [
