@@ -52,8 +52,8 @@ class Capabilities:
         if self.can("play"):
             return f"{purpose} needs {_NEEDS[ability]}, not {self.name}"
         return (
-            f"{purpose} is not possible with external data: nothing records the levels and the "
-            "environment in which all its episodes can be played again"
+            f"{purpose} is not possible with external data: its episodes can't be played again, "
+            "since nothing records the levels and the environment that give them all"
         )
 
     def require(self, ability: Ability, purpose: str) -> None:

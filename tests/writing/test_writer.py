@@ -297,7 +297,10 @@ def test_a_writer_that_is_never_closed_loses_nothing(tmp_path):
     assert_holds(tmp_path, [0, 1])
 
 
-def test_ctrl_c_in_the_middle_of_an_episode_loses_nothing(tmp_path, monkeypatch):
+def test_ctrl_c_in_the_middle_of_an_episode_loses_nothing(tmp_path, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def interrupting(chunk, encode=shards.records.encode):
         if chunk.header.episode_index == 1:
             os.kill(os.getpid(), signal.SIGINT)
