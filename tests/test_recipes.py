@@ -45,9 +45,10 @@ def test_the_gen_dgrl_recipes_play_the_papers_levels(cli, tier, tmp_path):
 @pytest.mark.official_engine
 def test_the_world_model_recipe_fits_any_environment(cli, tmp_path):
     recipe = MANIFESTS / "world-model.toml"
-    for number, env in enumerate(["bigfish,maze", "gymnasium:Pendulum-v1"]):
-        short = "--weight-by=episodes", "--resize=64x64"
-        build_small(cli, recipe, tmp_path / str(number), f"--env={env}", *short, episodes=(2, 1, 1))
+    pendulum = ["--env=gymnasium:Pendulum-v1", "--observations=render,state", "--resize=64x64"]
+    for number, flags in enumerate([["--env=bigfish,maze"], pendulum]):
+        folder = tmp_path / str(number)
+        build_small(cli, recipe, folder, *flags, "--weight-by=episodes", episodes=(2, 1, 1))
     specs = [dsbuild.open(tmp_path / name).manifest.spec for name in ("0/bigfish", "0/maze", "1")]
     assert [spec.split_by for spec in specs] == ["seed", "layout", "seed"]
     assert [next(iter(spec.policies)) for spec in specs] == ["explorer", "explorer", "sticky"]

@@ -13,17 +13,8 @@ EXTRAS = ["grain", "minari", "parquet", "tfrecord", "video"]
 TOOLS = ["hypothesis", "jsonschema", "markdown-it-py", "onnx==1.17", "pytest-xdist", "pyyaml"]
 
 LIBRARY_TESTS = [
-    *(
-        "spec",
-        "format",
-        "reading",
-        "measuring",
-        "outputs",
-        "exporting",
-        "cli",
-        "release_1",
-        "release_2",
-    ),
+    *("spec", "format", "reading", "writing", "measuring", "outputs", "exporting", "importing"),
+    *("cli", "release_1", "release_2"),
     *("engines/test_gym.py", "play/policies/test_onnx.py", "play/policies/test_ppo.py"),
 ]
 """The tests that lean most on our libraries."""
