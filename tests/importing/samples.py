@@ -7,6 +7,7 @@ import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from PIL import Image
 
 import dsbuild
@@ -56,6 +57,8 @@ def write_video(path, frames, codec="ffv1", pixels="bgr0", rotation=0, **options
     with av.open(str(path), "w") as file:
         stream = file.add_stream(codec, 15, options=options)
         stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], pixels
+        if rotation and not hasattr(stream, "set_display_rotation"):
+            pytest.skip("this PyAV can read a rotation, but not write one")
         if rotation:
             stream.set_display_rotation(rotation)
         for frame in frames:

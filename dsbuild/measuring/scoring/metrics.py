@@ -143,7 +143,8 @@ _ERROR = {"with_copying": True, "decimals": 5, "lower_is_better": True}
 @metric(CLOSENESS, "squared error", per="step", **_ERROR)
 def mse(predicted: Floats, true: Floats) -> Floats:
     sums = [cv2.norm(*pair, cv2.NORM_L2SQR) for pair in zip(predicted, true, strict=True)]
-    return np.asarray(np.divide(sums, true[0].size))
+    # OpenCV's last bits can depend on where an array lies in memory, and rounding removes them.
+    return np.asarray(np.array(sums, np.float32).astype(np.float64) / true[0].size)
 
 
 @metric(CLOSENESS, "PSNR", per="step", with_copying=True, decimals=2, charted_from_zero=False)
