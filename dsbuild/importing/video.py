@@ -51,18 +51,30 @@ def _with_steps(clip: Clip, npz: Npz) -> Clip:
 
 
 def _frames(av: Any, path: Path) -> Iterator[Frames]:
-    """The frames, turned as a player shows them. There is at least one."""
-    av.logging.set_level(av.logging.ERROR)  # FFmpeg only logs that a file is cut off or damaged.
+    """The frames, of which there is at least one. FFmpeg only logs that a file is damaged."""
+    av.logging.set_level(av.logging.ERROR)
     av.logging.set_skip_repeated(False)
+    frames, errors = _decoded(av, path), []
+    while True:
+        # Captures form one stack, so none may stay open while this generator waits.
+        with av.logging.Capture(local=False) as logged:
+            frame = next(frames, None)
+        errors += logged[:1]
+        if frame is None:
+            break
+        yield frame
+    if errors:
+        problem = f"{path} is damaged, and may lack frames: {errors[0][2].strip()}"
+        warnings.warn(printable(problem), stacklevel=1)
+
+
+def _decoded(av: Any, path: Path) -> Iterator[Frames]:
+    """The frames, turned as a player shows them."""
     # It gets an open file and no protocol, so a playlist can't make it open a URL or another file.
     options = {"protocol_whitelist": "none"}
     # Before PyAV 19, a title that is not UTF-8 is an error by default.
     lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
-    with (
-        av.logging.Capture(local=False) as errors,
-        path.open("rb") as file,
-        av.open(file, container_options=options, **lenient) as container,
-    ):
+    with path.open("rb") as file, av.open(file, container_options=options, **lenient) as container:
         cover = av.stream.Disposition.attached_pic
         streams = [one for one in container.streams.video if cover not in one.disposition]
         is_video, frame = streams and container.format.name != "tty", None  # That one shows text.
@@ -70,6 +82,3 @@ def _frames(av: Any, path: Path) -> Iterator[Frames]:
             yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
     if frame is None:
         raise ValueError("it holds no video")
-    if errors:
-        problem = f"{path} is damaged, and may lack frames: {errors[0][2].strip()}"
-        warnings.warn(printable(problem), stacklevel=1)

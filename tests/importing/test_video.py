@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
+from dsbuild.importing import video
 from tests.importing.samples import episodes, noise, write_video
 
 pytestmark = pytest.mark.filterwarnings("always")
@@ -87,3 +88,13 @@ def test_splits_come_from_names_or_else_from_whole_files(names, sizes, run_impor
         write_video(tmp_path / f"clips/{name}.mkv", noise(2, number))
     run_import(tmp_path / "clips", "video")
     assert [len(episodes(tmp_path / "new", split)) for split in ("train", "val", "test")] == sizes
+
+
+def test_damage_is_named_though_another_video_was_left_half_read(tmp_path):
+    path = write_video(tmp_path / "a.mkv", noise(20, shape=(32, 32, 3)))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    abandoned, rows = (next(video.read(path)).rows for _ in range(2))
+    next(abandoned), next(rows)
+    abandoned.close()  # as the garbage collector may do at any time
+    with pytest.warns(UserWarning, match="is damaged"):
+        list(rows)
