@@ -1,4 +1,4 @@
-"""Run the benchmarks, or some SECTIONS of them, and print the tables of docs/performance.md."""
+"""Run the benchmarks, or some SECTIONS of them, and print the figures of docs/performance.md."""
 
 import os
 import subprocess
@@ -56,7 +56,7 @@ def run(name: str, quick: bool) -> bool:
 
 @click.command(help=__doc__, epilog=f"Sections: {', '.join(SECTIONS)}.")
 @click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)), metavar="[SECTIONS]...")
-@click.option("--quick", is_flag=True, help="Small samples: a few minutes in place of 25.")
+@click.option("--quick", is_flag=True, help="Small samples: a few minutes in place of 20.")
 def main(sections: tuple[str, ...], quick: bool) -> None:
     chosen = [name for name in SECTIONS if name in sections or not sections]
     sharing = [name for name in chosen if not SECTIONS[name].alone]
